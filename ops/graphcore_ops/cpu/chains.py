@@ -1,0 +1,101 @@
+"""What the CRF's recurrences share: stepping several sequences together, and centred scores.
+
+One step of one sequence is a vector-matrix product, and waits on the step before. So a group of
+sequences advances together, longest first, and a step is one matrix product over those still going.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphcore_ops.cpu.jit import helper, inline
+from graphcore_ops.cpu.simd import (
+    Pointer,
+    Vector,
+    all_max,
+    difference,
+    first_lane,
+    lanes,
+    load,
+    load_first,
+    lowest_finite,
+    maximum,
+    store,
+    zero,
+)
+from graphcore_ops.cpu.threads import task_count
+from graphcore_ops.primitive import Array
+
+GROUP = 16
+
+
+def sequence_ranges(offsets: Array, rows: int, work_per_row: int) -> list[tuple[int, int]]:
+    """Runs of sequences with about equal numbers of rows, one for each thread that pays."""
+    count = len(offsets) - 1
+    tasks = task_count(rows * work_per_row, count)
+    if tasks == 1:
+        return [(0, count)]
+    middles = (offsets[:-1] + offsets[1:]) / 2
+    cuts = np.searchsorted(middles, np.arange(1, tasks) * (rows / tasks)).tolist()
+    return list(zip([0, *cuts], [*cuts, count], strict=True))
+
+
+@helper
+def form_group(offsets: Pointer, first: int, last: int, members: Pointer) -> int:
+    """List the non-empty sequences among the next GROUP, longest first, and count them."""
+    count = 0
+    for sequence in range(first, min(first + GROUP, last)):
+        if length(offsets, sequence):
+            slot = count
+            while slot and length(offsets, members[slot - 1]) < length(offsets, sequence):
+                members[slot] = members[slot - 1]
+                slot -= 1
+            members[slot] = sequence
+            count += 1
+    return count
+
+
+@inline
+def length(offsets: Pointer, sequence: int) -> Any:
+    return offsets[sequence + 1] - offsets[sequence]
+
+
+@inline
+def row_maximum(row: Pointer, tags: int) -> Vector:
+    """The largest of a row's scores, in every lane. Never -inf, so that it is safe to subtract."""
+    lowest = zero(row) - math.inf
+    top = lowest
+    for j in range(0, tags, lanes(row)):
+        top = maximum(load_first(row + j, tags - j, lowest), top)
+    return all_max(maximum(top, lowest_finite(row)))
+
+
+@helper
+def centre_weights(transition: Pointer, tags: int, width: int, weights: Pointer) -> tuple[float, float, float]:
+    """Fill `weights` with tags + 3 padded rows, none above zero: start, entry, end, and the moves.
+
+    Each column of moves gives up its maximum to `entry`, a score for entering that tag from anywhere.
+    So a tag that is nearly forbidden looks like a poor emission, and does not make the moves underflow.
+    Returns what was subtracted from start, entry and end.
+    """
+    lowest = zero(transition) - math.inf
+    for j in range(0, tags, lanes(transition)):
+        top = lowest
+        for i in range(tags):
+            top = maximum(load_first(transition + (2 + i) * tags + j, tags - j, lowest), top)
+        store(weights + j, load_first(transition + j, tags - j, lowest))
+        store(weights + width + j, top)
+        store(weights + 2 * width + j, load_first(transition + tags + j, tags - j, lowest))
+        for i in range(tags):
+            move = load_first(transition + (2 + i) * tags + j, tags - j, lowest)
+            store(weights + (3 + i) * width + j, difference(move, top))
+    return _centre(weights, width), _centre(weights + width, width), _centre(weights + 2 * width, width)
+
+
+@inline
+def _centre(row: Pointer, width: int) -> float:
+    top = row_maximum(row, width)
+    for j in range(0, width, lanes(row)):
+        store(row + j, load(row + j) - top)
+    return float(first_lane(top))

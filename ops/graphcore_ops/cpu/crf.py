@@ -1,0 +1,287 @@
+"""The CRF's cost and gradient, by the forward-backward algorithm on scaled probabilities.
+
+With M = exp(moves), each step computes `predicted = alpha @ M` and `alpha = predicted * exp(emission)`,
+scaled to add up to one. Underflow changes an entry of alpha by at most the smallest normal number, which
+is harmless exactly when no entry of the next `predicted` is itself tiny. That is checked at each step,
+and a sequence that fails is redone in log space.
+
+The backward sweep needs no emissions. With gamma the marginals, `ratio = gamma / predicted` at one step
+gives `gamma = alpha * (ratio @ M.T)` at the step before, and the moves' marginals are M * (alpha.T @ ratio).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphcore_ops.cpu import crf_log_space
+from graphcore_ops.cpu.chains import GROUP, centre_weights, form_group, length, row_maximum, sequence_ranges
+from graphcore_ops.cpu.jit import helper, kernel
+from graphcore_ops.cpu.product import multiply, transpose
+from graphcore_ops.cpu.simd import (
+    Pointer,
+    aligned,
+    all_at_least,
+    all_sum,
+    exp_of_negative,
+    first_lane,
+    lanes,
+    load,
+    load_first,
+    minimum,
+    on_stack,
+    padded,
+    pointer,
+    store,
+    store_first,
+    zero,
+)  # fmt: skip
+from graphcore_ops.cpu.threads import run_tasks
+from graphcore_ops.crf import require_chain
+from graphcore_ops.errors import require
+from graphcore_ops.primitive import Array, ArrayModule
+from graphcore_ops.rows import check_indices
+
+# By item size: the least `predicted` that is trusted. Underflow beside it is far below rounding error.
+_TRUSTED = {4: 1e-26, 8: 1e-280}
+# The moves' marginals are summed this many rows at a time, and those sums in double precision.
+_RUN = 256
+_FLOAT64 = np.dtype("float64")
+_BAD_LABEL = -1
+
+
+def _work_per_row(tags: int, width: int) -> int:
+    return (tags + 60) * width
+
+
+def _redo_flags(workspace: Array, rows: int, width: int) -> Array:
+    """The workspace holds alpha and `predicted`, each [rows, width], then a flag for each redone sequence."""
+    return workspace[2 * rows * width :]
+
+
+def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array, offsets: Array) -> tuple[Array, Array]:
+    (rows, tags), dtype, count = emission.shape, emission.dtype, len(offsets) - 1
+    if transition.shape != (tags + 2, tags) or len(labels) != rows or not tags:
+        require_chain(emission, transition, labels)
+    width = padded(tags, dtype)
+    dense = xp.ascontiguousarray
+    operands = (dense(emission), dense(transition), dense(labels), dense(offsets))
+    cost, workspace = xp.empty((count,), dtype), xp.empty((2 * rows * width + count,), dtype)
+    tasks = [
+        (*operands, cost, workspace, xp.empty((tags + 2 * GROUP + 4, width), dtype), _TRUSTED[dtype.itemsize], *span)
+        for span in sequence_ranges(offsets, rows, _work_per_row(tags, width))
+    ]
+    if any(outcomes := run_tasks(_forward, tasks)):
+        if _BAD_LABEL in outcomes:
+            check_indices(labels, tags, "label")
+        crf_log_space.fill_costs(*operands, _redo_flags(workspace, rows, width).nonzero()[0], cost)
+    return cost, workspace
+
+
+def crf_cost_backward(
+    xp: ArrayModule, g: Array, emission: Array, transition: Array, labels: Array, offsets: Array, workspace: Array
+) -> tuple[Any, Any]:
+    (rows, tags), dtype = emission.shape, emission.dtype
+    require(len(g) == len(offsets) - 1, "there must be one gradient for each sequence")
+    width, spans = padded(tags, dtype), sequence_ranges(offsets, rows, 2 * _work_per_row(tags, padded(tags, dtype)))
+    g, transition, labels, offsets = map(xp.ascontiguousarray, (g, transition, labels, offsets))
+    d_emission, d_transition = xp.empty(emission.shape, dtype), xp.empty((len(spans), tags + 2, tags), _FLOAT64)
+    ratio = xp.empty((rows, width), dtype)
+    shared = (g, transition, labels, offsets, workspace, ratio, d_emission)
+    tasks = [
+        (*shared, d_transition[task], xp.empty((3 * tags + 2 * GROUP + 4, width), dtype), *span)
+        for task, span in enumerate(spans)
+    ]
+    skipped = any(run_tasks(_backward, tasks))
+    total = d_transition[0] if len(spans) == 1 else d_transition.sum(0)
+    if skipped:
+        redone = _redo_flags(workspace, rows, width).nonzero()[0]
+        operands = (xp.ascontiguousarray(emission), transition, labels, offsets)
+        crf_log_space.fill_gradients(*operands, redone, g, d_emission, total)
+    return d_emission, total.astype(dtype)
+
+
+@helper
+def _exponentiate_moves(transition: Pointer, tags: int, width: int, weights: Pointer) -> Any:
+    shifts = centre_weights(transition, tags, width, weights)
+    for j in range(3 * width, (3 + tags) * width, lanes(weights)):
+        store(weights + j, exp_of_negative(load(weights + j)))
+    return shifts
+
+
+@kernel
+def _forward(
+    emission: Array,
+    transition: Array,
+    label_array: Array,
+    offset_array: Array,
+    cost: Array,
+    workspace: Array,
+    scratch: Array,
+    trusted: float,
+    first: int,
+    last: int,
+) -> int:
+    """Returns how many sequences must be redone, or _BAD_LABEL."""
+    (rows, tags), width = emission.shape, scratch.shape[1]
+    x, w, labels, offsets = pointer(emission), pointer(transition), pointer(label_array), pointer(offset_array)
+    all_alpha = pointer(workspace)
+    all_predicted, redo = all_alpha + rows * width, all_alpha + 2 * rows * width
+    weights = aligned(scratch)
+    alpha = weights + (3 + tags) * width
+    predicted = alpha + GROUP * width
+    members, totals = on_stack(GROUP, np.int64), on_stack(GROUP, np.float64)
+    scales, floors = on_stack(GROUP, np.float64), on_stack(GROUP, np.float64)
+    lowest, step, failures = zero(x) - math.inf, lanes(x), 0
+    for row in range(offsets[first], offsets[last]):
+        if not 0 <= labels[row] < tags:
+            return _BAD_LABEL
+    for sequence in range(first, last):
+        cost[sequence] = redo[sequence] = 0
+    start_shift, entry_shift, end_shift = _exponentiate_moves(w, tags, width, weights)
+
+    for group in range(first, last, GROUP):
+        active = form_group(offsets, group, last, members)
+        for slot in range(active):
+            totals[slot], scales[slot], floors[slot] = 0.0, 1.0, trusted
+        for j in range(0, active * width, step):
+            store(predicted + j, zero(x) + 1)
+        t = 0
+        while active:
+            prior = weights + (width if t else 0)
+            for slot in range(active):
+                sequence = members[slot]
+                row, now, expected = offsets[sequence] + t, alpha + slot * width, predicted + slot * width
+                ends = row + 1 == offsets[sequence + 1]
+                top, total, least = row_maximum(x + row * tags, tags), zero(x), zero(x) + 1
+                for j in range(0, tags, step):
+                    score = load_first(x + row * tags + j, tags - j, lowest) - top + load(prior + j)
+                    if ends:
+                        score += load(weights + 2 * width + j)
+                    chance = load(expected + j)
+                    store(all_predicted + row * width + j, chance)
+                    least = minimum(least, chance)
+                    chance *= exp_of_negative(score)
+                    store(now + j, chance)
+                    total += chance
+                total = all_sum(total)
+                inverse = 1 / total
+                for j in range(0, tags, step):
+                    chance = load(now + j) * inverse
+                    store(now + j, chance)
+                    store(all_alpha + row * width + j, chance)
+                if not (all_at_least(least, floors[slot]) and first_lane(total) >= trusted):
+                    redo[sequence] = 1
+                floors[slot] = trusted * max(first_lane(inverse), 1)
+
+                # The cost is log Z less the labels' score. Scales are multiplied up, to save logarithms.
+                label = labels[row]
+                move = w[(2 + labels[row - 1]) * tags + label] - entry_shift if t else w[label] - start_shift
+                totals[slot] += (np.float64(first_lane(top)) - x[row * tags + label]) - move
+                scales[slot] *= first_lane(total)
+                if ends or not 1e-20 < scales[slot] < 1e20:
+                    totals[slot] += math.log(scales[slot])
+                    scales[slot] = 1.0
+                if ends:
+                    exact = totals[slot] - (w[tags + label] - end_shift)
+                    cost[sequence] = 0.0 if exact < 0 else exact
+                    failures += redo[sequence] != 0
+            t += 1
+            while active and length(offsets, members[active - 1]) == t:
+                active -= 1
+            multiply(predicted, width, alpha, width, 1, weights + 3 * width, width, active, tags, tags)
+    return failures
+
+
+@kernel
+def _backward(
+    g: Array,
+    transition: Array,
+    label_array: Array,
+    offset_array: Array,
+    workspace: Array,
+    ratio_array: Array,
+    d_emission: Array,
+    d_transition: Array,
+    scratch: Array,
+    first: int,
+    last: int,
+) -> int:
+    """Leaves out the sequences that were redone in log space, and returns how many there are."""
+    (rows, tags), width = d_emission.shape, scratch.shape[1]
+    dx, dw, labels, offsets = pointer(d_emission), pointer(d_transition), pointer(label_array), pointer(offset_array)
+    all_alpha, all_ratio = pointer(workspace), pointer(ratio_array)
+    all_predicted, redo = all_alpha + rows * width, all_alpha + 2 * rows * width
+    weights = aligned(scratch)
+    moves = weights + 3 * width
+    moves_back = moves + tags * width
+    counts = moves_back + tags * width
+    ratio = counts + tags * width
+    onward = ratio + GROUP * width
+    members, step, skipped = on_stack(GROUP, np.int64), lanes(dx), 0
+    _exponentiate_moves(pointer(transition), tags, width, weights)
+    for j in range(0, tags * width, step):
+        store(moves_back + j, zero(dx))
+    transpose(moves_back, width, moves, width, tags, tags)
+    for j in range((tags + 2) * tags):
+        dw[j] = 0
+    largest = 1e-30  # ratios can be huge, so they are weighted by g / largest, which cannot overflow them
+    for sequence in range(first, last):
+        largest = max(largest, abs(g[sequence]))
+
+    for group in range(first, last, GROUP):
+        count, active = form_group(offsets, group, last, members), 0
+        t = length(offsets, members[0]) if count else 0
+        while t:
+            multiply(onward, width, ratio, width, 1, moves_back, width, active, tags, tags)
+            while active < count and length(offsets, members[active]) == t:
+                for j in range(0, tags, step):
+                    store(onward + active * width + j, zero(dx) + 1)
+                active += 1
+            t -= 1
+            for slot in range(active):
+                sequence = members[slot]
+                row, gamma = offsets[sequence] + t, onward + slot * width
+                if redo[sequence]:
+                    continue
+                total = zero(dx)
+                for j in range(0, tags, step):
+                    chance = load(all_alpha + row * width + j) * load(gamma + j)
+                    store(gamma + j, chance)
+                    total += chance
+                inverse, weight = 1 / all_sum(total), zero(dx) + g[sequence]
+                share = zero(dx) + (g[sequence] / largest if t else 0.0)  # no move leads to a first row
+                for j in range(0, tags, step):
+                    chance = load(gamma + j) * inverse
+                    store_first(dx + row * tags + j, tags - j, chance * weight)
+                    chance /= load(all_predicted + row * width + j)
+                    store(ratio + slot * width + j, chance)
+                    store(all_ratio + row * width + j, chance * share)
+
+        for slot in range(count):
+            sequence = members[slot]
+            head, tail = offsets[sequence], offsets[sequence + 1] - 1
+            if redo[sequence]:
+                skipped += 1
+                continue
+            for row in range(head, tail + 1):
+                dx[row * tags + labels[row]] -= g[sequence]
+                if row > head:
+                    dw[(2 + labels[row - 1]) * tags + labels[row]] -= g[sequence]
+            for j in range(tags):
+                dw[j] += dx[head * tags + j]
+                dw[tags + j] += dx[tail * tags + j]
+
+        # Sum over each stretch of rows between redone sequences, whose workspace may hold anything.
+        row, stop = offsets[group], min(group + GROUP, last)
+        for sequence in range(group, stop + 1):
+            if sequence == stop or redo[sequence]:
+                for run in range(row, offsets[sequence] - 1, _RUN):
+                    depth = min(_RUN, offsets[sequence] - 1 - run)
+                    before, after = all_alpha + run * width, all_ratio + (run + 1) * width
+                    multiply(counts, width, before, 1, width, after, width, tags, tags, depth)
+                    for i in range(tags):
+                        for j in range(tags):
+                            dw[(2 + i) * tags + j] += largest * (counts[i * width + j] * moves[i * width + j])
+                row = offsets[min(sequence + 1, stop)]
+    return skipped

@@ -1,0 +1,82 @@
+"""Compiling kernels with Numba, and keeping the machine code on disk.
+
+Numba's own cache watches only the file that defines a function, so it goes stale when a helper
+changes, and its index can be corrupted by processes that compile at the same time. Ours has one file
+for each compiled function, named by a hash of everything that went into it.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, compiler, serialize
+
+Compiled = Callable[..., Any]
+
+# Kernels allocate nothing, so they need no reference counting. Division by zero follows IEEE.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("GRAPHCORE_CACHE"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "graphcore")
+
+
+@functools.cache
+def _sources() -> bytes:
+    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+
+
+class _DiskCache(caching.NullCache):  # type: ignore[misc]
+    def __init__(self, identity: str) -> None:
+        self._identity = identity
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        facts = (self._identity, str(signature), codegen.magic_tuple(), numba.__version__, sys.version)
+        return cache_folder() / f"{hashlib.sha256(repr(facts).encode() + _sources()).hexdigest()[:32]}.kernel"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            stored = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        if hashlib.sha256(stored[32:]).digest() != stored[:32]:
+            return None
+        return compiler.CompileResult._rebuild(context, *pickle.loads(stored[32:]))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        path, payload = self._path(signature, result.codegen), serialize.dumps(result._reduce())
+        with contextlib.suppress(OSError):  # without a writable cache, each process compiles for itself
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+                file.write(hashlib.sha256(payload).digest() + payload)
+            os.replace(file.name, path)
+
+
+def kernel(function: Callable[..., Any], source: str = "") -> Compiled:
+    """Compile a function that Python calls. It releases the GIL. Generated code passes its `source`."""
+    dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
+    dispatcher._cache = _DiskCache(f"{function.__module__}.{function.__qualname__}\n{source}")
+    compiled: Compiled = dispatcher
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Compiled:
+    """Compile a function that only kernels call."""
+    compiled: Compiled = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+    return compiled
+
+
+def inline(function: Callable[..., Any]) -> Compiled:
+    """A helper for inner loops, always compiled into its caller."""
+    compiled: Compiled = numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+    return compiled

@@ -1,0 +1,90 @@
+"""The one thread pool. Kernels and BLAS release the GIL, so plain Python threads run them side by side."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+# Waking a worker takes tens of microseconds; this many multiply-adds take several times as long.
+WORK_PER_TASK = 6_000_000
+
+
+def _default_size() -> int:
+    if setting := os.environ.get("GRAPHCORE_NUM_THREADS"):
+        if not setting.isdigit() or int(setting) < 1:
+            raise ValueError(f"GRAPHCORE_NUM_THREADS must be a positive integer, not {setting!r}")
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+size = _default_size()
+
+
+def task_count(work: float, at_most: int) -> int:
+    """How many tasks to cut a job into. `work` is its cost in multiply-adds at full speed."""
+    return 1 if work < 2 * WORK_PER_TASK else max(1, min(size, at_most, int(work // WORK_PER_TASK)))
+
+
+def even_ranges(count: int, tasks: int) -> list[tuple[int, int]]:
+    return [(count * task // tasks, count * (task + 1) // tasks) for task in range(tasks)]
+
+
+class _Job:
+    """Tasks that any thread may claim. The caller claims too, so a busy pool only makes it serial."""
+
+    def __init__(self, function: Callable[..., Any], tasks: Sequence[Sequence[Any]]) -> None:
+        self.function = function
+        self.unclaimed: Iterator[tuple[int, Sequence[Any]]] = iter(list(enumerate(tasks)))
+        self.finished: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
+
+    def work(self) -> None:
+        for index, arguments in self.unclaimed:
+            try:
+                self.finished.put((index, self.function(*arguments), None))
+            except Exception as error:
+                self.finished.put((index, None, error))
+
+
+class _Workers:
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Start afresh, as a forked child must: it inherits no threads."""
+        self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self.count = 0
+
+    def offer(self, job: _Job, helpers: int) -> None:
+        while self.count < helpers:
+            self.count += 1
+            threading.Thread(target=self._serve, args=(self.jobs,), name="graphcore", daemon=True).start()
+        for _ in range(helpers):
+            self.jobs.put(job)
+
+    @staticmethod
+    def _serve(jobs: queue.SimpleQueue[_Job]) -> None:
+        np.seterr(all="ignore")
+        while True:
+            jobs.get().work()
+
+
+_workers = _Workers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.forget)
+
+
+def run_tasks(function: Callable[..., Any], tasks: Sequence[Sequence[Any]]) -> list[Any]:
+    """`[function(*task) for task in tasks]`, on as many threads as there are tasks."""
+    if len(tasks) == 1:
+        return [function(*tasks[0])]
+    job = _Job(function, tasks)
+    _workers.offer(job, min(size, len(tasks)) - 1)
+    job.work()
+    outcomes = sorted(job.finished.get() for _ in tasks)
+    for _, _, error in outcomes:
+        if error:
+            raise error
+    return [result for _, result, _ in outcomes]

@@ -1,0 +1,63 @@
+"""The linear-chain conditional random field, on packed sequences.
+
+`emission` is [rows, tags]. `transition` is [tags + 2, tags]: start weights, end weights, then
+`w[from, to]`. The recurrences have no array form worth running, so each device has its own kernels.
+"""
+
+from typing import Any
+
+from graphcore_ops.errors import require
+from graphcore_ops.graph import TensorType, Value
+from graphcore_ops.primitive import Array, ArrayModule, primitive
+from graphcore_ops.rows import INDEX
+from graphcore_ops.sequence import sequence_count
+from graphcore_ops.sizes import may_match, require_dtype
+
+
+def require_chain(emission: Any, transition: Any, labels: Any = None) -> None:
+    """Check the shapes of symbols or of arrays, since some are known only at run time."""
+    require(len(emission.shape) == 2, f"the emissions must be [rows, tags], not {list(emission.shape)}")
+    rows, tags = emission.shape
+    require(tags != 0, "there must be at least one tag")
+    fits = may_match(transition.shape, (tags + 2, tags))
+    require(fits, f"{tags} tags need a [{tags + 2}, {tags}] transition, not {list(transition.shape)}")
+    if labels is not None:
+        require(may_match(labels.shape, (rows,)), f"there are {labels.shape[0]} labels for {rows} rows")
+
+
+def _require_operands(emission: Value, transition: Value, labels: Value | None = None) -> None:
+    require_dtype("f", emission, transition)
+    require(emission.dtype.itemsize >= 4, f"the emissions must be float32 or float64, not {emission.dtype}")
+    require_chain(emission, transition, labels)
+
+
+def _cost_types(emission: Value, transition: Value, labels: Value, offsets: Value) -> tuple[TensorType, TensorType]:
+    _require_operands(emission, transition, labels)
+    return TensorType((sequence_count(offsets),), emission.dtype), TensorType((None,), emission.dtype)
+
+
+@primitive(infer=_cost_types, several=True, tuned="crf")
+def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array, offsets: Array) -> None:
+    """Each sequence's negative log-likelihood, and a workspace that only `crf_cost_backward` can read."""
+
+
+@crf_cost.joint_gradient
+def _cost_gradient(g: tuple[Value, ...], results: tuple[Value, ...], *operands: Value) -> tuple[Value, ...]:
+    return crf_cost_backward(g[0], *operands, results[1])
+
+
+@primitive(infer=lambda g, emission, transition, *_: (emission.type, transition.type), several=True, tuned="crf")
+def crf_cost_backward(
+    xp: ArrayModule, g: Array, emission: Array, transition: Array, labels: Array, offsets: Array, workspace: Array
+) -> None:
+    """The gradients of `sum(g * cost)` for the emissions and the transition."""
+
+
+def _path_type(emission: Value, transition: Value, offsets: Value) -> TensorType:
+    _require_operands(emission, transition)
+    return TensorType((emission.shape[0], 1), INDEX)
+
+
+@primitive(infer=_path_type, tuned="viterbi")
+def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> None:
+    """Each row's tag on its sequence's best path, as a column. Ties go to the lower tag."""

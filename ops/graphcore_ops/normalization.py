@@ -1,0 +1,66 @@
+"""Normalization to zero mean and unit variance, of a tensor seen as [outer, channels, inner]."""
+
+from typing import Any
+
+from graphcore_ops.autodiff import expansion_gradients
+from graphcore_ops.elementwise import sqrt, square
+from graphcore_ops.errors import require
+from graphcore_ops.graph import TensorType, Value
+from graphcore_ops.primitive import primitive
+from graphcore_ops.reduction import reduce_mean, reduce_sum
+from graphcore_ops.shaping import flatten, reshape
+from graphcore_ops.sizes import may_match, require_dtype
+
+_AROUND_CHANNELS = (0, 2)
+
+
+def _per_channel(vector: Value) -> Value:
+    return reshape(vector, (1, vector.shape[0], 1))
+
+
+def normalize_with(x: Value, scale: Value, shift: Value, mean: Value, variance: Value, epsilon: float) -> Value:
+    """Normalize by the given statistics, as at test time."""
+    return (x - _per_channel(mean)) * _per_channel(scale / sqrt(variance + epsilon)) + _per_channel(shift)
+
+
+def _normalized(x: Value, scale: Value, shift: Value, epsilon: float) -> tuple[TensorType, ...]:
+    require_dtype("f", x, scale, shift)
+    for vector in (scale, shift):
+        require(may_match(vector.shape, x.shape[1:2]), f"{vector} does not fit {x.shape[1]} channels")
+    statistic = TensorType(x.shape[1:2], x.dtype)
+    return x.type, statistic, statistic
+
+
+@primitive(infer=_normalized, several=True, composite=True, tuned="normalization")
+def normalize(x: Value, scale: Value, shift: Value, *, epsilon: float) -> tuple[Value, Value, Value]:
+    """Normalize each channel by its own mean and biased variance, which are also returned."""
+    mean = reduce_mean(x, _AROUND_CHANNELS)
+    variance = flatten(reduce_mean(square(x - mean), _AROUND_CHANNELS))
+    return normalize_with(x, scale, shift, flatten(mean), variance, epsilon), flatten(mean), variance
+
+
+@normalize.joint_gradient
+def _normalize_gradient(g: Any, results: Any, x: Value, scale: Value, shift: Value, epsilon: float) -> Any:
+    y, mean, variance = results
+    if g[1] is None and g[2] is None:
+        return normalize_backward(g[0], x, scale, mean, variance, epsilon=epsilon)
+    # Only a second derivative reaches the statistics.
+    found = dict(expansion_gradients(y.node, g))
+    return [found.pop(operand, None) for operand in (x, scale, shift)]
+
+
+def _backward_types(g: Value, x: Value, scale: Value, *_: Value, epsilon: float) -> tuple[TensorType, ...]:
+    return x.type, scale.type, scale.type
+
+
+@primitive(infer=_backward_types, several=True, composite=True, tuned="normalization")
+def normalize_backward(
+    g: Value, x: Value, scale: Value, mean: Value, variance: Value, *, epsilon: float
+) -> tuple[Value, Value, Value]:
+    """The gradients of `normalize` for x, scale and shift."""
+    inverse = _per_channel(1 / sqrt(variance + epsilon))
+    unit = (x - _per_channel(mean)) * inverse
+    d_scale, d_shift = reduce_sum(g * unit, _AROUND_CHANNELS), reduce_sum(g, _AROUND_CHANNELS)
+    count = x.shape[0] * x.shape[2]
+    d_x = (g - d_shift / count - unit * (d_scale / count)) * (_per_channel(scale) * inverse)
+    return d_x, flatten(d_scale), flatten(d_shift)

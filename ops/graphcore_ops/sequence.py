@@ -1,0 +1,44 @@
+"""Batches of variable-length sequences: rows packed end to end, with offsets that say where each starts."""
+
+from typing import Any
+
+import numpy as np
+
+from graphcore_ops.errors import OperandError, require
+from graphcore_ops.graph import Dim, TensorType, Value
+from graphcore_ops.primitive import Array, ArrayModule, primitive
+from graphcore_ops.rows import INDEX
+from graphcore_ops.sizes import may_equal, require_dtype, same_type
+
+
+def sequence_count(offsets: Value) -> Dim:
+    return offsets.shape[0] - 1
+
+
+def _unpadded(lengths: Value, count: Dim, width: Dim) -> tuple[TensorType, TensorType]:
+    require_dtype("iu", lengths)
+    require(may_equal(lengths.shape[0], count), f"there are {lengths.shape[0]} lengths for {count} sequences")
+    return TensorType((None,), INDEX), TensorType((count + 1,), INDEX)
+
+
+@primitive(infer=_unpadded, several=True)
+def unpadded_rows(xp: ArrayModule, lengths: Array, count: int, width: int) -> tuple[Array, Array]:
+    """For `count` sequences padded to `width`: the flat indices of the real rows, and their offsets."""
+    require(len(lengths) == count, f"there are {len(lengths)} lengths for {count} sequences")
+    if (wrong := (lengths < 0) | (lengths > width)).any():
+        raise OperandError(f"length {lengths[wrong][0]} is outside [0, {width}], the padded width")
+    offsets = xp.zeros((count + 1,), INDEX)
+    lengths.cumsum(out=offsets[1:])
+    return (xp.arange(width) < lengths[:, None]).ravel().nonzero()[0], offsets
+
+
+@primitive(infer=same_type, view=True)
+def same_offsets(xp: ArrayModule, offsets: Array, other: Array) -> Any:
+    """`offsets`, once it is sure that `other` splits the rows in the same way."""
+    if offsets is not other and offsets.tobytes() != other.tobytes():
+        first, second = (np.array2string(np.diff(each), separator=", ", threshold=16) for each in (offsets, other))
+        raise OperandError(f"sequence lengths differ: {first} and {second}")
+    return offsets
+
+
+same_offsets.rewrite(lambda offsets, other: offsets if offsets is other else None)
