@@ -1,0 +1,1 @@
+"""Turns a value graph into a plan and runs it: passes, scheduling, buffers, generated code, places and scope."""

@@ -1,0 +1,80 @@
+"""A plan is a compiled computation. Running it either changes all the state it should, or none."""
+
+import contextvars
+import itertools
+import linecache
+import traceback
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphcore_runtime.codegen import Source
+from graphcore_runtime.computation import Computation
+from graphcore_runtime.errors import DATA_ERRORS, NodeError
+from graphcore_runtime.places import Place
+from graphcore_runtime.schedule import schedule
+from graphcore_runtime.scope import Scope, Tensors
+from graphcore_runtime.simplify import simplify
+from graphcore_runtime.tensor import Contents
+
+_plan_numbers = itertools.count()
+
+# Kernels meet infinities and NaN on purpose. Entering a ready context is far cheaper than np.errstate.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+
+Pass = Callable[[Computation, str], Computation]
+PASSES: tuple[Pass, ...] = (simplify,)
+
+
+class Plan:
+    """One generated function, good for any sizes that fit its inputs' layouts."""
+
+    def __init__(self, computation: Computation, place: Place, passes: Sequence[Pass] = PASSES) -> None:
+        for transform in passes:
+            computation = transform(computation, place.device)
+        source = Source(computation, schedule(computation), place)
+        self.source = "\n".join(source.lines) + "\n"
+        self._origins = {line: node.origin for line, node in source.nodes_by_line.items()}
+        self.reads = {name for name, _ in computation.reads}
+        self._writes = bool(computation.writes)
+
+        self._filename = f"<graphcore plan {next(_plan_numbers)}>"
+        linecache.cache[self._filename] = (len(self.source), None, self.source.splitlines(True), self._filename)
+        weakref.finalize(self, linecache.cache.pop, self._filename, None)
+        exec(compile(self.source, self._filename, "exec"), source.globals)
+        self._compute = source.globals.pop("run")
+
+    def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Contents] | None:
+        """The fetches, or None, with nothing done, if the inputs are not laid out as this plan expects."""
+        try:
+            if self._writes:
+                results = scope.gate.write(_QUIET.copy().run, self._compute_and_commit, feed, scope.tensors)
+            else:
+                results = scope.gate.read(_QUIET.copy().run, self._compute, feed, scope.tensors)
+        except DATA_ERRORS as error:
+            for frame, line in traceback.walk_tb(error.__traceback__):
+                if frame.f_code.co_filename == self._filename and line in self._origins:
+                    raise NodeError(self._origins[line]) from error
+            raise
+        fetches: list[Contents] | None = results and results[0]
+        return fetches
+
+    def _compute_and_commit(self, feed: Mapping[str, Any], state: Tensors) -> Any:
+        if results := self._compute(feed, state):
+            try:
+                _commit(state, *results[1:])
+            except BaseException:
+                # Only a signal such as Ctrl-C gets here. Committing again is harmless, and completes the step.
+                _commit(state, *results[1:])
+                raise
+        return results
+
+
+def _commit(state: Tensors, writes: list[tuple[str, Contents]], updates: list[Callable[[], object]]) -> None:
+    for update in updates:
+        update()
+    for name, contents in writes:
+        (state.get(name) or state.find_or_create(name)).contents = contents

@@ -1,0 +1,89 @@
+"""LoDTensor: an array, and the offsets that cut its rows into sequences (its levels of detail)."""
+
+import itertools
+import reprlib
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from graphcore_ops.primitive import Array
+from graphcore_runtime.places import Place
+
+# An array with its offsets, outermost level first. Offsets are never changed or shown to users.
+Contents: TypeAlias = tuple[Array, tuple[Array, ...]]
+
+# No variable has this dtype, so no plan accepts it.
+NOTHING: Contents = (np.empty((0,), object), ())
+
+
+class LoDTensor:
+    """A tensor whose rows may be grouped into sequences, and those into longer ones."""
+
+    __slots__ = ("contents",)
+
+    def __init__(self, contents: Contents = NOTHING) -> None:
+        # One attribute, so that another thread sees either the old pair or the new.
+        self.contents = contents
+
+    def set(self, array: ArrayLike, place: Place | None = None) -> None:
+        """Hold a copy of `array`. The LoD stays as it is."""
+        copy = np.array(array, order="C", ndmin=1)
+        if copy.dtype.kind not in "biuf":
+            raise TypeError(f"a tensor holds numbers, not {reprlib.repr(array)}")
+        self.contents = copy, self.contents[1]
+
+    def lod(self) -> list[list[int]]:
+        """The offsets of each level."""
+        return [level.tolist() for level in self.contents[1]]
+
+    def set_lod(self, lod: Iterable[Sequence[int]]) -> None:
+        """Set the offsets of each level, such as `[[0, 2, 5]]` for sequences of two and three rows."""
+        levels = tuple(_integers(level) for level in lod)
+        for level in levels:
+            if not len(level) or level[0] != 0 or (level[1:] < level[:-1]).any():
+                raise ValueError(f"offsets must start at 0 and never fall, unlike {reprlib.repr(level.tolist())}")
+        for outer, inner in itertools.pairwise(levels):
+            if outer[-1] != len(inner) - 1:
+                raise ValueError(f"a LoD level covers {outer[-1]} sequences, but the next one has {len(inner) - 1}")
+        self.contents = self.contents[0], levels
+
+    def recursive_sequence_lengths(self) -> list[list[int]]:
+        """The lengths of each level."""
+        return [np.diff(level).tolist() for level in self.contents[1]]
+
+    def set_recursive_sequence_lengths(self, recursive_sequence_lengths: Iterable[Sequence[int]]) -> None:
+        """Set the lengths of each level, such as `[[2, 3]]`."""
+        levels = [_integers(level) for level in recursive_sequence_lengths]
+        for level in levels:
+            if len(level) and level.min() < 0:
+                raise ValueError(f"a sequence cannot have length {level.min()}")
+        self.set_lod([np.concatenate(([0], level.cumsum())) for level in levels])  # type: ignore[misc]
+
+    def has_valid_recursive_sequence_lengths(self) -> bool:
+        """Whether the innermost lengths add up to the number of rows."""
+        array, lod = self.contents
+        return not lod or bool(lod[-1][-1] == len(array))
+
+    def shape(self) -> list[int]:
+        return list(self.contents[0].shape)
+
+    def _is_initialized(self) -> bool:
+        return self.contents[0] is not NOTHING[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        array = self.contents[0]
+        if array is NOTHING[0]:
+            raise ValueError("this tensor has not been given a value")
+        return array.copy() if copy and dtype is None else np.array(array, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"LoDTensor({self.contents[0]!r}, lod={self.lod()})" if self._is_initialized() else "LoDTensor()"
+
+
+def _integers(level: Any) -> Array:
+    array = np.asarray(level)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise ValueError(f"a LoD is a list of lists of integers, but one level is {reprlib.repr(level)}")
+    return array.astype(np.int64)
