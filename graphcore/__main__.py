@@ -1,0 +1,3 @@
+from graphcore.cli import main
+
+main()

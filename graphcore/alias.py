@@ -1,0 +1,48 @@
+"""Lets unmodified programs `import paddle.fluid` and get this library."""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+# Fluid spread its layers over these modules. Here each of them is simply `layers`.
+_LAYER_MODULES = ("nn", "ops", "tensor", "io", "loss", "control_flow", "learning_rate_scheduler", "metric_op")
+
+
+def _target(name: str) -> str:
+    """The module of ours that stands for `paddle` or one below it."""
+    if name.removeprefix("paddle.fluid.layers.") in _LAYER_MODULES:
+        return "graphcore.fluid.layers"
+    return "graphcore" + name.removeprefix("paddle") if name.startswith("paddle.fluid") else "graphcore." + name
+
+
+class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Answers with the very same module objects, so that both names share all state."""
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if fullname.partition(".")[0] != "paddle":
+            return None
+        try:
+            importlib.import_module(_target(fullname))
+        except ModuleNotFoundError as error:
+            if error.name != _target(fullname):
+                raise
+            raise ModuleNotFoundError(f"{fullname} is not supported by graphcore", name=fullname) from None
+        return importlib.util.spec_from_loader(fullname, self)
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = sys.modules[_target(module.__name__)]
+
+
+def alias_paddle() -> None:
+    """From now on, `import paddle` and `import paddle.fluid` give this library. Call it before either."""
+    if any(isinstance(finder, _Alias) for finder in sys.meta_path):
+        return
+    if "paddle" in sys.modules:
+        raise RuntimeError("paddle is already imported; call graphcore.alias_paddle() first")
+    sys.meta_path.insert(0, _Alias())

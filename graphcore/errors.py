@@ -1,0 +1,48 @@
+"""Errors that say what is wrong and which of the user's lines it comes from."""
+
+import linecache
+import os
+import sys
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class Site(NamedTuple):
+    """A line of the user's code."""
+
+    filename: str
+    line: int
+
+    def __str__(self) -> str:
+        code = linecache.getline(self.filename, self.line).strip()
+        return f"{self.filename}:{self.line}" + (f": {shorten(code, 160)}" if code else "")
+
+
+def caller() -> Site:
+    """The nearest line on the stack that is outside this library."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+class ProgramError(ValueError):
+    """A program, or the input given to it, is wrong. Fluid calls this `core.EnforceNotMet`."""
+
+
+def error_at(site: Site, message: str) -> ProgramError:
+    return ProgramError(f"{shorten(message, 600)}\n  at {site}")
+
+
+def fail(message: str) -> ProgramError:
+    """The error to raise for a mistake in the user's current call."""
+    return error_at(caller(), message)
+
+
+def unsupported(feature: str) -> NotImplementedError:
+    return NotImplementedError(f"{feature} is not supported\n  at {caller()}")

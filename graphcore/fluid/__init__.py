@@ -1,0 +1,23 @@
+"""Fluid 1.8's static-graph API: `import graphcore.fluid as fluid`."""
+
+from graphcore.fluid import backward as backward
+from graphcore.fluid import clip as clip
+from graphcore.fluid import core as core
+from graphcore.fluid import data_feeder as data_feeder
+from graphcore.fluid import executor as executor
+from graphcore.fluid import framework as framework
+from graphcore.fluid import initializer as initializer
+from graphcore.fluid import layers as layers
+from graphcore.fluid import nets as nets
+from graphcore.fluid import optimizer as optimizer
+from graphcore.fluid import param_attr as param_attr
+from graphcore.fluid import regularizer as regularizer
+from graphcore.fluid import unique_name as unique_name
+from graphcore.fluid.backward import gradients as gradients
+from graphcore.fluid.core import *
+from graphcore.fluid.data_feeder import *
+from graphcore.fluid.executor import *
+from graphcore.fluid.framework import *
+from graphcore.fluid.input import *
+from graphcore.fluid.lod_tensor import *
+from graphcore.fluid.param_attr import *

@@ -1,0 +1,112 @@
+"""Runs programs."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from graphcore.errors import fail
+from graphcore.lowering.job import Job, explain, remember
+from graphcore.program.operator import Operator
+from graphcore.program.program import Program, default_main_program
+from graphcore.program.variable import Variable
+from graphcore_runtime.errors import NodeError
+from graphcore_runtime.places import CPUPlace, Place
+from graphcore_runtime.scope import Scope
+from graphcore_runtime.tensor import LoDTensor
+
+__all__ = ["Executor", "global_scope", "scope_guard"]
+
+_scope = Scope()
+
+
+def global_scope() -> Scope:
+    """The scope that runs use unless they are given another."""
+    return _scope
+
+
+@contextlib.contextmanager
+def scope_guard(scope: Scope) -> Iterator[None]:
+    """Make `scope` the global scope inside the block."""
+    global _scope
+    old, _scope = _scope, scope
+    try:
+        yield
+    finally:
+        _scope = old
+
+
+class Executor:
+    """Compiles programs for a place and runs them. One executor may serve many threads."""
+
+    def __init__(self, place: Place | None = None) -> None:
+        self.place = CPUPlace() if place is None else place
+        if not isinstance(self.place, Place):
+            raise fail(f"an Executor needs a place such as fluid.CPUPlace(), not {place!r}")
+        self._place_name = repr(self.place)
+
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Any = None,
+        feed_var_name: str = "feed",
+        fetch_var_name: str = "fetch",
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+        return_merged: bool = True,
+        use_prune: bool = False,
+    ) -> list[Any]:
+        """Run `program` once and return the value of each variable, or name, in `fetch_list`.
+
+        `feed` maps names to arrays, lists or LoDTensors. Results are arrays, or LoDTensors if
+        `return_numpy` is false, which a result with a LoD requires. A run that fails changes nothing.
+
+        With `use_prune`, only what the fetches need is run, so training takes place only if the
+        optimizer's ops are fetched. Plans are always cached, whatever `use_program_cache` says.
+        """
+        if program is None:
+            program = default_main_program()
+        if feed is None:
+            feed = {}
+        if type(fetch_list) is not list:
+            fetch_list = _flatten(fetch_list)
+        try:
+            job = program.compiled[(self._place_name, use_prune, return_numpy, *feed, None, *fetch_list)]
+        except (KeyError, TypeError, AttributeError):
+            job = self._job(program, feed, _flatten(fetch_list), use_prune, return_numpy)
+        try:
+            results = job.latest and job.latest.run(feed, scope or _scope)
+            if results is None:
+                results = job.run(feed, scope or _scope)
+        except NodeError as error:
+            raise explain(error) from None
+        return [array for array, _ in results] if return_numpy else list(map(LoDTensor, results))
+
+    def _job(
+        self, program: Program, feed: Mapping[str, Any], fetch_list: list[Any], use_prune: bool, return_numpy: bool
+    ) -> Job:
+        if not isinstance(program, Program):
+            raise fail(f"Executor.run takes a Program, not {type(program).__name__}")
+        if not isinstance(feed, Mapping) or not all(isinstance(name, str) for name in feed):
+            raise fail("feed must be a dict from variable names to values")
+        for item in fetch_list:
+            if not isinstance(item, str | Variable | Operator):
+                raise fail(f"fetch_list holds variables or their names, not {type(item).__name__}")
+        compiled: dict[object, Job] = program.compiled
+        key = (self._place_name, use_prune, return_numpy, *feed, None, *fetch_list)
+        fetches = [item.name if isinstance(item, Variable) else item for item in fetch_list]
+        return compiled.get(key) or remember(
+            compiled, key, Job(program, self.place, list(feed), fetches, use_prune, return_numpy)
+        )
+
+    def close(self) -> None:
+        """Nothing needs releasing: plans belong to their program and state to its scope."""
+
+
+def _flatten(fetches: Any) -> list[Any]:
+    if fetches is None:
+        return []
+    if isinstance(fetches, str | Variable) or not hasattr(fetches, "__iter__"):
+        return [fetches]
+    return [leaf for item in fetches for leaf in _flatten(item)]

@@ -1,0 +1,106 @@
+"""What every layer does: name things, create parameters and append ops."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphcore.dtypes import DTypeSpec, numpy_type
+from graphcore.errors import fail
+from graphcore.fluid.initializer import Constant, Initializer, Xavier
+from graphcore.fluid.param_attr import AttrSpec, to_attr
+from graphcore.program import names
+from graphcore.program.block import Arguments
+from graphcore.program.program import default_main_program, default_startup_program
+from graphcore.program.variable import Parameter, Variable
+
+
+class Layer:
+    """One call of a layer function. Its `name`, such as `fc_0`, prefixes all that it creates."""
+
+    def __init__(self, kind: str, name: str | None = None) -> None:
+        self.name = name or names.generate(kind)
+        self.program = default_main_program()
+
+    def temporary(self) -> Variable:
+        block = self.program.current_block()
+        while block.has_var(name := names.generate(self.name + ".tmp")):
+            pass  # a unique_name.guard has restarted the numbering within one program
+        return block.create_var(name=name)
+
+    def op(
+        self, op_type: str, inputs: Arguments, /, *, output: str = "Out", into: Variable | None = None, **attrs: Any
+    ) -> Variable:
+        """Append an op with one output, and return that: `into` if it is given, else a new variable."""
+        return self.multi_op(op_type, inputs, {output: 1 if into is None else into}, **attrs)[0]
+
+    def multi_op(
+        self, op_type: str, inputs: Arguments, outputs: Mapping[str, int | Variable | list[Variable]], /, **attrs: Any
+    ) -> list[Variable]:
+        """Append an op and return all its outputs. Each slot gets that many new variables, or those given."""
+        slots = {
+            slot: [self.temporary() for _ in range(given)] if isinstance(given, int) else listed(given)
+            for slot, given in outputs.items()
+        }
+        self.program.current_block().append_op(op_type, inputs, slots, attrs)
+        return [variable for variables in slots.values() for variable in variables]
+
+    def parameter(
+        self,
+        attr: AttrSpec,
+        shape: Sequence[int],
+        dtype: DTypeSpec,
+        default: Initializer | None = None,
+        is_bias: bool = False,
+    ) -> Parameter:
+        """Create a parameter, or share the one that `attr` names. Biases start at zero, weights by Xavier."""
+        attr = to_attr(attr)
+        name = attr.name or names.generate(self.name + (".b" if is_bias else ".w"))
+        zero_by_default = is_bias or numpy_type(dtype).kind != "f"
+        initializer = attr.initializer or default or (Constant(0) if zero_by_default else Xavier())
+        parameter = self.program.global_block().create_parameter(
+            name=name,
+            shape=shape,
+            dtype=dtype,
+            trainable=attr.trainable,
+            optimize_attr={"learning_rate": attr.learning_rate},
+            regularizer=attr.regularizer,
+            do_model_average=attr.do_model_average,
+        )
+        initialize(parameter, initializer)
+        return parameter
+
+    def add_bias(self, x: Variable, attr: AttrSpec, start: int = 1, stop: int | None = None) -> Variable:
+        """Add a bias that spans the axes from `start` to `stop`, unless `attr` is False."""
+        if attr is False:
+            return x
+        bias = self.parameter(attr, x.shape[start:stop], x.dtype, is_bias=True)
+        return self.op("elementwise_add", {"X": x, "Y": bias}, axis=start)
+
+    def activate(self, x: Variable, act: str | None) -> Variable:
+        """Apply the op named `act`, such as "relu", if there is one."""
+        if act is not None and not isinstance(act, str):
+            raise fail(f"act must be the name of an activation, not {act!r}")
+        return x if act is None else self.op(act, {"X": x})
+
+
+def listed(given: Any) -> list[Any]:
+    """An argument that may be one item or several, as a list."""
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def initialize(variable: Variable, initializer: Initializer) -> None:
+    """Have the startup program give a persistable variable its first value. The first initializer wins."""
+    block = default_startup_program().global_block()
+    properties = {"name": variable.name, "shape": variable.shape, "dtype": variable.dtype}
+    if isinstance(variable, Parameter):
+        twin: Variable = block.create_parameter(**properties, trainable=variable.trainable)
+    else:
+        twin = block.create_var(**properties, persistable=True)
+    if twin.op is None:
+        initializer(twin, block)
+
+
+def require_variable(layer: str, **arguments: object) -> None:
+    """For layers that look at their inputs before appending an op, which would otherwise check them."""
+    for name, given in arguments.items():
+        if not isinstance(given, Variable):
+            raise fail(f"{layer}: {name} must be a Variable, not {type(given).__name__}")

@@ -1,0 +1,3 @@
+"""Comparisons and logic."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Padding and resizing images."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Gathering and scattering by index."""
+
+__all__: list[str] = []

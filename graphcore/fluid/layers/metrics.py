@@ -1,0 +1,3 @@
+"""Layers that measure a model."""
+
+__all__: list[str] = []

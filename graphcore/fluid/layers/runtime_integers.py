@@ -1,0 +1,43 @@
+"""Shapes and bounds that an op takes as an attribute, or at run time from tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphcore.dtypes import VarType
+from graphcore.fluid.layer_helper import Layer
+from graphcore.program.variable import Variable
+from graphcore_ops.errors import require
+from graphcore_ops.graph import Dim, Value
+from graphcore_ops.sizes import require_dtype, static_size, to_size
+
+# A list that may mix integers with one-element variables, or one vector.
+Integers = Variable | Sequence[int | Variable]
+
+
+def pass_integers(layer: Layer, given: Integers, attr: str, slot: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The inputs and attributes that hand `given` to an op: as `attr`, as `slot` or as `slot + "List"`."""
+    if isinstance(given, Variable):
+        return {slot: given}, {}
+    attrs = {attr: [-1 if isinstance(item, Variable) else item for item in given]}
+    if not any(isinstance(item, Variable) for item in given):
+        return {}, attrs
+    constant: dict[str, Any] = {"shape": [1], "dtype": VarType.INT64}
+    items = [
+        item if isinstance(item, Variable) else layer.op("fill_constant", {}, value=item, **constant) for item in given
+    ]
+    return {slot + "List": items}, attrs
+
+
+def read_integers(attr: Sequence[int], vector: Value | None, items: Sequence[Value]) -> tuple[Dim, ...]:
+    """The integers that `pass_integers` handed over. The attribute holds -1 for those known only at run time."""
+    if vector is not None:
+        require_dtype("iu", vector)
+        count = static_size(vector.shape)
+        require(count is not None, f"the length of {vector} must be known")
+        return tuple(to_size(vector, index) for index in range(count or 0))
+    if not items:
+        return tuple(attr)
+    for item in items:
+        require_dtype("iu", item)
+    stated = attr or [-1] * len(items)
+    return tuple(to_size(item, 0) if known == -1 else known for known, item in zip(stated, items, strict=True))

@@ -1,0 +1,3 @@
+"""Pooling each sequence into one row."""
+
+__all__: list[str] = []

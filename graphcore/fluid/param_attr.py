@@ -1,0 +1,39 @@
+"""How a layer's parameter is named, initialized and trained."""
+
+import dataclasses
+from typing import Any, TypeAlias
+
+from graphcore.errors import fail
+from graphcore.fluid.initializer import Initializer
+
+__all__ = ["ParamAttr"]
+
+
+@dataclasses.dataclass
+class ParamAttr:
+    """`learning_rate` multiplies the optimizer's. Layers that are given the same `name` share the parameter."""
+
+    name: str | None = None
+    initializer: Initializer | None = None
+    learning_rate: float = 1.0
+    regularizer: Any = None
+    trainable: bool = True
+    do_model_average: bool = True
+
+
+# Besides a ParamAttr, layers take just its name, initializer or regularizer, or False for no parameter.
+AttrSpec: TypeAlias = Any
+
+
+def to_attr(spec: AttrSpec) -> ParamAttr:
+    if isinstance(spec, ParamAttr):
+        return spec
+    if spec is None or spec is True:
+        return ParamAttr()
+    if isinstance(spec, str):
+        return ParamAttr(name=spec)
+    if isinstance(spec, Initializer):
+        return ParamAttr(initializer=spec)
+    if callable(spec):
+        return ParamAttr(regularizer=spec)
+    raise fail(f"{spec!r} is not a ParamAttr, a name, an initializer or a regularizer")

@@ -1,0 +1,104 @@
+"""A job is one way to run a program: these feed names, these fetches, this place. It owns the plans."""
+
+import difflib
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from graphcore.errors import ProgramError, error_at, fail
+from graphcore.lowering.inputs import check_feed, check_state, layout_of
+from graphcore.lowering.lower import RANDOM_STEP, lower
+from graphcore.lowering.pruning import prune, state_writers
+from graphcore.program.operator import Operator
+from graphcore.program.program import Program
+from graphcore_ops.errors import DtypeError
+from graphcore_runtime.computation import Layout
+from graphcore_runtime.errors import NodeError
+from graphcore_runtime.places import Place
+from graphcore_runtime.plan import Plan
+from graphcore_runtime.scope import Scope
+from graphcore_runtime.tensor import Contents
+
+CACHE_LIMIT = 64
+Cached = TypeVar("Cached")
+
+
+def remember(cache: dict[Any, Cached], key: Hashable, item: Cached) -> Cached:
+    """Add to a cache, dropping its oldest entries beyond the limit."""
+    cache[key] = item
+    for old in list(cache)[:-CACHE_LIMIT]:
+        cache.pop(old, None)
+    return item
+
+
+def explain(error: NodeError) -> ProgramError:
+    assert isinstance(error.origin, Operator)
+    return error.origin.error(error.__cause__)
+
+
+def _suggestion(name: str, choices: Collection[str]) -> str:
+    close = difflib.get_close_matches(name, [choice for choice in choices if isinstance(choice, str)], n=1)
+    return f"; the closest name is {close[0]!r}" if close else ""
+
+
+class Job:
+    """Plans are keyed by the layouts of their inputs, never by batch sizes or sequence lengths."""
+
+    def __init__(
+        self,
+        program: Program,
+        place: Place,
+        fed: Collection[str],
+        fetches: Sequence[str | Operator],
+        only_fetched: bool,
+        as_arrays: bool,
+    ) -> None:
+        """With `only_fetched`, state changes only as far as the fetched variables and ops require."""
+        block = self._block = program.global_block()
+        self._place, self._as_arrays = place, as_arrays
+        self._fetches = [name for name in fetches if isinstance(name, str)]
+        for name in self._fetches:
+            if name not in block.vars:
+                raise fail(f"cannot fetch {name!r}: it is not in the program{_suggestion(name, block.vars)}")
+        roots = {op.uid for op in fetches if isinstance(op, Operator)}
+        if only_fetched:
+            self._pruned = prune(block, self._fetches, roots, given=fed)
+        else:
+            self._pruned = prune(block, self._fetches, roots | state_writers(block))
+        needed = self._pruned.inputs
+        self._fed = [block.vars[n] for n in fed if n in needed or (n in block.vars and block.vars[n].persistable)]
+        self._state = [block.vars[name] for name in needed if name not in fed]
+        for variable in self._state:
+            if not variable.persistable:
+                hint = _suggestion(variable.name, [name for name in fed if name not in block.vars])
+                raise error_at(variable.site, f"{variable.name!r} is needed, but is not in the feed{hint}")
+        self._plans: dict[Hashable, Plan] = {}
+        self._keep_dtypes = True
+        self.latest: Plan | None = None
+
+    def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Contents]:
+        """The slow way in, for when the latest plan declines: check the inputs and find their plan."""
+        while True:  # repeats only if another thread sets a tensor of another shape meanwhile
+            tensors = {v.name: check_feed(v, feed[v.name], self._keep_dtypes) for v in self._fed}
+            feeds = {v.name: layout_of(v, tensors[v.name].contents) for v in self._fed}
+            state = {v.name: layout_of(v, check_state(v, scope)) for v in self._state}
+            key = (*feeds.values(), *state.values())
+            try:
+                plan = self._plans.get(key) or self._compile(feeds, state)
+            except NodeError as error:
+                # Fluid computes in whatever dtype `layers.data` is fed. Where that clashes, we convert instead.
+                if not (self._keep_dtypes and isinstance(error.__cause__, DtypeError)):
+                    raise
+                self._keep_dtypes = False
+                continue
+            self.latest = remember(self._plans, key, plan)
+            if RANDOM_STEP in plan.reads and not scope.tensors[RANDOM_STEP]._is_initialized():
+                scope.tensors.find_or_create(RANDOM_STEP).set([0])
+            if (results := plan.run(tensors, scope)) is not None:
+                return results
+
+    def _compile(self, feeds: Mapping[str, Layout], state: Mapping[str, Layout]) -> Plan:
+        computation = lower(self._block, self._pruned, feeds, state, self._fetches)
+        for name, fetched in zip(self._fetches, computation.fetches, strict=True):
+            if fetched.lod and self._as_arrays:
+                raise fail(f"{name!r} has a LoD, which an array would lose; pass return_numpy=False")
+        return Plan(computation, self._place)

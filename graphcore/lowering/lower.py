@@ -1,0 +1,117 @@
+"""Walks the ops with a map from each name to its current value. A write rebinds the name."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphcore.errors import fail
+from graphcore.lowering.pruning import Pruned
+from graphcore.program.block import Block
+from graphcore.program.operator import EMPTY, Operator, Role
+from graphcore.registry import OP_TYPES
+from graphcore_ops.autodiff import backpropagate, is_differentiable
+from graphcore_ops.creation import full, zeros_like
+from graphcore_ops.graph import Builder, Value
+from graphcore_ops.random import Key, entropy
+from graphcore_ops.shaping import identity
+from graphcore_ops.sizes import to_size
+from graphcore_runtime.computation import Computation, Layout, LoDValue
+from graphcore_runtime.errors import blaming
+
+# The scope variable that counts the runs of seeded programs, so that each draws new numbers.
+RANDOM_STEP = "@RANDOM_STEP@"
+RANDOM_STEP_LAYOUT = Layout((1,), np.dtype("int64"), 0)
+
+
+class _Expansion(NamedTuple):
+    """What one op lowered to, in the order of its argument names. None stands for EMPTY."""
+
+    inputs: list[LoDValue | None]
+    outputs: list[LoDValue | None]
+
+
+def lower(
+    block: Block, pruned: Pruned, feeds: Mapping[str, Layout], state: Mapping[str, Layout], fetches: Sequence[str]
+) -> Computation:
+    """The value graph of the pruned ops, for feeds and state with these layouts."""
+    lowering = _Lowering(block, pruned)
+    fed = tuple((name, layout.placeholder()) for name, layout in feeds.items())
+    lowering.reads.update((name, layout.placeholder()) for name, layout in state.items())
+    lowering.bindings.update([*fed, *lowering.reads.items()])
+    with lowering.active(), blaming(lambda: lowering.origin):
+        for op, used in pruned.ops.items():
+            lowering.add(op, used)
+    writes = tuple(
+        (name, bound)
+        for name, bound in lowering.bindings.items()
+        if (name == RANDOM_STEP or block.vars[name].persistable) and bound is not lowering.reads.get(name)
+    )
+    return Computation(fed, tuple(lowering.reads.items()), tuple(map(lowering.lookup, fetches)), writes)
+
+
+class _Lowering(Builder):
+    def __init__(self, block: Block, pruned: Pruned) -> None:
+        self.block = block
+        self.bindings: dict[str, LoDValue] = {}
+        self.reads: dict[str, LoDValue] = {}
+        self._differentiated = {op.forward_uid for op in pruned.ops}
+        self._expansions: dict[int, _Expansion] = {}
+
+    def lookup(self, name: str) -> LoDValue:
+        if name not in self.bindings:
+            raise fail(f"variable {name!r} is an internal output of its op, and is not computed")
+        return self.bindings[name]
+
+    def add(self, op: Operator, used: set[str]) -> None:
+        self.origin = op
+        expansion = self._expand(op) if op.forward_uid is None else self._differentiate(op, op.forward_uid, used)
+        self._expansions[op.uid] = expansion
+        for name, output in zip(op.output_arg_names, expansion.outputs, strict=True):
+            if output is not None and name in used:
+                self.bindings[name] = output
+
+    def _read(self, op: Operator, name: str) -> LoDValue:
+        """An op that is differentiated gets its own copy of each input, which marks where its part ends."""
+        bound = self.lookup(name)
+        if op.uid in self._differentiated and is_differentiable(bound.value):
+            return LoDValue(identity(bound.value), bound.lod)
+        return bound
+
+    def _expand(self, op: Operator) -> _Expansion:
+        inputs = {slot: [self._read(op, name) for name in names] for slot, names in op.inputs.items()}
+        results = OP_TYPES[op.type].lower(inputs, op.attrs, lambda: self._random_key(op))
+        outputs: list[LoDValue | None] = []
+        for slot, names in op.outputs.items():
+            outputs += [*results.get(slot, ()), *[None] * len(names)][: len(names)]
+        return _Expansion([each for listed in inputs.values() for each in listed], outputs)
+
+    def _differentiate(self, op: Operator, forward_uid: int, used: set[str]) -> _Expansion:
+        """The one lowering of all gradient ops: backpropagate through what the forward op lowered to."""
+        if forward_uid not in self._expansions:
+            raise op.error("its forward op has been removed from the program")
+        forward = self._expansions[forward_uid]
+        incoming = [None if name == EMPTY else self._read(op, name) for name in op.inputs["Output@GRAD"]]
+        seeds = [(y.value, g.value) for y, g in zip(forward.outputs, incoming, strict=True) if y and g]
+        wanted = [x if name in used else None for x, name in zip(forward.inputs, op.output_arg_names, strict=True)]
+        found = backpropagate(seeds, [x.value for x in wanted if x], {x.value for x in forward.inputs if x})
+        return _Expansion([*forward.inputs, *incoming], [x and _gradient_of(x, found) for x in wanted])
+
+    def _random_key(self, op: Operator) -> Key:
+        """An op's own seed fixes its numbers. The program's seed fixes the whole series, run after run."""
+        if seed := op.attrs.get("seed"):
+            return Key((seed % 2**64,))
+        if not (seed := self.block.program.random_seed % 2**64):
+            return Key((entropy(),))
+        if op.role is Role.INITIALIZE:  # the same weights each time, and the series starts over
+            self.bindings[RANDOM_STEP] = LoDValue(full((1,), 0, RANDOM_STEP_LAYOUT.dtype))
+            return Key((seed, zlib.crc32(op.output_arg_names[0].encode(errors="replace"))))
+        if RANDOM_STEP not in self.reads:
+            self.reads[RANDOM_STEP] = RANDOM_STEP_LAYOUT.placeholder()
+            self.bindings[RANDOM_STEP] = LoDValue(self.reads[RANDOM_STEP].value + 1)
+        return Key((seed, op.uid, to_size(self.reads[RANDOM_STEP].value + 1, 0)))
+
+
+def _gradient_of(x: LoDValue, found: Mapping[Value, Value]) -> LoDValue:
+    return LoDValue(found[x.value] if x.value in found else zeros_like(x.value), x.lod)

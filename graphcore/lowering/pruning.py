@@ -1,0 +1,46 @@
+"""Finds the ops that a run needs, so that the others ask for no feeds."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from graphcore.program.block import Block
+from graphcore.program.operator import EMPTY, Operator
+
+
+class Pruned(NamedTuple):
+    # Each needed op, in order, with the outputs of it that are used.
+    ops: dict[Operator, set[str]]
+    # The variables that are read before any op writes them.
+    inputs: list[str]
+
+
+def prune(block: Block, fetches: Iterable[str], roots: Collection[int], given: Collection[str] = ()) -> Pruned:
+    """Keep what the `fetches` and the ops numbered in `roots` depend on. Nothing recomputes the `given`."""
+    wanted = dict.fromkeys(fetches)
+    needed = set(roots)
+    kept: list[tuple[Operator, set[str]]] = []
+    for op in reversed(block.ops):
+        used = {name for name in op.output_arg_names if name in wanted and name not in given}
+        if used or op.uid in needed:
+            kept.append((op, used | {name for name in op.output_arg_names if _persists(block, name)}))
+            for name in used:
+                del wanted[name]
+            wanted.update(dict.fromkeys(read_by_name(op)))
+            if op.forward_uid is not None:
+                needed.add(op.forward_uid)
+    return Pruned(dict(reversed(kept)), list(wanted))
+
+
+def state_writers(block: Block) -> set[int]:
+    """The numbers of the ops that change the scope, and so run whether or not anything is fetched."""
+    return {op.uid for op in block.ops if any(_persists(block, name) for name in op.output_arg_names)}
+
+
+def read_by_name(op: Operator) -> list[str]:
+    """A gradient op takes the forward op's inputs as that op saw them, and only its gradients by name."""
+    names = op.input_arg_names if op.forward_uid is None else op.inputs["Output@GRAD"]
+    return [name for name in names if name != EMPTY]
+
+
+def _persists(block: Block, name: str) -> bool:
+    return name != EMPTY and block.vars[name].persistable

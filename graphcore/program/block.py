@@ -1,0 +1,137 @@
+"""A block is a list of ops and the variables they use."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from graphcore.errors import caller, fail
+from graphcore.program.operator import EMPTY, Operator
+from graphcore.program.variable import Parameter, Variable
+from graphcore.registry import OP_TYPES, Declared
+from graphcore_ops.errors import OperandError
+from graphcore_ops.graph import Size
+from graphcore_ops.random import Key
+from graphcore_runtime.computation import Layout
+
+if TYPE_CHECKING:
+    from graphcore.program.program import Program
+
+# For each slot: a variable or its name, a list of those, or None.
+Arguments = Mapping[str, Any]
+
+
+class Block:
+    """Ops in the order they run, and variables by name."""
+
+    def __init__(self, program: Program, idx: int = 0, parent_idx: int = -1) -> None:
+        self.program, self.idx, self.parent_idx = program, idx, parent_idx
+        self.vars: dict[str, Variable] = {}
+        self.ops: list[Operator] = []
+
+    def has_var(self, name: str) -> bool:
+        return name in self.vars
+
+    def var(self, name: str) -> Variable:
+        if name not in self.vars:
+            raise fail(f"the program has no variable {name!r}")
+        return self.vars[name]
+
+    def all_parameters(self) -> list[Parameter]:
+        return [variable for variable in self.vars.values() if isinstance(variable, Parameter)]
+
+    def create_var(self, **properties: Any) -> Variable:
+        """Add a variable, with the keywords of `Variable`. An existing name gives the existing variable."""
+        return self._add(Variable(self, **properties), properties)
+
+    def create_parameter(self, **properties: Any) -> Parameter:
+        """Add a parameter, with the keywords of `Parameter`. An existing name shares that parameter."""
+        parameter = self._add(Parameter(self, **properties), properties)
+        if not isinstance(parameter, Parameter):
+            raise fail(f"{parameter.name!r} already names a variable that is not a parameter")
+        return parameter
+
+    def _add(self, new: Variable, stated: Mapping[str, Any]) -> Variable:
+        old = self.vars.setdefault(new.name, new)
+        for feature in ("shape", "dtype", "lod_level"):
+            if old is not new and stated.get(feature) is not None and getattr(old, feature) != getattr(new, feature):
+                raise fail(f"{new.to_string()} clashes with the earlier {old.to_string()}")
+        self.program.changed()
+        return old
+
+    def append_op(
+        self,
+        type: str,
+        inputs: Arguments | None = None,
+        outputs: Arguments | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Operator:
+        """Add an op at the end, and work out the shapes of its outputs. A faulty op is not added."""
+        return self._insert_op(len(self.ops), type, inputs, outputs, attrs)
+
+    def _insert_op(
+        self,
+        index: int,
+        type: str,
+        inputs: Arguments | None = None,
+        outputs: Arguments | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Operator:
+        op = Operator(self, type, self._names(type, inputs), self._names(type, outputs), attrs or {}, caller())
+        if op.forward_uid is None:
+            self._declare(op)
+        for name in op.output_arg_names:
+            if name != EMPTY:
+                self.vars[name].op = op
+        self.ops.insert(index, op)
+        self.program.changed()
+        return op
+
+    def _remove_op(self, index: int) -> None:
+        del self.ops[index]
+        self.program.changed()
+
+    def _names(self, op_type: str, slots: Arguments | None) -> dict[str, list[str]]:
+        return {
+            slot: [self._name(op_type, slot, each) for each in (given if isinstance(given, list | tuple) else [given])]
+            for slot, given in (slots or {}).items()
+            if given is not None
+        }
+
+    def _name(self, op_type: str, slot: str, given: object) -> str:
+        if not isinstance(given, Variable | str):
+            raise fail(f"{op_type}: {slot} must be a Variable, not {type(given).__name__} {reprlib.repr(given)}")
+        name = given if isinstance(given, str) else given.name
+        if name not in self.vars and name != EMPTY:
+            raise fail(f"{op_type}: {name!r} is not in this program; was it built under another program_guard?")
+        return name
+
+    def _declare(self, op: Operator) -> None:
+        """Lower the op on placeholders, which checks it and gives its outputs' layouts."""
+        if op.type not in OP_TYPES:
+            raise fail(f"op type {op.type!r} is not supported")
+        declared = {name: Declared(*self.vars[name].layout.placeholder()) for name in op.input_arg_names}
+        inputs = {slot: [declared[name] for name in names] for slot, names in op.inputs.items()}
+        try:
+            results = OP_TYPES[op.type].lower(inputs, op.attrs, lambda: Key((0,)))
+        except OperandError as error:
+            raise op.error(error) from None
+        layouts: dict[Variable, Layout] = {}
+        for slot, names in op.outputs.items():
+            for name, (value, lod) in zip(names, results.get(slot, ()), strict=False):
+                shape = tuple([None if isinstance(dim, Size) else dim for dim in value.shape])
+                variable, layout = self.vars[name], Layout(shape, value.dtype, len(lod))
+                if not isinstance(variable, Parameter):
+                    layouts[variable] = layout
+                elif layout.dtype != variable.layout.dtype or not variable.layout.admits(shape):
+                    raise op.error(f"{value} cannot be stored in parameter {variable.describe()}")
+        for variable, layout in layouts.items():
+            variable.layout = layout
+
+    def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
+        lines = [variable.to_string(throw_on_error, with_details) for variable in self.vars.values()]
+        return "\n  ".join([f"block {self.idx}:", *lines, *map(str, self.ops)])
+
+    def __repr__(self) -> str:
+        return self.to_string()

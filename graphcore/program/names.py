@@ -1,0 +1,45 @@
+"""Automatic names. Saved models are loaded by them, so they follow Fluid exactly."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+
+
+class UniqueNameGenerator:
+    """Numbers each key's uses: `fc_0`, `fc_1`, ..."""
+
+    def __init__(self, prefix: str | None = None) -> None:
+        self.prefix = prefix or ""
+        self.ids: collections.Counter[str] = collections.Counter()
+
+    def __call__(self, key: str) -> str:
+        number = self.ids[key]
+        self.ids[key] += 1
+        return f"{self.prefix}{key}_{number}"
+
+
+_generator = UniqueNameGenerator()
+
+
+def generate(key: str) -> str:
+    """A new name that starts with `key`."""
+    return _generator(key)
+
+
+def switch(new_generator: UniqueNameGenerator | None = None) -> UniqueNameGenerator:
+    """Number names with another generator, by default a fresh one, and return the old one."""
+    global _generator
+    old, _generator = _generator, new_generator or UniqueNameGenerator()
+    return old
+
+
+@contextlib.contextmanager
+def guard(new_generator: UniqueNameGenerator | str | bytes | None = None) -> Iterator[None]:
+    """Number names afresh inside the block. A string becomes their prefix."""
+    if isinstance(new_generator, bytes):
+        new_generator = new_generator.decode()
+    old = switch(UniqueNameGenerator(new_generator) if isinstance(new_generator, str) else new_generator)
+    try:
+        yield
+    finally:
+        switch(old)

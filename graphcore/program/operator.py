@@ -1,0 +1,141 @@
+"""One op of a block."""
+
+from __future__ import annotations
+
+import enum
+import reprlib
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphcore.errors import ProgramError, Site, error_at, shorten
+
+if TYPE_CHECKING:
+    from graphcore.program.block import Block
+
+# Fills a position of a gradient op that has no variable.
+EMPTY = "@EMPTY@"
+
+
+class Role(enum.Enum):
+    """Which part of training an op belongs to. `clone(for_test=True)` drops the last two."""
+
+    INITIALIZE = enum.auto()
+    FORWARD = enum.auto()
+    BACKWARD = enum.auto()
+    OPTIMIZE = enum.auto()
+
+
+class Operator:
+    """An op type applied to variables, which it lists by name under each input and output slot."""
+
+    def __init__(
+        self,
+        block: Block,
+        type: str,
+        inputs: Mapping[str, list[str]],
+        outputs: Mapping[str, list[str]],
+        attrs: Mapping[str, Any],
+        site: Site,
+    ) -> None:
+        program = block.program
+        self.block, self.type, self.site = block, type, site
+        self.inputs, self.outputs = dict(inputs), dict(outputs)
+        self.attrs = {name: _stored(name, attr) for name, attr in attrs.items() if attr is not None}
+        self.role, self.name_scope = program.role, program.name_scope
+        # Unlike its position or identity, an op's number survives insertions and cloning.
+        self.uid = program.new_op_uid()
+
+    @property
+    def forward_uid(self) -> int | None:
+        """For a gradient op, the number of the op that it differentiates."""
+        return self.attrs.get("forward_op")
+
+    @property
+    def idx(self) -> int:
+        return self.block.ops.index(self)
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self.inputs)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.outputs)
+
+    @property
+    def attr_names(self) -> list[str]:
+        return list(self.attrs)
+
+    @property
+    def input_arg_names(self) -> list[str]:
+        return [name for names in self.inputs.values() for name in names]
+
+    @property
+    def output_arg_names(self) -> list[str]:
+        return [name for names in self.outputs.values() for name in names]
+
+    def input(self, name: str) -> list[str]:
+        return list(self.inputs.get(name, ()))
+
+    def output(self, name: str) -> list[str]:
+        return list(self.outputs.get(name, ()))
+
+    def has_attr(self, name: str) -> bool:
+        return name in self.attrs
+
+    def attr(self, name: str) -> Any:
+        return _plain(self.attrs[name])
+
+    def all_attrs(self) -> dict[str, Any]:
+        return {name: self.attr(name) for name in self.attrs}
+
+    def _set_attr(self, name: str, val: Any) -> None:
+        self.attrs[name] = _stored(name, val)
+        self.block.program.changed()
+
+    def error(self, problem: object) -> ProgramError:
+        """An error that names this op, its inputs with their declared types, and the line that built it."""
+        inputs = [
+            f"{slot}={_listed(self.block.var(name).describe() for name in names if name != EMPTY)}"
+            for slot, names in self.inputs.items()
+            if names
+        ]
+        return error_at(self.site, f"{self.type}({shorten(', '.join(inputs), 350)}): {problem}")
+
+    def to_string(self, throw_on_error: bool = False) -> str:
+        arguments = [f"{slot}={_listed(names)}" for slot, names in self.inputs.items() if names]
+        arguments += [f"{name}={_shown(attr)}" for name, attr in self.attrs.items()]
+        outputs = ", ".join("_" if name == EMPTY else name for name in self.output_arg_names)
+        return f"{outputs} = {self.type}({', '.join(arguments)})" + (
+            f"  # {self.name_scope}" if self.name_scope else ""
+        )
+
+    def __repr__(self) -> str:
+        return self.to_string()
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = ["_" if name == EMPTY else name for name in names]
+    return names[0] if len(names) == 1 else f"[{', '.join(names)}]"
+
+
+def _shown(attr: Any) -> str:
+    return f"{attr:.7g}" if isinstance(attr, float) else " ".join(reprlib.repr(attr).split())
+
+
+def _stored(name: str, attr: Any) -> Any:
+    """Float attributes have single precision, as in Paddle's files. Only a constant's `value` keeps more."""
+    attr = _plain(attr)
+    rounded = isinstance(attr, float) and name != "value" and 1e-37 < abs(attr) < 1e38
+    return float(np.float32(attr)) if rounded else attr
+
+
+def _plain(attr: Any) -> Any:
+    """A private copy in plain Python types, so that the caller cannot change the op behind its back."""
+    if isinstance(attr, list | tuple):
+        return [_plain(item) for item in attr]
+    if isinstance(attr, np.ndarray):
+        return attr.copy()
+    return attr.item() if isinstance(attr, np.generic) else attr

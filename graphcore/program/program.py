@@ -1,0 +1,144 @@
+"""Programs, and the default pair that layers add to."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from graphcore.errors import fail
+from graphcore.program.block import Block
+from graphcore.program.operator import Role
+from graphcore.program.variable import Parameter, Variable
+
+
+class Program:
+    """A computation, described op by op. Nothing is computed until an Executor runs it."""
+
+    def __init__(self) -> None:
+        # Whatever was compiled from the program as it stands. Any change starts a new, empty dict.
+        self.compiled: dict[Any, Any] = {}
+        self.blocks = [Block(self)]
+        self.role = Role.FORWARD
+        self.name_scope = ""
+        self._random_seed = 0
+        self._op_count = 0
+
+    def changed(self) -> None:
+        self.compiled = {}
+
+    def new_op_uid(self) -> int:
+        self._op_count += 1
+        return self._op_count
+
+    @property
+    def random_seed(self) -> int:
+        """Makes the program's random numbers repeatable. Zero, the default, leaves them unpredictable."""
+        return self._random_seed
+
+    @random_seed.setter
+    def random_seed(self, seed: int) -> None:
+        self._random_seed = operator.index(seed)
+        self.changed()
+
+    @property
+    def num_blocks(self) -> int:
+        return len(self.blocks)
+
+    def global_block(self) -> Block:
+        return self.blocks[0]
+
+    def current_block(self) -> Block:
+        """The block that layers add their ops to."""
+        return self.blocks[0]
+
+    def block(self, index: int) -> Block:
+        return self.blocks[index]
+
+    def list_vars(self) -> Iterator[Variable]:
+        return iter([variable for block in self.blocks for variable in block.vars.values()])
+
+    def all_parameters(self) -> list[Parameter]:
+        return self.global_block().all_parameters()
+
+    @contextlib.contextmanager
+    def role_guard(self, role: Role) -> Iterator[None]:
+        """Give the ops added inside the block this role."""
+        old, self.role = self.role, role
+        try:
+            yield
+        finally:
+            self.role = old
+
+    def clone(self, for_test: bool = False) -> Program:
+        """An independent copy. One `for_test` has no gradient or optimizer ops, and its layers are in test mode."""
+        shared = {id(p.regularizer): p.regularizer for p in self.all_parameters()}
+        clone = copy.deepcopy(self, shared)
+        if for_test:
+            for block in clone.blocks:
+                _keep_forward(block)
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"compiled": {}}
+
+    def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
+        return "\n".join(block.to_string(throw_on_error, with_details) for block in self.blocks)
+
+    def __repr__(self) -> str:
+        return self.to_string()
+
+
+def _keep_forward(block: Block) -> None:
+    def mentioned() -> set[str]:
+        return {name for op in block.ops for name in (*op.input_arg_names, *op.output_arg_names)}
+
+    before = mentioned()
+    block.ops = [op for op in block.ops if op.role not in (Role.BACKWARD, Role.OPTIMIZE)]
+    for name in before - mentioned():
+        if name in block.vars and not (isinstance(block.vars[name], Parameter) or block.vars[name].is_data):
+            del block.vars[name]
+    for op in block.ops:
+        if "is_test" in op.attrs:
+            op.attrs["is_test"] = True
+
+
+_main_program, _startup_program = Program(), Program()
+
+
+def default_main_program() -> Program:
+    """The program that layers add their ops to."""
+    return _main_program
+
+
+def default_startup_program() -> Program:
+    """The program that initializes the parameters. Run it once, first."""
+    return _startup_program
+
+
+@contextlib.contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Make these the default programs inside the block."""
+    global _main_program, _startup_program
+    old, new = (_main_program, _startup_program), (main_program, startup_program or _startup_program)
+    for program in new:
+        if not isinstance(program, Program):
+            raise fail(f"program_guard takes Programs, not {type(program).__name__}")
+    _main_program, _startup_program = new
+    try:
+        yield
+    finally:
+        _main_program, _startup_program = old
+
+
+@contextlib.contextmanager
+def name_scope(prefix: str) -> Iterator[None]:
+    """Label the ops added inside the block, for printing. Variable names do not change."""
+    program = _main_program
+    old, program.name_scope = program.name_scope, f"{program.name_scope}/{prefix}"
+    try:
+        yield
+    finally:
+        program.name_scope = old

@@ -1,0 +1,142 @@
+"""Variables name the tensors of a program."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
+from graphcore.errors import caller, fail
+from graphcore.program import names, python_operators
+from graphcore.program.python_operators import binary_operator
+from graphcore_runtime.computation import Layout
+
+if TYPE_CHECKING:
+    from graphcore.program.block import Block
+    from graphcore.program.operator import Operator
+
+
+class Variable:
+    """A named tensor. `shape` has -1 where the size is known only at run time.
+
+    A `persistable` variable lives in the scope between runs. No gradient flows into one that has
+    `stop_gradient`.
+    """
+
+    __array_ufunc__ = None  # makes `np.float32(2) * x` call our __rmul__
+
+    def __init__(
+        self,
+        block: Block,
+        type: VarType = VarType.LOD_TENSOR,
+        name: str | None = None,
+        shape: Sequence[int | None] | None = None,
+        dtype: DTypeSpec | None = None,
+        lod_level: int | None = None,
+        persistable: bool | None = None,
+        stop_gradient: bool = False,
+        is_data: bool = False,
+        need_check_feed: bool = False,
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise fail(f"a variable's name must be a string, not {name!r}")
+        self.block, self.type, self.site = block, type, caller()
+        self.name = names.generate("_generated_var") if name is None else name
+        self.stop_gradient, self.is_data, self.need_check_feed = stop_gradient, is_data, need_check_feed
+        self.op: Operator | None = None
+        self._persistable = bool(persistable)
+        dims = () if shape is None else self._dimensions(shape)
+        self.layout = Layout(dims, numpy_type("float32" if dtype is None else dtype), lod_level or 0)
+
+    def _dimensions(self, shape: Sequence[int | None]) -> tuple[int | None, ...]:
+        try:
+            dims = tuple(None if dim is None or dim == -1 else operator.index(dim) for dim in shape)
+        except TypeError:
+            raise fail(f"the shape of {self.name!r} must be a list of integers, not {shape!r}") from None
+        if any(dim is not None and dim < 0 for dim in dims):
+            raise fail(f"the shape of {self.name!r} is {list(shape)}, but only -1 may be negative")
+        return dims
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple([-1 if dim is None else dim for dim in self.layout.shape])
+
+    @property
+    def dtype(self) -> VarType:
+        return var_type(self.layout.dtype)
+
+    @property
+    def lod_level(self) -> int:
+        return self.layout.lod_depth
+
+    @property
+    def persistable(self) -> bool:
+        return self._persistable
+
+    @persistable.setter
+    def persistable(self, persistable: bool) -> None:
+        self._persistable = persistable
+        self.block.program.changed()
+
+    def astype(self, dtype: DTypeSpec) -> Variable:
+        """This variable converted to another element type."""
+        return python_operators.cast(self, dtype)
+
+    def describe(self) -> str:
+        return f"{self.name}: {self.layout.dtype}{list(self.shape)}"
+
+    def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
+        kind = "param" if isinstance(self, Parameter) else "data" if self.is_data else "var"
+        notes = [f"lod_level={self.lod_level}"] if self.lod_level else []
+        notes += ["persistable"] if self.persistable and kind != "param" else []
+        notes += ["stop_gradient"] if self.stop_gradient and with_details else []
+        return ", ".join([f"{kind} {self.describe()}", *notes])
+
+    def __repr__(self) -> str:
+        return self.to_string()
+
+    def __getitem__(self, index: Any) -> Variable:
+        return python_operators.subscript(self, index)
+
+    def __iter__(self) -> Any:
+        if not self.shape or self.shape[0] < 0:
+            raise TypeError(f"cannot iterate over {self.describe()}, whose length is unknown")
+        return (self[index] for index in range(self.shape[0]))
+
+    def __neg__(self) -> Variable:
+        return self * -1
+
+    __add__ = __radd__ = binary_operator("elementwise_add")
+    __mul__ = __rmul__ = binary_operator("elementwise_mul")
+    __sub__, __rsub__ = binary_operator("elementwise_sub"), binary_operator("elementwise_sub", reflected=True)
+    __truediv__, __rtruediv__ = binary_operator("elementwise_div"), binary_operator("elementwise_div", reflected=True)
+    __pow__, __rpow__ = binary_operator("elementwise_pow"), binary_operator("elementwise_pow", reflected=True)
+    __mod__, __rmod__ = binary_operator("elementwise_mod"), binary_operator("elementwise_mod", reflected=True)
+    __floordiv__ = binary_operator("elementwise_floordiv")
+    __rfloordiv__ = binary_operator("elementwise_floordiv", reflected=True)
+    __lt__, __le__ = binary_operator("less_than"), binary_operator("less_equal")
+    __gt__, __ge__ = binary_operator("greater_than"), binary_operator("greater_equal")
+    __eq__, __ne__ = binary_operator("equal"), binary_operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+
+class Parameter(Variable):
+    """A persistable variable that optimizers train, unless `trainable` is false."""
+
+    def __init__(
+        self,
+        block: Block,
+        shape: Sequence[int],
+        dtype: DTypeSpec,
+        name: str | None = None,
+        trainable: bool = True,
+        optimize_attr: dict[str, Any] | None = None,
+        regularizer: Any = None,
+        do_model_average: bool | None = None,
+    ) -> None:
+        super().__init__(block, name=name, shape=shape, dtype=dtype, persistable=True)
+        if not self.shape or -1 in self.shape:
+            raise fail(f"parameter {self.name!r} needs a known shape, not {list(self.shape)}")
+        self.trainable, self.regularizer, self.do_model_average = trainable, regularizer, do_model_average
+        self.optimize_attr = optimize_attr or {"learning_rate": 1.0}
