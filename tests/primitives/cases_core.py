@@ -1,0 +1,117 @@
+"""Rows for the elementwise, shaping, reducing and flagship primitives."""
+
+import numpy as np
+from table import case
+
+from graphcore_ops import elementwise as ew
+from graphcore_ops import random, reduction, rows, sequence, shaping, sizes
+from graphcore_ops.creation import arange, from_sizes
+from graphcore_ops.crf import crf_cost, viterbi
+from graphcore_ops.normalization import normalize
+from graphcore_ops.softmax import log_softmax, softmax
+
+
+def matrix(draw, n):
+    return [draw.normal(n, 4)]
+
+
+def cube(draw, n):
+    return [draw.normal(n, 2, 4)]
+
+
+for name in [
+    "negative",
+    "square",
+    "absolute",
+    "sign",
+    "floor",
+    "ceil",
+    "exp",
+    "sin",
+    "cos",
+    "arctan",
+    "tanh",
+    "sigmoid",
+]:
+    case(name, getattr(ew, name), matrix)
+for name in ["sqrt", "log", "log1p", "arcsin", "arccos"]:
+    case(name, getattr(ew, name), lambda draw, n: [draw.uniform(0.2, 0.8, n, 4)])
+for name in ["add", "subtract", "multiply", "divide", "maximum", "minimum", "power", "fmod", "floor_divide"]:
+    operation = getattr(ew, name)
+    case(name, operation, lambda draw, n: [draw.uniform(0.5, 2, n, 1, 4), draw.uniform(0.5, 2, 2, 1)])
+    case(f"{name}_numbers", lambda x, f=operation: (f(x, 1.3), f(1.3, x)), lambda draw, n: [draw.uniform(0.5, 2, n, 4)])
+for name in ["less", "less_equal", "equal", "not_equal"]:
+    case(name, getattr(ew, name), lambda draw, n: [draw.ints(3, n, 4), draw.ints(3, 4)], order=0)
+for name in ["logical_and", "logical_or"]:
+    case(name, getattr(ew, name), lambda draw, n: [draw.bools(n, 4), draw.bools(4)], order=0)
+case("logical_not", ew.logical_not, lambda draw, n: [draw.bools(n, 4)], order=0)
+case("select", ew.select, lambda draw, n: [draw.bools(n, 4), draw.normal(n, 1), draw.normal(4)])
+case("cast", lambda x: ew.cast(ew.cast(x, np.dtype("float64")), x.dtype), matrix)
+case("cast_to_integer", lambda x: ew.cast(x * 3, rows.INDEX), matrix, order=0)
+
+case("identity", shaping.identity, matrix)
+case("stop_gradient", shaping.stop_gradient, matrix, order=0)
+case("reshape", lambda x: shaping.flatten(x, 2), cube)
+case(
+    "expect_shape", lambda x, y: shaping.expect_shape(x, y.shape) * y, lambda draw, n: matrix(draw, n) + matrix(draw, n)
+)
+case("transpose", lambda x: shaping.transpose(x, (2, 0, 1)), cube)
+case("broadcast_to", lambda x: shaping.broadcast_to(x, (2, x.shape[0], 4)), lambda draw, n: [draw.normal(n, 1)])
+case("sum_to", lambda x: shaping.sum_to(x, (1, 4)), cube)
+case("window", lambda x: shaping.window(x, ((1, None, 1), shaping.WHOLE, (None, None, -2))), cube)
+case("embed", lambda x: shaping.embed(x, (shaping.WHOLE, (1, 9, 2)), (x.shape[0], 9), fill=2), matrix)
+case("concatenate_rows", lambda *xs: shaping.concatenate(xs, 0), lambda draw, n: [draw.normal(n, 4), draw.normal(2, 4)])
+case("concatenate", lambda *xs: shaping.concatenate(xs, -1), lambda draw, n: [draw.normal(n, 4), draw.normal(n, 2)])
+
+case("reduce_sum", lambda x: reduction.reduce_sum(x, (0, 2)), cube)
+case("reduce_max", lambda x: reduction.reduce_max(x, (1, 2)), cube)
+case("reduce_min", lambda x: reduction.reduce_min(x, (-1,)), cube)
+case("matmul", lambda x, y: x @ y, lambda draw, n: [draw.normal(n, 4), draw.normal(4, 2)])
+case("matmul_batched", lambda x, y: x @ y, lambda draw, n: [draw.normal(n, 1, 2, 4), draw.normal(2, 4, 3)])
+case("softmax", lambda x: softmax(x, 1), cube)
+case("log_softmax", lambda x: log_softmax(x, -1), cube)
+case(
+    "normalize",
+    lambda x, scale, shift: normalize(x, scale, shift, epsilon=0.01)[0],
+    lambda draw, n: [draw.normal(n, 2, 19) + 3, draw.normal(2), draw.normal(2)],
+)
+
+
+def measures(x, picked):
+    n = x.shape[0]
+    derived = (n * 3 - 1, (n + 5) // 2, sizes.larger(n, 2), sizes.smaller(n, 2), sizes.to_size(picked, 1))
+    return from_sizes(derived, rows.INDEX), arange(n, rows.INDEX)
+
+
+case("sizes", measures, lambda draw, n: [draw.normal(n), draw.ints(9, 2)], order=0)
+case("uniform", lambda x: random.uniform((1, 2), x.shape, np.dtype("float64")), matrix, order=0)
+case("normal", lambda x: random.normal((1, 2), x.shape, np.dtype("float64"), bound=1), matrix, order=0)
+case("entropy", lambda x: random.uniform((random.entropy(),), x.shape, x.dtype) < 1, matrix, order=0)
+
+case("take_rows", rows.take_rows, lambda draw, n: [draw.normal(3, 2, 2), draw.ints(3, 2 * n)])
+case(
+    "spread_rows",
+    lambda x, ids: rows.spread_rows(x, ids, 3),
+    lambda draw, n: [draw.normal(2 * n, 2), draw.ints(3, 2 * n)],
+)
+case("put_rows", rows.put_rows, lambda draw, n: [draw.normal(5, 4), np.arange(n)[::-1] + 1, draw.normal(n, 4)], order=0)
+case("distinct", lambda ids: rows.take_rows(*rows.distinct(ids)), lambda draw, n: [draw.ints(4, 3 * n)], order=0)
+case(
+    "unpadded_rows",
+    lambda each: sequence.unpadded_rows(each, each.shape[0], 4),
+    lambda draw, n: [draw.ints(5, n)],
+    order=0,
+)
+
+
+def chains(draw, n):
+    offsets = np.cumsum([0, *[4, 0, 2][:n]])
+    return [draw.normal(offsets[-1], 3), draw.normal(5, 3), draw.ints(3, offsets[-1]), offsets, offsets.copy()]
+
+
+def cost(x, w, labels, offsets, again):
+    return crf_cost(x, w, labels, sequence.same_offsets(offsets, again))[0]
+
+
+case("crf_cost", cost, chains, order=1)
+case("viterbi", lambda x, w, labels, offsets, _: viterbi(x, w, offsets), chains, order=0)
