@@ -7,6 +7,7 @@ from graphcore_ops import elementwise as ew
 from graphcore_ops import random, reduction, rows, sequence, shaping, sizes
 from graphcore_ops.creation import arange, from_sizes
 from graphcore_ops.crf import crf_cost, viterbi
+from graphcore_ops.lambda_position import lambda_position
 from graphcore_ops.normalization import normalize
 from graphcore_ops.softmax import log_softmax, softmax
 
@@ -115,3 +116,15 @@ def cost(x, w, labels, offsets, again):
 
 case("crf_cost", cost, chains, order=1)
 case("viterbi", lambda x, w, labels, offsets, _: viterbi(x, w, offsets), chains, order=0)
+
+
+def images(side, height, width):
+    return lambda draw, n: [
+        draw.normal(n, 2, 3, height, width),
+        draw.normal(side, side, 3, 2),
+        draw.normal(n, 3, 2, height, width),
+    ]
+
+
+case("lambda_position_local", lambda *operands: lambda_position(*operands, local=True), images(3, 3, 5))
+case("lambda_position_global", lambda *operands: lambda_position(*operands, local=False), images(6, 2, 3))

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -32,8 +33,10 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def _sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+def _sources(module: str) -> str:
+    """The text of a module in this package, and of those beside it that it imports from."""
+    text = Path(__file__).with_name(module.rpartition(".")[2] + ".py").read_text("utf-8")
+    return text + "".join(map(_sources, re.findall(r"^from graphcore_ops\.cpu\.(\w+) import", text, re.MULTILINE)))
 
 
 class _DiskCache(caching.NullCache):  # type: ignore[misc]
@@ -42,7 +45,7 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         facts = (self._identity, str(signature), codegen.magic_tuple(), numba.__version__, sys.version)
-        return cache_folder() / f"{hashlib.sha256(repr(facts).encode() + _sources()).hexdigest()[:32]}.kernel"
+        return cache_folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -65,7 +68,7 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
 def kernel(function: Callable[..., Any], source: str = "") -> Compiled:
     """Compile a function that Python calls. It releases the GIL. Generated code passes its `source`."""
     dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
-    dispatcher._cache = _DiskCache(f"{function.__module__}.{function.__qualname__}\n{source}")
+    dispatcher._cache = _DiskCache(function.__qualname__ + _sources(function.__module__) + source)
     compiled: Compiled = dispatcher
     return compiled
 
