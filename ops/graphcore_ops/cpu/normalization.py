@@ -1,11 +1,13 @@
 """Normalization in passes over data that is still in cache, with sums in double precision."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from graphcore_ops.cpu.jit import inline, kernel
+from graphcore_ops.cpu.normalization_rows import backward_by_rows, forward_by_rows
 from graphcore_ops.cpu.simd import (
     Pointer,
     Vector,
@@ -14,6 +16,7 @@ from graphcore_ops.cpu.simd import (
     fma,
     lanes,
     load_first,
+    padded,
     pointer,
     store_first,
     zero,
@@ -25,6 +28,7 @@ from graphcore_ops.primitive import Array, ArrayModule
 # Vector sums are flushed into a double this often, which bounds their rounding error.
 _RUN = 2048
 _WORK_PER_ELEMENT = 40
+_FEW_ELEMENTS = 4096
 
 
 def _widened(xp: ArrayModule, *arrays: Array) -> list[Array]:
@@ -37,12 +41,18 @@ def _run_by_channels(function: Any, x: Array, *arguments: Any) -> None:
     run_tasks(function, [(x, *arguments, *span) for span in spans])
 
 
+def _has_short_runs(x: Array) -> bool:
+    """Whether a channel's runs are too short for vectors, and many enough for that to matter."""
+    return x.shape[2] < padded(1, x.dtype) and len(x) > 1 and x.size > _FEW_ELEMENTS * x.shape[2]
+
+
 def normalize(xp: ArrayModule, x: Array, scale: Array, shift: Array, *, epsilon: float) -> tuple[Array, ...]:
     require(len(scale) == len(shift) == x.shape[1], f"there are {len(scale)} scales for {x.shape[1]} channels")
     dtype = x.dtype
     x, scale, shift = _widened(xp, x, scale, shift)
     results = [xp.empty(shape, x.dtype) for shape in (x.shape, scale.shape, scale.shape)]
-    _run_by_channels(_forward, x, scale, shift, float(epsilon), *results)
+    forward = forward_by_rows if _has_short_runs(x) else functools.partial(_run_by_channels, _forward)
+    forward(x, scale, shift, float(epsilon), *results)
     return tuple(result.astype(dtype, copy=False) for result in results)
 
 
@@ -52,7 +62,8 @@ def normalize_backward(
     require(g.shape == x.shape, f"a gradient of shape {list(g.shape)} does not fit {list(x.shape)}")
     operands = _widened(xp, x, g, scale, mean, variance)
     results = [xp.empty(shape, operands[0].dtype) for shape in (x.shape, scale.shape, scale.shape)]
-    _run_by_channels(_backward, *operands, float(epsilon), *results)
+    backward: Any = backward_by_rows if _has_short_runs(x) else functools.partial(_run_by_channels, _backward)
+    backward(*operands, float(epsilon), *results)
     return tuple(result.astype(x.dtype, copy=False) for result in results)
 
 

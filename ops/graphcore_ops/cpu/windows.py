@@ -1,0 +1,92 @@
+"""Sliding windows as tables of offsets, which make one kernel serve any rank, stride and dilation.
+
+A kernel copies a channel into a padded plane. Tap k at position p is then at `positions[p] + taps[k]`.
+"""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphcore_ops.cpu.jit import helper, inline
+from graphcore_ops.cpu.product import transpose
+from graphcore_ops.cpu.simd import Pointer, lanes, load_first, store_first, zero
+from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.graph import DType
+from graphcore_ops.primitive import Array, ArrayModule
+from graphcore_ops.windows import Sweep
+
+
+class Plane(NamedTuple):
+    """Offsets into one padded channel."""
+
+    size: int
+    pixels: int  # in the image, before padding
+    positions: Array
+    taps: Array
+    # Each row of the image that some window reads: where it starts there and here, and its length.
+    sources: Array
+    targets: Array
+    run: int
+
+
+def _offsets(axes: Iterable[range], shape: Iterable[int]) -> Array:
+    """The row-major offsets of a grid of indices."""
+    offsets = np.zeros(1, np.int64)
+    for indices, extent in zip(axes, shape, strict=True):
+        offsets = np.add.outer(offsets * extent, np.array(indices, np.int64)).ravel()
+    return offsets
+
+
+@functools.lru_cache(256)
+def plane_of(sweep: Sweep) -> Plane:
+    positions = [range(0, count * step, step) for count, step in zip(sweep.positions, sweep.strides, strict=True)]
+    taps = [range(0, count * step, step) for count, step in zip(sweep.window, sweep.dilations, strict=True)]
+    shape = [position[-1] + tap[-1] + 1 for position, tap in zip(positions, taps, strict=True)]
+    targets = [range(max(b, 0), min(b + n, end)) for b, n, end in zip(sweep.before, sweep.image, shape, strict=True)]
+    sources = [range(span.start - b, span.stop - b) for span, b in zip(targets, sweep.before, strict=True)]
+    return Plane(
+        math.prod(shape),
+        math.prod(sweep.image),
+        _offsets(positions, shape),
+        _offsets(taps, shape),
+        _offsets([*sources[:-1], sources[-1][:1]], sweep.image),
+        _offsets([*targets[:-1], targets[-1][:1]], shape),
+        len(targets[-1]),
+    )
+
+
+def scratch(xp: ArrayModule, count: int, dtype: DType, fill: float = 0) -> Any:
+    """A task's own memory, with the slack that `aligned` needs."""
+    array = xp.empty((count + 16,), dtype)
+    array.fill(fill)
+    return array
+
+
+def share_out(task: Any, units: int, work: float) -> list[Any]:
+    """Call `task(first, last)` on ranges that together cover the units."""
+    return run_tasks(task, even_ranges(units, task_count(work, units)))
+
+
+@inline
+def pad(target: Pointer, source: Pointer, plane: Plane, width: int) -> None:
+    """Copy an image whose pixels are `width` numbers each. The padding stays as it was."""
+    blank, length = zero(source), plane.run * width
+    for row in range(len(plane.sources)):
+        here, there = target + plane.targets[row] * width, source + plane.sources[row] * width
+        for i in range(0, length, lanes(source)):
+            count = min(length - i, lanes(source))
+            store_first(here + i, count, load_first(there + i, count, blank))
+
+
+@helper
+def pad_in_lanes(target: Pointer, spare: Pointer, source: Pointer, channels: int, plane: Plane) -> None:
+    """Make a padded plane of vectors, with one of the `channels` in each lane. `spare` holds the unpadded one."""
+    width = lanes(source)
+    if plane.size == plane.pixels == plane.run * len(plane.sources):
+        transpose(target, width, source, plane.pixels, channels, plane.pixels)
+    else:
+        transpose(spare, width, source, plane.pixels, channels, plane.pixels)
+        pad(target, spare, plane, width)
