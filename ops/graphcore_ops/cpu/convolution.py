@@ -21,7 +21,7 @@ from graphcore_ops.cpu.depthwise import convolve_depthwise, depthwise_filters
 from graphcore_ops.cpu.jit import helper, kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import I64, Pointer, aligned, instruction, lanes, padded, pointer
-from graphcore_ops.cpu.windows import Plane, pad, plane_of, scratch, share_out
+from graphcore_ops.cpu.windows import Plane, cached_if_small, pad, plane_of, scratch, share_out
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.windows import Sweep
@@ -72,7 +72,7 @@ class _Matrix(NamedTuple):
     taps: Array  # by channel, then tap
 
 
-@functools.lru_cache(256)
+@cached_if_small
 def _matrix_of(sweep: Sweep, channels: int) -> _Matrix:
     def table(count: int, step: int, offsets: Array) -> Array:
         repeated = np.add.outer(np.arange(count) * step, offsets).ravel()
@@ -107,10 +107,9 @@ def _run(xp: ArrayModule, function: Any, x: Array, panels: Any, y: Array, sweep:
     return share_out(task, -(-len(x) // matrix.images) * groups * count, work)
 
 
-def _convolve(xp: ArrayModule, x: Array, w: Array, sweep: Sweep) -> Any:
-    """`x` is dense, and `w` any view of [groups, a group's filters, its channels, *window]."""
+def _convolve(xp: ArrayModule, x: Array, w: Array, y: Array, sweep: Sweep) -> Array:
+    """Fill `y`. `x` is dense, and `w` any view of [groups, a group's filters, its channels, *window]."""
     groups, filters, channels = w.shape[:3]
-    y = xp.empty((len(x), groups * filters, *sweep.positions), x.dtype)
     if not (x.size and w.size):
         y.fill(0)
     elif filters == channels == 1:
@@ -131,9 +130,9 @@ def _convolve(xp: ArrayModule, x: Array, w: Array, sweep: Sweep) -> Any:
 def convolve(
     xp: ArrayModule, x: Array, w: Array, size: Ints, *, strides: Ints, dilations: Ints, before: Ints, groups: int
 ) -> Any:
-    convolved_shape(x, w, size, groups)
+    y = xp.empty(convolved_shape(x, w, size, groups), x.dtype)
     sweep = Sweep(x.shape[2:], w.shape[2:], size, strides, dilations, before)
-    return _convolve(xp, xp.ascontiguousarray(x), w.reshape(groups, len(w) // groups, *w.shape[1:]), sweep)
+    return _convolve(xp, xp.ascontiguousarray(x), w.reshape(groups, len(w) // groups, *w.shape[1:]), y, sweep)
 
 
 def _phases(size: int, window: int, stride: int, dilation: int, before: int) -> Iterator[tuple[slice, slice, int, int]]:
@@ -153,14 +152,24 @@ def convolve_transposed(
 ) -> Any:
     shape, ones = transposed_shape(y, w, size, groups), (1,) * len(size)
     y, exchanged = xp.ascontiguousarray(y), w.reshape(groups, len(w) // groups, *w.shape[1:]).swapaxes(1, 2)
-    x = None if strides == ones else xp.zeros(shape, y.dtype)
-    for phase in itertools.product(*map(_phases, size, w.shape[2:], strides, dilations, before)):
-        pixels, taps, spacing, padding = zip(*phase, strict=True)
-        filters, count = exchanged[(..., *taps)], size if x is None else x[(..., *pixels)].shape[2:]
-        part = _convolve(xp, y, filters, Sweep(y.shape[2:], filters.shape[3:], count, ones, spacing, padding))
-        if x is None:
-            return part
-        x[(..., *pixels)] = part
+    phases = list(itertools.product(*map(_phases, size, w.shape[2:], strides, dilations, before)))
+    count = tuple(-(-n // stride) for n, stride in zip(size, strides, strict=True))
+    # One result for each phase, and if some pixels are in none, one of zeros.
+    parts = xp.empty((min(len(phases) + 1, math.prod(strides)), *shape[:2], *count), y.dtype)
+    parts[len(phases) :] = 0
+    for part, phase in zip(parts, phases, strict=False):
+        _, taps, spacing, padding = zip(*phase, strict=True)
+        filters = exchanged[(..., *taps)]
+        _convolve(xp, y, filters, part, Sweep(y.shape[2:], filters.shape[3:], count, ones, spacing, padding))
+    if strides == ones:
+        return parts[0]
+    sources, within = np.full(size, len(phases) * parts[0].size), np.arange(math.prod(count)).reshape(count)
+    for index, phase in enumerate(phases):
+        pixels = sources[tuple(axis[0] for axis in phase)]
+        pixels[...] = index * parts[0].size + within[tuple(map(slice, pixels.shape))]
+    x = xp.empty(shape, y.dtype)
+    interleave = functools.partial(_interleave, x.ravel(), parts.ravel(), sources.ravel(), within.size)
+    share_out(interleave, shape[0] * shape[1], 32 * x.size)
     return x
 
 
@@ -248,3 +257,11 @@ def _unpack(w: Array, panels: Array) -> None:
         first = unit % count * width
         target = pointer(w) + (unit // count * filters + first) * depth
         transpose(target, depth, pointer(panels) + unit * rows * width, width, depth, min(width, filters - first))
+
+
+@kernel
+def _interleave(x: Array, parts: Array, sources: Array, step: int, first: int, last: int) -> None:
+    for channel in range(first, last):
+        target, source = pointer(x) + channel * len(sources), pointer(parts) + channel * step
+        for pixel in range(len(sources)):
+            target[pixel] = source[sources[pixel]]

@@ -10,7 +10,7 @@ from graphcore_ops import pooling
 from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import aligned, instruction, lanes, load, padded, pointer, store, zero
-from graphcore_ops.cpu.windows import Plane, pad_in_lanes, plane_of, scratch, share_out
+from graphcore_ops.cpu.windows import Plane, cached_if_small, pad_in_lanes, plane_of, scratch, share_out
 from graphcore_ops.errors import require
 from graphcore_ops.graph import DType
 from graphcore_ops.pooling import Ints, choice_type
@@ -28,7 +28,7 @@ def _if_beats(builder: Any, challenger: Any, best: Any, then: Any, otherwise: An
     return builder.select(wins, then, otherwise)
 
 
-@functools.lru_cache(256)
+@cached_if_small
 def _pixel_numbers(sweep: Sweep, dtype: DType) -> tuple[Array, Array]:
     """The number of each pixel of the padded plane, and of each window's first pixel on the image.
 

@@ -5,8 +5,8 @@ A kernel copies a channel into a padded plane. Tap k at position p is then at `p
 
 import functools
 import math
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.windows import Sweep
+
+Tables = TypeVar("Tables")
+_MOST_PIXELS_CACHED = 1 << 16
 
 
 class Plane(NamedTuple):
@@ -40,7 +43,13 @@ def _offsets(axes: Iterable[range], shape: Iterable[int]) -> Array:
     return offsets
 
 
-@functools.lru_cache(256)
+def cached_if_small(build: Callable[..., Tables]) -> Callable[..., Tables]:
+    """Keep a sweep's tables, unless they are large: those cost little beside their kernel, and would pile up."""
+    cached = functools.lru_cache(256)(build)
+    return lambda sweep, *rest: (cached if math.prod(sweep.image) <= _MOST_PIXELS_CACHED else build)(sweep, *rest)
+
+
+@cached_if_small
 def plane_of(sweep: Sweep) -> Plane:
     positions = [range(0, count * step, step) for count, step in zip(sweep.positions, sweep.strides, strict=True)]
     taps = [range(0, count * step, step) for count, step in zip(sweep.window, sweep.dilations, strict=True)]
