@@ -1,9 +1,12 @@
 """Small matrix products and transposes for use inside kernels, where a call to BLAS would cost too much.
 
 A product works on tiles of the result that stay in registers. Each tile shape is its own loop, emitted
-here directly, since Numba would take many seconds over that much unrolled source.
+here directly, since Numba would take many seconds over that much unrolled source. A matrix is passed as
+a pointer and its strides, in elements.
 """
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,101 +15,184 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from graphcore_ops.cpu import simd
-from graphcore_ops.cpu.simd import I64, instruction
+from graphcore_ops.cpu.simd import (
+    I64,
+    REGISTERS,
+    emit_fma,
+    emit_load,
+    emit_load_first,
+    emit_maximum,
+    emit_store,
+    emit_store_first,
+    filled,
+    instruction,
+    shuffle,
+    spread,
+    vector_at,
+)
 
-# The tile's sums, one row of B and one number of A must all fit in the registers.
-_TILE_ROWS, _TILE_VECTORS = (6, 4) if simd.REGISTERS == 32 else (6, 2)
+# Rows and columns of a tile. Its sums, and the operands of one step, must all fit in the registers.
+_TILE = (6, 4) if REGISTERS == 32 else (6, 2)
+_LANEWISE_TILE = (4, 6) if REGISTERS == 32 else (2, 5)
 
-_Step = Callable[[Any, Any, Any, Any], Any]
 
-
-def _at(builder: Any, base: Any, index: Any, stride: Any) -> Any:
-    index, stride = (I64(each) if isinstance(each, int) else each for each in (index, stride))
-    return builder.gep(base, [builder.mul(index, stride)], inbounds=True)
+def _at(builder: Any, base: Any, *terms: tuple[Any, Any]) -> Any:
+    """`base` moved on by each index times its stride."""
+    for term in terms:
+        base = builder.gep(base, [builder.mul(*[I64(x) if isinstance(x, int) else x for x in term])], inbounds=True)
+    return base
 
 
 def _smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
-def _emit_tile(builder: Any, step: _Step, start: float, rows: int, vectors: int, operands: Any) -> None:
-    c, c_row, a, a_row, a_column, b, b_row, depth = operands
-    vector = simd.vector_at(c)
-    a_rows = [_at(builder, a, row, a_row) for row in range(rows)]
+def _repeat(builder: Any, count: Any, carried: list[Any], body: Callable[[Any, list[Any]], list[Any]]) -> list[Any]:
+    """Emit `for index in range(max(count, 1)): carried = body(index, carried)`, with `carried` in registers."""
     entry, loop, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.branch(loop)
     builder.position_at_end(loop)
-    k = builder.phi(I64)
-    sums = {(row, column): builder.phi(vector) for row in range(rows) for column in range(vectors)}
-    b_vectors = [
-        simd.emit_load(builder, _at(builder, _at(builder, b, k, b_row), j, vector.count)) for j in range(vectors)
-    ]
-    updated = {}
-    for row in range(rows):
-        number = simd.spread(builder, builder.load(_at(builder, a_rows[row], k, a_column)), vector.count)
-        for column in range(vectors):
-            updated[row, column] = step(builder, number, b_vectors[column], sums[row, column])
-    following = builder.add(k, I64(1))
-    for phi, first, later in [(k, I64(0), following)] + [
-        (sums[key], simd.filled(vector, start), updated[key]) for key in sums
-    ]:
+    index, *current = (builder.phi(value.type) for value in (I64(0), *carried))
+    updated = body(index, current)
+    following = builder.add(index, I64(1))
+    for phi, first, later in zip((index, *current), (I64(0), *carried), (following, *updated), strict=True):
         phi.add_incoming(first, entry)
-        phi.add_incoming(later, loop)
-    branch = builder.cbranch(builder.icmp_signed("<", following, depth), loop, done)
-    _forbid_unrolling(builder, branch)
-    builder.position_at_end(done)
-    for (row, column), total in updated.items():
-        simd.emit_store(builder, _at(builder, _at(builder, c, row, c_row), column, vector.count), total)
-
-
-def _forbid_unrolling(builder: Any, branch: Any) -> None:
-    """Unrolled tiles are no faster, and take several times as long to compile."""
+        phi.add_incoming(later, builder.block)
+    # Unrolled tiles are no faster, and take several times as long to compile.
     module = builder.module
-    loop = module.add_metadata([ir.MetaDataString(module, f"loop {len(module.metadata)}")])
-    loop.operands = (loop, module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")]))
-    branch.set_metadata("llvm.loop", loop)
+    hint = module.add_metadata([ir.MetaDataString(module, f"loop {len(module.metadata)}")])
+    hint.operands = (hint, module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")]))
+    builder.cbranch(builder.icmp_signed("<", following, count), loop, done).set_metadata("llvm.loop", hint)
+    builder.position_at_end(done)
+    return updated
 
 
-def _emit_product(builder: Any, step: _Step, start: float, arguments: Any) -> None:
-    """Sweep down each panel of columns, so that its part of B stays in the nearest cache."""
+def _pieces(builder: Any, total: Any, most: int, body: Callable[[Any, Any], None]) -> None:
+    """Emit `body(start, size)` for pieces of `total`. The last two are evened out, since thin tiles are slow."""
+
+    def piece(_: Any, carried: list[Any]) -> list[Any]:
+        left = builder.sub(total, carried[0])
+        half = builder.lshr(builder.add(left, I64(1)), I64(1))
+        size = builder.select(builder.icmp_signed("<=", left, I64(most)), left, _smaller(builder, half, I64(most)))
+        body(carried[0], size)
+        return [builder.add(carried[0], size)]
+
+    _repeat(builder, builder.udiv(builder.add(total, I64(most - 1)), I64(most)), [I64(0)], piece)
+
+
+def _tiles(builder: Any, rows: Any, columns: Any, largest: tuple[int, int], emit: Callable[..., None]) -> None:
+    """Emit `emit(row, column, height, width)` for each tile, down each panel so that B's part stays in cache."""
+
+    def tile(column: Any, width: Any, row: Any, height: Any) -> None:
+        done = builder.append_basic_block()
+        choice = builder.switch(builder.add(builder.mul(height, I64(8)), width), done)
+        for shape in itertools.product(*[range(1, most + 1) for most in largest]):
+            builder.position_at_end(builder.append_basic_block())
+            choice.add_case(I64(8 * shape[0] + shape[1]), builder.block)
+            emit(row, column, *shape)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    _pieces(
+        builder, columns, largest[1], lambda *panel: _pieces(builder, rows, largest[0], functools.partial(tile, *panel))
+    )
+
+
+def _emit_product(step: Callable[..., Any], start: float, builder: Any, *arguments: Any) -> None:
     c, c_row, a, a_row, a_column, b, b_row, rows, columns, depth = arguments
-    width = simd.vector_at(c).count
-    with cgutils.for_range_slice(builder, I64(0), columns, I64(_TILE_VECTORS * width)) as (column, _):
-        vectors = builder.udiv(builder.add(builder.sub(columns, column), I64(width - 1)), I64(width))
-        vectors = _smaller(builder, vectors, I64(_TILE_VECTORS))
-        row_at = cgutils.alloca_once(builder, I64)
-        builder.store(I64(0), row_at)
-        head, body, after = (builder.append_basic_block() for _ in range(3))
-        builder.branch(head)
-        builder.position_at_end(head)
-        row = builder.load(row_at)
-        left = builder.sub(rows, row)
-        builder.cbranch(builder.icmp_signed(">", left, I64(0)), body, after)
-        builder.position_at_end(body)
-        # Seven or eight rows go as 4 + 3 or 4 + 4, since a tile of one or two rows waits on its loads.
-        height = builder.select(builder.icmp_signed("<", left, I64(_TILE_ROWS + 3)), I64(4), I64(_TILE_ROWS))
-        height = builder.select(builder.icmp_signed("<=", left, I64(_TILE_ROWS)), left, height)
-        builder.store(builder.add(row, height), row_at)
-        tile = (
-            _at(builder, _at(builder, c, row, c_row), column, 1),
-            c_row,
-            _at(builder, a, row, a_row),
-            a_row,
-            a_column,
+    vector = vector_at(c)
+    lanes = vector.count
+
+    def emit(row: Any, column: Any, height: int, width: int) -> None:
+        cells = list(itertools.product(range(height), range(width)))
+
+        def advance(k: Any, sums: list[Any]) -> list[Any]:
+            right = [emit_load(builder, _at(builder, b, (column, lanes), (k, b_row), (j, lanes))) for j in range(width)]
+            results = []
+            for i in range(height):
+                left = spread(builder, builder.load(_at(builder, a, (row, a_row), (k, a_column), (i, a_row))), lanes)
+                results += [step(builder, left, right[j], sums[i * width + j]) for j in range(width)]
+            return results
+
+        for (i, j), total in zip(
+            cells, _repeat(builder, depth, [filled(vector, start)] * len(cells), advance), strict=True
+        ):
+            emit_store(builder, _at(builder, c, (row, c_row), (column, lanes), (i, c_row), (j, lanes)), total)
+
+    _tiles(builder, rows, builder.udiv(builder.add(columns, I64(lanes - 1)), I64(lanes)), _TILE, emit)
+
+
+def _emit_lanewise(builder: Any, *arguments: Any) -> None:
+    c, c_row, c_column, a, a_row, a_outer, a_inner, b, b_column, b_outer, b_inner = arguments[:11]
+    rows, columns, outer, inner, accumulate = arguments[11:]
+
+    def emit(row: Any, column: Any, height: int, width: int) -> None:
+        corner = _at(builder, c, (row, c_row), (column, c_column))
+        cells = [_at(builder, corner, (i, c_row), (j, c_column)) for j in range(width) for i in range(height)]
+
+        def advance(p: Any, q: Any, sums: list[Any]) -> list[Any]:
+            a_step = _at(builder, a, (row, a_row), (p, a_outer), (q, a_inner))
+            b_step = _at(builder, b, (column, b_column), (p, b_outer), (q, b_inner))
+            left = [emit_load(builder, _at(builder, a_step, (i, a_row))) for i in range(height)]
+            results = []
+            for j in range(width):
+                right = emit_load(builder, _at(builder, b_step, (j, b_column)))
+                results += [emit_fma(builder, left[i], right, sums[j * height + i]) for i in range(height)]
+            return results
+
+        starts = [builder.select(accumulate, emit_load(builder, cell), filled(vector_at(c), 0.0)) for cell in cells]
+        totals = _repeat(
+            builder, outer, starts, lambda p, sums: _repeat(builder, inner, sums, functools.partial(advance, p))
         )
-        operands = (*tile, _at(builder, b, column, 1), b_row, depth)
-        choice = builder.switch(builder.add(builder.mul(height, I64(8)), vectors), after)
-        for tile_rows in range(1, _TILE_ROWS + 1):
-            for tile_vectors in range(1, _TILE_VECTORS + 1):
-                builder.position_at_end(builder.append_basic_block())
-                choice.add_case(I64(8 * tile_rows + tile_vectors), builder.block)
-                _emit_tile(builder, step, start, tile_rows, tile_vectors, operands)
-                builder.branch(head)
-        builder.position_at_end(after)
+        for cell, total in zip(cells, totals, strict=True):
+            emit_store(builder, cell, total)
+
+    _tiles(builder, rows, columns, _LANEWISE_TILE, emit)
 
 
-def _call_shared(builder: Any, name: str, emit: Callable[[Any, Any], None], arguments: Any) -> None:
+def _emit_transpose(
+    builder: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
+) -> None:
+    width, blank = vector_at(source).count, filled(vector_at(source), 0.0)
+
+    def lanes_in(line: int, line_count: Any, lane_count: Any) -> Any:
+        exists = builder.icmp_signed("<", I64(line), line_count)
+        return builder.select(exists, _smaller(builder, lane_count, I64(width)), I64(0))
+
+    def move_block(row: Any, column: Any, load: Callable[..., Any], store: Callable[..., None]) -> None:
+        block = [load(_at(builder, source, (row, source_row), (column, 1), (i, source_row)), i) for i in range(width)]
+        for _ in range(width.bit_length() - 1):  # perfect shuffles, each of which rotates the index bits by one
+            block = [
+                shuffle(builder, first, second, [half + lane // 2 + lane % 2 * width for lane in range(width)])
+                for first, second in zip(block[: width // 2], block[width // 2 :], strict=True)
+                for half in (0, width // 2)
+            ]
+        for j in range(width):
+            store(_at(builder, target, (column, target_row), (row, 1), (j, target_row)), j, block[j])
+
+    with (
+        cgutils.for_range_slice(builder, I64(0), columns, I64(width)) as (column, _),
+        cgutils.for_range_slice(builder, I64(0), rows, I64(width)) as (row, _),
+    ):
+        height, length = builder.sub(rows, row), builder.sub(columns, column)
+        with builder.if_else(builder.icmp_signed(">=", _smaller(builder, height, length), I64(width))) as (
+            whole,
+            ragged,
+        ):
+            with whole:
+                move_block(
+                    row, column, lambda at, i: emit_load(builder, at), lambda at, j, line: emit_store(builder, at, line)
+                )
+            with ragged:
+                move_block(
+                    row,
+                    column,
+                    lambda at, i: emit_load_first(builder, at, lanes_in(i, height, length), blank),
+                    lambda at, j, line: emit_store_first(builder, at, lanes_in(j, length, height), line),
+                )
+
+
+def _call_shared(builder: Any, name: str, emit: Callable[..., None], *arguments: Any) -> None:
     """Call a function that is emitted once for the whole kernel, and never inlined."""
     signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(
@@ -116,73 +202,37 @@ def _call_shared(builder: Any, name: str, emit: Callable[[Any, Any], None], argu
         function.linkage = "linkonce_odr"
         function.attributes.add("noinline")
         inner = ir.IRBuilder(function.append_basic_block())
-        emit(inner, function.args)
+        emit(inner, *function.args)
         inner.ret_void()
     builder.call(function, arguments)
 
 
-def _product(name: str, step: _Step, start: float) -> Any:
+def _product(name: str, step: Callable[..., Any], start: float) -> Any:
     @instruction(lambda *_: types.void)
     def product(
-        builder: Any,
-        c: Any,
-        c_row: Any,
-        a: Any,
-        a_row: Any,
-        a_column: Any,
-        b: Any,
-        b_row: Any,
-        rows: Any,
-        columns: Any,
-        depth: Any,
+        builder: Any, c: Any, c_row: Any, a: Any, a_row: Any, a_column: Any, b: Any, b_row: Any, m: Any, n: Any, k: Any
     ) -> None:
-        arguments = (c, c_row, a, a_row, a_column, b, b_row, rows, columns, depth)
-        _call_shared(builder, name, lambda inner, given: _emit_product(inner, step, start, given), arguments)
+        emit = functools.partial(_emit_product, step, start)
+        _call_shared(builder, name, emit, c, c_row, a, a_row, a_column, b, b_row, m, n, k)
 
     return product
 
 
-# c[i, j] = sum over k of a[i, k] * b[k, j]. Each matrix is a pointer and its strides, in elements.
-# The rows of b and c must be padded to whole vectors, and depth must be at least one.
-multiply = _product("multiply", simd.emit_fma, 0.0)
+# c[m, n] = a[m, k] @ b[k, n]. The rows of b and c must be padded to whole vectors, and k must be at least one.
+multiply = _product("multiply", emit_fma, 0.0)
 
 # The same with the maximum for the sum and + for *, which is one step of Viterbi's algorithm.
-max_plus = _product("max_plus", lambda builder, a, b, c: simd.emit_maximum(builder, builder.fadd(a, b), c), -math.inf)
+max_plus = _product("max_plus", lambda builder, a, b, c: emit_maximum(builder, builder.fadd(a, b), c), -math.inf)
 
 
-def _emit_transpose(builder: Any, arguments: Any) -> None:
-    target, target_row, source, source_row, rows, columns = arguments
-    vector = simd.vector_at(source)
-    width, blank = vector.count, ir.Constant(vector, None)
+@instruction(lambda *_: types.void)
+def multiply_lanewise(builder: Any, c: Any, a: Any, b: Any, counts: Any, accumulate: Any) -> None:
+    """c[i, j] = sum over p and q of a[i, p, q] * b[j, p, q], where every element is a whole vector.
 
-    def lanes_in(line: int, line_count: Any, lane_count: Any) -> Any:
-        return builder.select(
-            builder.icmp_signed("<", I64(line), line_count), _smaller(builder, lane_count, I64(width)), I64(0)
-        )
-
-    with (
-        cgutils.for_range_slice(builder, I64(0), columns, I64(width)) as (column, _),
-        cgutils.for_range_slice(builder, I64(0), rows, I64(width)) as (row, _),
-    ):
-        rows_left, columns_left = builder.sub(rows, row), builder.sub(columns, column)
-        corner = _at(builder, _at(builder, source, row, source_row), column, 1)
-        block = [
-            simd.emit_load_first(
-                builder, _at(builder, corner, i, source_row), lanes_in(i, rows_left, columns_left), blank
-            )
-            for i in range(width)
-        ]
-        for _ in range(width.bit_length() - 1):  # perfect shuffles, each of which rotates the index bits by one
-            block = [
-                simd.shuffle(builder, first, second, [half + lane // 2 + lane % 2 * width for lane in range(width)])
-                for first, second in zip(block[: width // 2], block[width // 2 :], strict=True)
-                for half in (0, width // 2)
-            ]
-        corner = _at(builder, _at(builder, target, column, target_row), row, 1)
-        for j in range(width):
-            simd.emit_store_first(
-                builder, _at(builder, corner, j, target_row), lanes_in(j, columns_left, rows_left), block[j]
-            )
+    Each operand is a tuple of its pointer and strides, and `counts` gives the ranges of i, j, p and q.
+    """
+    arguments = [item for group in (c, a, b, counts) for item in cgutils.unpack_tuple(builder, group)]
+    _call_shared(builder, "lanewise", _emit_lanewise, *arguments, accumulate)
 
 
 @instruction(lambda *_: types.void)
@@ -190,4 +240,4 @@ def transpose(
     builder: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
 ) -> None:
     """target[j, i] = source[i, j], for a source of that many rows and columns. It needs no padding."""
-    _call_shared(builder, "transpose", _emit_transpose, (target, target_row, source, source_row, rows, columns))
+    _call_shared(builder, "transpose", _emit_transpose, target, target_row, source, source_row, rows, columns)
