@@ -14,6 +14,7 @@ from graphcore_ops.errors import OperandError
 from graphcore_ops.graph import Value
 from graphcore_ops.random import Key
 from graphcore_ops.rows import INDEX
+from graphcore_ops.sequence import covering
 from graphcore_ops.shaping import reshape
 from graphcore_runtime.computation import LoDValue
 
@@ -31,7 +32,7 @@ class Declared(LoDValue):
 def offsets(x: LoDValue) -> Value:
     """The offsets of the innermost sequences of `x`."""
     if x.lod:
-        return x.lod[-1]
+        return covering(x.lod[-1], x.value.shape[0])
     if isinstance(x, Declared):
         return placeholder((None,), INDEX)
     raise OperandError("it needs sequences, but got a tensor with no LoD; feed one made by fluid.create_lod_tensor")

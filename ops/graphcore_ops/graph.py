@@ -107,6 +107,10 @@ class Value(Symbol):
         result: Value = PRIMITIVES["negative"](self)
         return result
 
+    def __abs__(self) -> Value:
+        result: Value = PRIMITIVES["absolute"](self)
+        return result
+
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)

@@ -51,7 +51,7 @@ class Primitive(Generic[Result]):
         self.gradient_rules: dict[str, Rule] = {}
         self.joint_gradient_rule: Rule | None = None
         self.rewrites: list[Rule] = []
-        PRIMITIVES[self.name] = self
+        PRIMITIVES.setdefault(self.name, self)
 
     def __call__(self, *args: Any, **attrs: Any) -> Result:
         outputs: Any = current_builder.get().apply(self, args, self.defaults | attrs)

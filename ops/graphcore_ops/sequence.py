@@ -42,3 +42,11 @@ def same_offsets(xp: ArrayModule, offsets: Array, other: Array) -> Any:
 
 
 same_offsets.rewrite(lambda offsets, other: offsets if offsets is other else None)
+
+
+@primitive(infer=same_type, view=True)
+def covering(xp: ArrayModule, offsets: Array, rows: int) -> Any:
+    """`offsets`, once it is sure that they end at `rows`. An op may have passed a LoD on to other rows."""
+    if offsets.item(-1) != rows:
+        raise OperandError(f"the sequence lengths add up to {offsets[-1]}, but there are {rows} rows")
+    return offsets

@@ -130,14 +130,15 @@ def _reshape_uniform(x: Value, shape: Shape) -> Value | None:
     return None
 
 
-@primitive(infer=lambda x, shape: TensorType(shape, x.dtype), view=True)
+def stretched_axes(after: tuple[int, ...], before: tuple[int, ...]) -> tuple[int, ...]:
+    extra = len(after) - len(before)
+    return tuple([axis for axis, dim in enumerate(after) if axis < extra or dim != before[axis - extra]])
+
+
+@primitive(infer=lambda x, shape: TensorType(shape, x.dtype), view=True, tuned="reduction")
 def sum_to(xp: ArrayModule, x: Array, shape: tuple[int, ...]) -> Any:
     """Undo broadcasting. Which axes were stretched may be known only now."""
-    if x.shape == shape:
-        return x
-    extra = x.ndim - len(shape)
-    axes = [axis for axis, dim in enumerate(x.shape) if axis < extra or dim != shape[axis - extra]]
-    return xp.add.reduce(x, tuple(axes), x.dtype).reshape(shape)
+    return x if x.shape == shape else x.sum(stretched_axes(x.shape, shape), x.dtype).reshape(shape)
 
 
 broadcast_to.gradient(x=lambda g, y, x, shape: sum_to(g, x.shape))

@@ -13,6 +13,7 @@ import numpy as np
 from graphcore_runtime.codegen import Source
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
+from graphcore_runtime.fusion import fuse
 from graphcore_runtime.places import Place
 from graphcore_runtime.schedule import schedule
 from graphcore_runtime.scope import Scope, Tensors
@@ -26,7 +27,7 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
 Pass = Callable[[Computation, str], Computation]
-PASSES: tuple[Pass, ...] = (simplify,)
+PASSES: tuple[Pass, ...] = (simplify, fuse)
 
 
 class Plan:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.creation import literal
-from graphcore_ops.graph import Builder, Symbol, Value, substitute
+from graphcore_ops.graph import Builder, Node, Symbol, Value, substitute
 from graphcore_ops.primitive import Primitive, made_by
 from graphcore_ops.shaping import broadcast_to
 from graphcore_ops.sizes import static_size
@@ -19,32 +19,33 @@ _LARGEST_FOLDED = 256
 
 
 def simplify(computation: Computation, device: str) -> Computation:
-    return rebuild(computation, Simplifier(device))
+    return Simplifier(device).rebuild(computation)
 
 
 def expand(computation: Computation, device: str) -> Computation:
     """The least that makes a graph runnable, with no optimisation."""
-    return rebuild(computation, Expander(device))
-
-
-def rebuild(computation: Computation, builder: Builder) -> Computation:
-    """Pass each live node through `builder`, in order."""
-    rebuilt: dict[Symbol, Any] = {}
-    with builder.active(), blaming(lambda: builder.origin):
-        for node in computation.nodes():
-            builder.origin = node.origin
-            attrs = {name: substitute(attr, rebuilt) for name, attr in node.attrs.items()}
-            outputs = builder.apply(node.primitive, substitute(node.args, rebuilt), attrs)
-            rebuilt.update(zip(node.outputs, outputs, strict=True))
-    result: Computation = substitute(computation, rebuilt)
-    return result
+    return Expander(device).rebuild(computation)
 
 
 class Expander(Builder):
-    """Spells out each composite primitive that has no kernel for the device."""
+    """Copies a graph, spelling out each composite primitive that has no kernel for the device."""
 
     def __init__(self, device: str) -> None:
         self._device = device
+        self.rebuilt: dict[Symbol, Any] = {}
+
+    def rebuild(self, computation: Computation) -> Computation:
+        with self.active(), blaming(lambda: self.origin):
+            for node in computation.nodes():
+                self.origin = node.origin
+                self.visit(node)
+        result: Computation = substitute(computation, self.rebuilt)
+        return result
+
+    def visit(self, node: Node) -> None:
+        attrs = {name: substitute(attr, self.rebuilt) for name, attr in node.attrs.items()}
+        outputs = self.apply(node.primitive, substitute(node.args, self.rebuilt), attrs)
+        self.rebuilt.update(zip(node.outputs, outputs, strict=True))
 
     def apply(self, primitive: Primitive[Any], args: tuple[Any, ...], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
         if primitive.traits.get("composite") and not primitive.tuned_module(self._device):

@@ -65,6 +65,11 @@ case("concatenate_rows", lambda *xs: shaping.concatenate(xs, 0), lambda draw, n:
 case("concatenate", lambda *xs: shaping.concatenate(xs, -1), lambda draw, n: [draw.normal(n, 4), draw.normal(n, 2)])
 
 case("reduce_sum", lambda x: reduction.reduce_sum(x, (0, 2)), cube)
+case(
+    "reduce_sum_as_product",
+    lambda x: [reduction.reduce_sum(x, (a,)) for a in (0, 1, -1)],
+    lambda draw, n: [draw.normal(n, 50, 30)],
+)
 case("reduce_max", lambda x: reduction.reduce_max(x, (1, 2)), cube)
 case("reduce_min", lambda x: reduction.reduce_min(x, (-1,)), cube)
 case("matmul", lambda x, y: x @ y, lambda draw, n: [draw.normal(n, 4), draw.normal(4, 2)])
@@ -111,7 +116,7 @@ def chains(draw, n):
 
 
 def cost(x, w, labels, offsets, again):
-    return crf_cost(x, w, labels, sequence.same_offsets(offsets, again))[0]
+    return crf_cost(x, w, labels, sequence.same_offsets(sequence.covering(offsets, x.shape[0]), again))[0]
 
 
 case("crf_cost", cost, chains, order=1)

@@ -87,7 +87,7 @@ def test_the_table_covers_every_primitive():
         inputs = placeholders(case.inputs(Draw(), 3), known=False)
         covered |= {node.primitive.name for node in ancestors(with_gradients(case, inputs))}
     built_in = {name for name, each in PRIMITIVES.items() if each.function.__module__.startswith("graphcore")}
-    assert built_in - covered == set()
+    assert built_in - covered == {"fused"}  # which only a pass builds; see test_optimisation.py
 
 
 @every_case
