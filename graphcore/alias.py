@@ -8,14 +8,9 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-# Fluid spread its layers over these modules. Here each of them is simply `layers`.
-_LAYER_MODULES = ("nn", "ops", "tensor", "io", "loss", "control_flow", "learning_rate_scheduler", "metric_op")
-
 
 def _target(name: str) -> str:
     """The module of ours that stands for `paddle` or one below it."""
-    if name.removeprefix("paddle.fluid.layers.") in _LAYER_MODULES:
-        return "graphcore.fluid.layers"
     return "graphcore" + name.removeprefix("paddle") if name.startswith("paddle.fluid") else "graphcore." + name
 
 

@@ -11,14 +11,25 @@ class UniqueNameGenerator:
     def __init__(self, prefix: str | None = None) -> None:
         self.prefix = prefix or ""
         self.ids: collections.Counter[str] = collections.Counter()
+        self.history: list[str] = []
 
     def __call__(self, key: str) -> str:
         number = self.ids[key]
         self.ids[key] += 1
+        self.history.append(key)
         return f"{self.prefix}{key}_{number}"
+
+    def rewind(self, length: int) -> None:
+        """Take back every name after the first `length`."""
+        self.ids.subtract(self.history[length:])
+        del self.history[length:]
 
 
 _generator = UniqueNameGenerator()
+
+
+def current() -> UniqueNameGenerator:
+    return _generator
 
 
 def generate(key: str) -> str:

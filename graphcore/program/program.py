@@ -6,12 +6,15 @@ import contextlib
 import copy
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import fail
 from graphcore.program.block import Block
-from graphcore.program.operator import Role
+from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.variable import Parameter, Variable
+
+if TYPE_CHECKING:
+    import networkx
 
 
 class Program:
@@ -24,14 +27,14 @@ class Program:
         self.role = Role.FORWARD
         self.name_scope = ""
         self._random_seed = 0
-        self._op_count = 0
+        self.op_count = 0
 
     def changed(self) -> None:
         self.compiled = {}
 
     def new_op_uid(self) -> int:
-        self._op_count += 1
-        return self._op_count
+        self.op_count += 1
+        return self.op_count
 
     @property
     def random_seed(self) -> int:
@@ -80,6 +83,19 @@ class Program:
             for block in clone.blocks:
                 _keep_forward(block)
         return clone
+
+    def to_networkx(self) -> networkx.MultiDiGraph[Operator]:
+        """The flow of data: ops are the nodes, and an edge's key names the variable that it carries."""
+        import networkx  # slow to import, and few programs need it
+
+        graph: networkx.MultiDiGraph[Operator] = networkx.MultiDiGraph()
+        writers: dict[str, Operator] = {}
+        for op in self.global_block().ops:
+            graph.add_node(op)
+            for name in filter(writers.__contains__, op.input_arg_names):
+                graph.add_edge(writers[name], op, name)
+            writers.update((name, op) for name in op.output_arg_names if name != EMPTY)
+        return graph
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"compiled": {}}

@@ -1,5 +1,9 @@
 """The layers, each beside the lowering of the op types that it appends."""
 
+import inspect as _inspect
+import sys as _sys
+
+from graphcore.fluid.layers import schedules as _schedules
 from graphcore.fluid.layers.activations import *
 from graphcore.fluid.layers.arithmetic import *
 from graphcore.fluid.layers.comparisons import *
@@ -24,3 +28,13 @@ from graphcore.fluid.layers.searching import *
 from graphcore.fluid.layers.sequence_pooling import *
 from graphcore.fluid.layers.shapes import *
 from graphcore.fluid.layers.slicing import *
+from graphcore.program.rollback import all_or_nothing as _all_or_nothing
+
+_layers = {name: item for name, item in globals().items() if _inspect.isfunction(item) and not name.startswith("_")}
+globals().update({name: _all_or_nothing(layer) for name, layer in _layers.items()})
+
+# Programs also import layers from the modules over which Fluid spread them.
+nn = ops = tensor = io = loss = control_flow = metric_op = sequence_lod = _sys.modules[__name__]
+for _name in ("nn", "ops", "tensor", "io", "loss", "control_flow", "metric_op", "sequence_lod"):
+    _sys.modules[f"{__name__}.{_name}"] = nn
+_sys.modules[f"{__name__}.learning_rate_scheduler"] = learning_rate_scheduler = _schedules

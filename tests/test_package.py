@@ -1,0 +1,97 @@
+"""The command line, the `paddle` alias, packaging, and the code in the docs."""
+
+import configparser
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+SCRIPT = """
+import sys
+import paddle
+import paddle.fluid as fluid
+import paddle.fluid.layers as layers
+from paddle.fluid.layers.nn import linear_chain_crf
+from paddle.fluid.optimizer import SGD
+import graphcore.fluid, ops
+paddle.enable_static()
+assert fluid is paddle.fluid is graphcore.fluid and SGD is fluid.optimizer.SGD and fluid.__name__ == "graphcore.fluid"
+assert layers is fluid.layers and linear_chain_crf is layers.nn.linear_chain_crf
+print(__name__, ops.MINE, sys.argv[1:], fluid.Executor().run(fetch_list=[layers.fill_constant([1], "int64", 3)])[0])
+sys.exit(7)
+"""
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def test_run_gives_a_script_paddle_its_arguments_and_its_own_modules(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    (tmp_path / "ops.py").write_text("MINE = True")
+    done = python("-m", "graphcore", "run", tmp_path / "train.py", "--help", "--", "x")
+    assert (done.stdout, done.returncode) == ("__main__ True ['--help', '--', 'x'] [3]\n", 7), done.stderr
+
+
+def test_a_missing_script_is_a_usage_error():
+    done = python("-m", "graphcore", "run", "absent.py")
+    assert done.returncode == 2 and "absent.py" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_importing_aliases_nothing_and_loads_no_compiler():
+    done = python(
+        "-c", "import sys, graphcore.fluid; print({'numba', 'networkx', 'paddle'} & set(sys.modules)); import paddle"
+    )
+    assert done.stdout == "set()\n" and "No module named 'paddle'" in done.stderr
+
+
+def test_an_unsupported_paddle_module_is_named():
+    done = python(
+        "-c", "import graphcore; graphcore.alias_paddle(); graphcore.alias_paddle(); import paddle.fluid.dygraph"
+    )
+    assert "paddle.fluid.dygraph is not supported" in done.stderr
+
+
+def test_setup_lists_every_package():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    roots = {"graphcore": ROOT, "graphcore_ops": ROOT / "ops", "graphcore_runtime": ROOT / "runtime"}
+    found = {
+        ".".join(p.parent.relative_to(root).parts) for name, root in roots.items() for p in (root / name).rglob("*.py")
+    }
+    assert set(config["options"]["packages"].split()) == found
+
+
+DECODE = """
+import numpy as np, graphcore.fluid as fluid
+from graphcore_ops.cpu import simd, viterbi
+path = viterbi.viterbi(fluid.CPUPlace().xp, np.eye(20, dtype="f")[[19, 3]], np.zeros((22, 20), "f"), np.array([0, 2]))
+print(path.ravel().tolist(), sum(viterbi._decode.stats.cache_hits.values()))
+"""
+
+
+def test_kernels_are_cached_on_disk_and_survive_a_damaged_cache(tmp_path):
+    def decode():
+        return python("-c", DECODE, env=os.environ | {"GRAPHCORE_CACHE": str(tmp_path)}).stdout
+
+    assert [decode(), decode()] == ["[19, 3] 0\n", "[19, 3] 1\n"]
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:1000])
+    assert decode() == "[19, 3] 0\n"
+
+
+PAGES = [
+    path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in path.read_text()
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_the_code_in_the_docs_runs(page):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert blocks
+    exec(compile("\n".join(blocks), str(page), "exec"), {"__name__": "docs"})

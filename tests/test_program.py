@@ -1,0 +1,145 @@
+import networkx
+import numpy as np
+import pytest
+from support import check_gradients, started
+
+from graphcore import fluid
+from graphcore.fluid import layers
+
+Error = fluid.core.EnforceNotMet
+
+
+def op_types(program):
+    return [op.type for op in program.global_block().ops]
+
+
+def test_a_program_prints_as_declarations_and_assignments():
+    with fluid.name_scope("head"):
+        layers.scale(layers.fc(fluid.data("x", [None, 3], lod_level=1), 2, bias_attr=False), 0.1)
+    assert str(fluid.default_main_program()).splitlines() == [
+        "block 0:",
+        "  data x: float32[-1, 3], lod_level=1",
+        "  param fc_0.w_0: float32[3, 2]",
+        "  var fc_0.tmp_0: float32[-1, 2], lod_level=1",
+        "  var scale_0.tmp_0: float32[-1, 2], lod_level=1",
+        "  fc_0.tmp_0 = mul(X=x, Y=fc_0.w_0, x_num_col_dims=1, y_num_col_dims=1)  # /head",
+        "  scale_0.tmp_0 = scale(X=fc_0.tmp_0, scale=0.1, bias=0, bias_after_scale=True)  # /head",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda x: layers.matmul(x, x[:, :2], transpose_y=True), r"x: float32\[-1, 3\].*cannot multiply"),
+        (lambda x: x + fluid.data("y", [4]), "do not broadcast"),
+        (lambda x: layers.elementwise_add(x, fluid.data("y", [3], "float64")), "float32 and float64 do not mix"),
+        (lambda x: layers.embedding(x[:, :1], [5, 2]), "expected integer data"),
+        (lambda x: layers.tanh(np.ones(3)), "must be a Variable, not ndarray"),
+        (lambda x: layers.fc(x, 2, act="no_such"), "'no_such' is not supported"),
+        (lambda x: fluid.data("x", [-1, 4]), "clashes"),
+        (lambda x: fluid.data("y", [1], "complex64"), "complex64"),
+        (lambda x: [layers.fc(x, size, param_attr="w") for size in (2, 5)], "w: float32.3, 5. clashes"),
+        (lambda x: x.block.append_op("tanh", {"X": x}, {"Out": x}, {"slope": 2}), "slope is not supported"),
+    ],
+)
+def test_mistakes_are_reported_at_declaration_with_the_users_line(build, message):
+    x = fluid.data("x", [-1, 3])
+    with pytest.raises(Error, match=message) as caught:
+        build(x)
+    assert f"at {__file__}:" in str(caught.value)
+
+
+def test_a_layer_that_fails_leaves_both_programs_as_they_were():
+    x, programs = fluid.data("x", [-1, 3]), (fluid.default_main_program(), fluid.default_startup_program())
+    before = list(map(str, programs))
+    with pytest.raises(Error):
+        layers.fc(x, 2, act="no_such")
+    assert list(map(str, programs)) == before
+    assert layers.fc(x, 2).name == "fc_0.tmp_1"
+
+
+def test_a_variable_from_another_program_is_refused():
+    x = fluid.data("x", [1])
+    with fluid.program_guard(fluid.Program()), pytest.raises(Error, match="another program_guard"):
+        layers.tanh(x)
+
+
+def test_backward_appends_visible_ops_and_variables():
+    fluid.backward.append_backward(layers.mean(layers.fc(fluid.data("x", [-1, 3]), 2, act="tanh")))
+    program = fluid.default_main_program()
+    assert op_types(program)[-4:] == ["mean_grad", "tanh_grad", "elementwise_add_grad", "mul_grad"]
+    assert program.global_block().var("fc_0.w_0@GRAD").shape == (3, 2)
+    assert not program.global_block().has_var("x@GRAD")
+
+
+def test_a_clone_is_independent_and_its_gradients_still_work():
+    x = fluid.data("x", [1])
+    x.stop_gradient = False
+    y = layers.scale(x, 2.0)
+    (slope,) = fluid.gradients(y, x)
+    clone = fluid.default_main_program().clone()
+    clone.global_block().ops[0]._set_attr("scale", 7.0)
+    clone.global_block()._insert_op(0, "tanh", {"X": "x"}, {"Out": clone.global_block().create_var(name="unused")})
+    runs = [started().run(program, {"x": [1]}, [slope])[0].item() for program in (None, clone)]
+    assert runs == [2, 7]
+
+
+def test_a_deep_program_can_be_cloned():
+    x = fluid.data("x", [1])
+    for _ in range(2000):
+        x = x + 1
+    assert started().run(fluid.default_main_program().clone(), {"x": [0]}, [x])[0] == 2000
+
+
+def test_a_test_clone_has_no_training_ops_or_optimizer_state():
+    fluid.optimizer.Adam().minimize(layers.mean(layers.fc(fluid.data("x", [-1, 3]), 2)))
+    test = fluid.default_main_program().clone(for_test=True)
+    assert op_types(test) == ["mul", "elementwise_add", "mean"]
+    assert [v.name for v in test.list_vars() if v.persistable] == ["fc_0.w_0", "fc_0.b_0"]
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_gradients_follow_a_variable_that_is_written_twice(order):
+    def build(x):
+        slot = layers.tanh(x)
+        early = slot * slot
+        layers.assign(layers.exp(slot) * x, slot)
+        return early + slot * x
+
+    check_gradients(build, order=order, x=np.random.default_rng(0).standard_normal((2, 3)))
+
+
+def test_stop_gradient_on_a_copy_spares_the_original():
+    x = fluid.data("x", [1])
+    x.stop_gradient = False
+    frozen = layers.assign(x)
+    frozen.stop_gradient = True
+    assert started().run(feed={"x": [3]}, fetch_list=fluid.gradients(x * frozen, x))[0] == 3
+
+
+def test_third_derivative():
+    x = slope = fluid.data("x", [1], "float64")
+    x.stop_gradient = False
+    slope = layers.tanh(x)
+    for _ in range(3):
+        (slope,) = fluid.gradients(slope, x)
+    t = np.tanh(0.5)
+    np.testing.assert_allclose(started().run(feed={"x": [0.5]}, fetch_list=[slope])[0], (1 - t * t) * (6 * t * t - 2))
+
+
+def test_a_program_as_a_networkx_graph():
+    layers.fc(fluid.data("x", [-1, 3]), 2, act="relu")
+    graph = fluid.default_main_program().to_networkx()
+    assert [op.type for op in networkx.topological_sort(graph)] == ["mul", "elementwise_add", "relu"]
+    assert [name for _, _, name in graph.edges(keys=True)] == ["fc_0.tmp_0", "fc_0.tmp_1"]
+
+
+def test_the_feeder_takes_arrays_lists_and_empty_sequences():
+    feeder = fluid.DataFeeder(
+        [fluid.data("words", [-1, 1], "int64", 1), fluid.data("score", [-1, 1])], fluid.CPUPlace()
+    )
+    feed = feeder.feed([(np.array([1, 2]), 0.5), ([], 1), ([3], 2)])
+    assert (np.array(feed["words"]).tolist(), feed["words"].lod()) == ([[1], [2], [3]], [[0, 2, 2, 3]])
+    assert feeder.feed([([], 0)])["words"].shape() == [0, 1]
+    with pytest.raises(Error, match=r"'words'.* 1\.5"):
+        feeder.feed([([1.5], 0)])
