@@ -1,0 +1,107 @@
+#!/usr/bin/env python3
+"""Time graphcore beside its peers on the same jobs, each in its own process.
+
+Run it with the Python that has graphcore, after peers.sh. The last column is the fastest
+peer's time over graphcore's. A step's time is the best pass over the batches, divided by their number.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+sys.dont_write_bytecode = True
+PEERS = os.environ.get("PEERS", os.path.expanduser("~/.cache/graphcore-peers"))
+ENGINES = {
+    "graphcore": (sys.executable, "on_fluid", {"FLUID_MODULE": "graphcore.fluid"}),
+    "paddle": (PEERS + "/fluid/bin/python", "on_fluid", {"FLUID_MODULE": "paddle.fluid", "OMP_NUM_THREADS": "1"}),
+    "paddle-mt": (
+        PEERS + "/fluid/bin/python",
+        "on_fluid",
+        {"FLUID_MODULE": "paddle.fluid", "OMP_NUM_THREADS": str(os.cpu_count())},
+    ),
+    "torch": (PEERS + "/modern/bin/python", "on_torch", {}),
+    "torch-compile": (PEERS + "/modern/bin/python", "on_torch", {"TORCH_COMPILE": "1"}),
+    "jax": (PEERS + "/modern/bin/python", "on_jax", {}),
+}
+COMPILED_BY_TORCH = ("mlp_train", "conv_train", "lambda_train")
+
+
+def measure(module, kind, size, seconds):
+    import numpy as np
+
+    begin = time.perf_counter()
+    step, batches = getattr(importlib.import_module(module), kind)(**size)
+    value = float(np.sum(np.asarray(step(batches[0]))))
+    first = time.perf_counter() - begin
+    passes, stop = [], time.perf_counter() + seconds
+    while len(passes) < 2 or time.perf_counter() < stop:
+        begin = time.perf_counter()
+        for batch in batches:
+            step(batch)
+        passes.append((time.perf_counter() - begin) / len(batches))
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(json.dumps({"step": min(passes), "first": first, "value": value, "megabytes": megabytes}))
+
+
+def launch(engine, kind, size, seconds):
+    python, module, extra = ENGINES[engine]
+    if (engine == "torch-compile" and kind not in COMPILED_BY_TORCH) or (
+        engine.startswith("paddle") and kind == "lambda_train"
+    ):
+        return None
+    # These two pin OpenBLAS to an older instruction set than a user's machine would pick.
+    env = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    job = json.dumps([module, kind, size, seconds])
+    done = subprocess.run([python, __file__, "--job", job], env={**env, **extra}, capture_output=True, text=True)
+    if done.returncode:
+        print("  %s failed: %s" % (engine, (done.stderr.strip().splitlines() or ["no message"])[-1][:150]))
+        return None
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main():
+    from workloads import WORKLOADS
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-k", action="append", help="only jobs whose name holds this text (repeatable)")
+    parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
+    parser.add_argument("--workloads", help="a JSON file of {name: [job, sizes, target]} to time instead")
+    parser.add_argument("--seconds", type=float, default=1.0)
+    parser.add_argument("--job", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.job:
+        return measure(*json.loads(args.job))
+
+    engines, missed = args.engines.split(","), []
+    print("%-22s" % "ms a step (s to first, MB)" + "".join("%24s" % e for e in engines))
+    for name, (kind, size, target) in (
+        json.loads(Path(args.workloads).read_text()) if args.workloads else WORKLOADS
+    ).items():
+        if args.k and not any(text in name for text in args.k):
+            continue
+        results = {engine: launch(engine, kind, size, args.seconds) for engine in engines}
+        cells = [
+            "%.3f (%.1f, %d)" % (1e3 * r["step"], r["first"], r["megabytes"]) if r else "-" for r in results.values()
+        ]
+        ours, peers = results.pop("graphcore", None), [r for r in results.values() if r]
+        if kind.startswith("crf"):  # same inputs and weights, so the results must agree
+            values = [r["value"] for r in [*peers, ours] if r]
+            if values and not max(values) - min(values) <= 1e-3 * abs(max(values)):
+                print("  results differ: %s" % values)
+                ours = None
+        ratio = min(r["step"] for r in peers) / ours["step"] if ours and peers else 0.0
+        print("%-26s" % name + "".join("%24s" % c for c in cells) + "%8.2fx (target %g)" % (ratio, target), flush=True)
+        if ratio < target:
+            missed.append("%s %.2fx" % (name, ratio))
+    print("below target: " + ", ".join(missed) if missed else "every job is at its target")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

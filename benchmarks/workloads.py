@@ -1,0 +1,56 @@
+"""The timed jobs and their seeded inputs. Runs on Python 3.7 and later."""
+
+import numpy as np
+
+BATCHES = 8  # every job cycles through this many batches, with different lengths where it has any
+
+# name: (job, sizes, the speed to reach as a multiple of the fastest peer's)
+WORKLOADS = {
+    "crf_train_one": ("crf_train", {"batch": 1, "longest": 30, "tags": 9}, 3.0),
+    "crf_train_ner": ("crf_train", {"batch": 64, "longest": 50, "tags": 17}, 2.5),
+    "crf_train_wide": ("crf_train", {"batch": 32, "longest": 200, "tags": 128}, 2.5),
+    "crf_decode_one": ("crf_decode", {"batch": 1, "longest": 30, "tags": 9}, 2.0),
+    "crf_decode_ner": ("crf_decode", {"batch": 64, "longest": 50, "tags": 17}, 2.5),
+    "crf_decode_wide": ("crf_decode", {"batch": 32, "longest": 200, "tags": 128}, 6.0),
+    "mlp_train_small": ("mlp_train", {"batch": 32, "width": 64, "depth": 4}, 2.0),
+    "mlp_train_large": ("mlp_train", {"batch": 256, "width": 1024, "depth": 3}, 1.1),
+    "lambda_train_r23": ("lambda_train", {"batch": 8, "channels": 256, "side": 14, "r": 23, "u": 1}, 8.0),
+    "lambda_train_r7": ("lambda_train", {"batch": 8, "channels": 128, "side": 28, "r": 7, "u": 4}, 3.0),
+    "lambda_train_global": ("lambda_train", {"batch": 8, "channels": 256, "side": 14, "r": None, "u": 1}, 1.5),
+    "conv_train": ("conv_train", {"batch": 32, "side": 32, "width": 32}, 1.0),
+    "tagger_train": ("tagger_train", {"batch": 32, "longest": 50, "vocab": 20000, "width": 128, "tags": 23}, 2.5),
+    "tagger_infer_one": ("tagger_infer", {"batch": 1, "longest": 30, "vocab": 20000, "width": 128, "tags": 23}, 2.0),
+    "tagger_infer_batch": ("tagger_infer", {"batch": 64, "longest": 50, "vocab": 20000, "width": 128, "tags": 23}, 2.0),
+}
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape).astype("float32")
+
+
+def sequences(batch, longest, tags, vocab=None, **_):
+    """Packed batches of (lengths, emissions or word ids, labels)."""
+    rng = np.random.RandomState(0)
+    for _ in range(BATCHES):
+        lengths = rng.randint(max(1, longest // 5), longest + 1, batch)
+        rows = int(lengths.sum())
+        x = rng.randint(0, vocab, (rows, 1)).astype("int64") if vocab else normal(rng, rows, tags)
+        yield lengths, x, rng.randint(0, tags, (rows, 1)).astype("int64")
+
+
+def pad(packed, lengths, steps=None):
+    """[rows, ...] to ([batch, steps, ...], mask)."""
+    mask = np.arange(steps or lengths.max()) < lengths[:, None]
+    out = np.zeros(mask.shape + packed.shape[1:], packed.dtype)
+    out[mask] = packed
+    return out, mask
+
+
+def transition(tags):
+    """Start weights, end weights, then the tag-to-tag matrix."""
+    return 0.3 * normal(np.random.RandomState(1), tags + 2, tags)
+
+
+def labelled(batch, *shape):
+    rng = np.random.RandomState(0)
+    return [(normal(rng, batch, *shape), rng.randint(0, 10, (batch, 1)).astype("int64")) for _ in range(BATCHES)]
