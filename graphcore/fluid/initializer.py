@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphcore.errors import fail
+from graphcore.fluid.hyperparameters import number
 from graphcore.program.block import Block
 from graphcore.program.operator import Operator, Role
 from graphcore.program.variable import Variable
@@ -69,9 +70,14 @@ class UniformInitializer(Initializer):
     diag_step: int = 0
     diag_val: float = 1.0
 
+    def __post_init__(self) -> None:
+        number("high", self.high, number("low", self.low))
+        number("diag_num", self.diag_num, 0)
+        number("diag_step", self.diag_step, 0)
+
     def recipe(self, var: Variable) -> _Recipe:
         diagonal = {"diag_num": self.diag_num, "diag_step": self.diag_step, "diag_val": self.diag_val}
-        return "uniform_random", {"min": self.low, "max": self.high, "seed": self.seed} | (
+        return "uniform_random", {"min": float(self.low), "max": float(self.high), "seed": self.seed} | (
             diagonal if self.diag_num else {}
         )
 
@@ -83,6 +89,10 @@ class NormalInitializer(Initializer):
     loc: float = 0.0
     scale: float = 1.0
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        number("loc", self.loc)
+        number("scale", self.scale, 0)
 
     def recipe(self, var: Variable) -> _Recipe:
         return "gaussian_random", {"mean": self.loc, "std": self.scale, "seed": self.seed}

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphcore_ops.elementwise import add, divide, multiply
+from graphcore_ops.creation import known_number
+from graphcore_ops.elementwise import add, divide, maximum, minimum, multiply, square
 from graphcore_ops.errors import OperandError, require
 from graphcore_ops.graph import Dim, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, made_by, primitive
-from graphcore_ops.shaping import concatenate, identity, reshape, sum_to
+from graphcore_ops.reduction import reduce_sum
+from graphcore_ops.shaping import concatenate, expect_shape, flatten, identity, reshape, sum_to
 from graphcore_ops.sizes import may_equal, require_dtype, same_type, static_size
 
 INDEX = np.dtype("int64")
@@ -92,33 +94,54 @@ class Rows(NamedTuple):
 
 
 def as_rows(x: Value) -> Rows | None:
-    """`x` as a few rows, if it is a sum of scaled `spread_rows`."""
+    """`x` as a few rows, if it is a sum of `spread_rows` that were at most scaled or clipped."""
     terms: list[Rows] = []
     pending = [x]
     while pending:  # a loop, since an unrolled network adds thousands of terms
         value = pending.pop()
-        args = value.node.args
         if made_by(value, spread_rows):
-            terms.append(Rows(args[1], args[0], value.node.attrs["sparse"]))
-        elif any(made_by(value, plain) for plain in (identity, add, sum_to)) and _all_shaped_like(value):
-            pending += [arg for arg in args if isinstance(arg, Value)]
-        elif (made_by(value, multiply) or made_by(value, divide)) and (scaled := _scaled_rows(value)):
-            terms.append(scaled)
+            terms.append(Rows(value.node.args[1], value.node.args[0], value.node.attrs["sparse"]))
+        elif summands := _summands(value):
+            pending += summands
+        elif mapped := _mapped_rows(value):
+            terms.append(mapped)
         else:
             return None
     ids, rows, declared = zip(*terms, strict=True)
     return Rows(concatenate(ids, 0), concatenate(rows, 0), all(declared))
 
 
-def _all_shaped_like(value: Value) -> bool:
-    operands = value.node.args[:1] if made_by(value, sum_to) else value.node.args
-    return all(isinstance(operand, Value) and operand.shape == value.shape for operand in operands)
+def _summands(value: Value) -> list[Value]:
+    """The tensors of its own shape that `value` adds up or passes on, if that is all it does."""
+    if made_by(value, add):
+        operands = [arg for arg in value.node.args if known_number(arg) != 0]
+    else:
+        operands = [value.node.args[0]] if value.node.primitive in (identity, sum_to, expect_shape, reshape) else []
+    return operands if all(isinstance(each, Value) and each.shape == value.shape for each in operands) else []
 
 
-def _scaled_rows(value: Value) -> Rows | None:
-    tensor, factor = value.node.args
+def _mapped_rows(value: Value) -> Rows | None:
+    """Rows combined with one number, by an operation that leaves the zeros between them as they are."""
+    operation = value.node.primitive
+    if operation not in (multiply, divide, maximum, minimum):
+        return None
+    tensor, other = value.node.args
     if not isinstance(tensor, Value) or tensor.shape != value.shape:
         return None
-    if (isinstance(factor, Value) and static_size(factor.shape) != 1) or (found := as_rows(tensor)) is None:
+    if isinstance(other, Value) and static_size(other.shape) != 1:
         return None
-    return found._replace(rows=value.node.primitive(found.rows, factor))
+    clips = operation in (maximum, minimum)
+    if clips and ((bound := known_number(other)) is None or (bound > 0 if operation is maximum else bound < 0)):
+        return None
+    if (found := as_rows(tensor)) is None:
+        return None
+    if clips:  # a bound applies to the total of a row, not to each contribution
+        found = found.merged()
+    return found._replace(rows=operation(found.rows, other))
+
+
+def sum_of_squares(x: Value) -> Value:
+    """The squared L2 norm, of shape [1]. If `x` is a few rows, only those are read."""
+    if sparse := as_rows(x):
+        x = sparse.merged().rows
+    return reduce_sum(square(flatten(x)), (0,))

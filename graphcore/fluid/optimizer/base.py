@@ -1,22 +1,40 @@
 """What all optimizers share: learning rates, accumulators, and the choice between dense and sparse updates."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from graphcore.errors import fail, unsupported
+from graphcore.dtypes import DTypeSpec
+from graphcore.errors import fail
 from graphcore.fluid.backward import Named, append_backward
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid.clip import GradientClipBase, Pairs, append_gradient_clip_ops, require_clip
+from graphcore.fluid.hyperparameters import number
+from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.creation import create_global_var
+from graphcore.fluid.regularizer import Regularizer, append_regularization_ops, require_regularizer
 from graphcore.program import names
 from graphcore.program.operator import Operator, Role
-from graphcore.program.program import Program, default_main_program, program_guard
+from graphcore.program.program import Program, default_main_program, default_startup_program, program_guard
 from graphcore.program.variable import Variable
+from graphcore_ops.elementwise import cast
+from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.rows import as_rows, put_rows, take_rows
+from graphcore_ops.shaping import reshape
+from graphcore_ops.sizes import static_size
 
 __all__ = ["Optimizer"]
 
-Pairs = list[tuple[Variable, Variable]]
+
+def scalar(what: str, x: Value, like: Value) -> Value:
+    """A tensor that holds one number, such as the learning rate, ready to combine with `like`."""
+    require(static_size(x.shape) in (1, None), f"{what} must be a single number, not {x}")
+    return cast(reshape(x, (1,)), like.dtype)
+
+
+def blend(average: Value, new: Value, decay: Value | float) -> Value:
+    """One step of an exponential moving average."""
+    return decay * average + (1 - decay) * new
 
 
 def update_rows(
@@ -35,6 +53,38 @@ def update_rows(
     return [put_rows(table, ids, new) for table, new in zip(state, updated, strict=True)]
 
 
+@contextlib.contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """If the block fails, the default programs and the numbering of names are as they were before it."""
+    blocks = [program.global_block() for program in (default_main_program(), default_startup_program())]
+    saved = [(list(block.ops), {variable: variable.op for variable in block.vars.values()}) for block in blocks]
+    names.switch(generator := names.switch())
+    counts = generator.ids.copy()
+    try:
+        yield
+    except BaseException:
+        generator.ids = counts
+        for block, (ops, writers) in zip(blocks, saved, strict=True):
+            block.ops, block.vars = ops, {variable.name: variable for variable in writers}
+            for variable, op in writers.items():
+                variable.op = op
+            block.program.changed()
+        raise
+
+
+def accumulator(
+    parameter: Variable,
+    owner: str | None,
+    kind: str,
+    start: float = 0.0,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeSpec | None = None,
+) -> Variable:
+    """New state for one parameter, under the name that Fluid's checkpoints use."""
+    name = names.generate("_".join(filter(None, [parameter.name, owner, kind])))
+    return create_global_var(shape or parameter.shape, start, dtype or parameter.dtype, True, name=name)
+
+
 class Optimizer:
     """A subclass appends the op that updates one parameter."""
 
@@ -42,17 +92,20 @@ class Optimizer:
         self,
         learning_rate: float | Variable,
         parameter_list: Iterable[Named] | None = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: Regularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
-        if regularization is not None or grad_clip is not None:
-            raise unsupported("regularization and gradient clipping")
+        require_regularizer("regularization", regularization)
+        if grad_clip is not None:
+            require_clip("grad_clip", grad_clip)
         if not isinstance(learning_rate, Variable):
-            learning_rate = float(learning_rate)
+            learning_rate = number("learning_rate", learning_rate)
         self._learning_rate, self._name = learning_rate, name
+        self.regularization, self._grad_clip = regularization, grad_clip
         self._parameter_list = None if parameter_list is None else list(parameter_list)
         self._rates: dict[Program, Variable] = {}
+        self._attrs: dict[str, Any] = {}
 
     def minimize(
         self,
@@ -62,8 +115,10 @@ class Optimizer:
         no_grad_set: Iterable[Named] | None = None,
     ) -> tuple[list[Operator], Pairs]:
         """Make each run of the loss's program one training step. Returns the new ops and the gradients."""
-        pairs = self.backward(loss, startup_program, parameter_list, no_grad_set)
-        return self.apply_optimize(loss, startup_program, pairs), pairs
+        require_variable("minimize", loss=loss)
+        with program_guard(loss.block.program, startup_program), all_or_nothing():
+            pairs = self.backward(loss, startup_program, parameter_list, no_grad_set)
+            return self.apply_optimize(loss, startup_program, pairs), pairs
 
     def backward(
         self,
@@ -83,49 +138,65 @@ class Optimizer:
             return self.apply_gradients(params_grads)
 
     def apply_gradients(self, params_grads: Pairs) -> list[Operator]:
-        """Append to the default program the ops that update each parameter from its gradient."""
+        """Append to the default program the ops that clip the gradients, add weight decay, and then update."""
+        pairs = [(parameter, gradient) for parameter, gradient in params_grads if gradient is not None]
+        for parameter, gradient in pairs:
+            require_variable("apply_gradients", parameter=parameter, gradient=gradient)
+            if gradient.dtype != parameter.dtype or not gradient.layout.admits(parameter.shape):
+                raise fail(f"{gradient.describe()} cannot be the gradient of {parameter.describe()}")
+        pairs.sort(key=lambda pair: pair[0].name)
         program = default_main_program()
         block = program.global_block()
-        first = len(block.ops)
-        with program.role_guard(Role.OPTIMIZE):
-            self._global_learning_rate(program)
-            for parameter, gradient in sorted(params_grads, key=lambda pair: pair[0].name):
-                if gradient is not None and getattr(parameter, "trainable", True):
+        with all_or_nothing(), program.role_guard(Role.OPTIMIZE):
+            pairs = append_regularization_ops((self._grad_clip or append_gradient_clip_ops)(pairs), self.regularization)
+            first = len(block.ops)
+            is_double = any(parameter.layout.dtype == "float64" for parameter, _ in pairs)
+            self._global_learning_rate(program, "float64" if is_double else "float32")
+            for parameter, gradient in pairs:
+                if getattr(parameter, "trainable", True):
                     self._append_update(parameter, gradient)
         return block.ops[first:]
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
         raise NotImplementedError
 
-    def _global_learning_rate(self, program: Program | None = None) -> Variable:
+    def _global_learning_rate(self, program: Program | None = None, dtype: DTypeSpec = "float32") -> Variable:
         """The variable that holds the learning rate in `program`."""
         if isinstance(self._learning_rate, Variable):
             return self._learning_rate
         program = program or default_main_program()
-        if program not in self._rates:
-            name = names.generate("learning_rate")
-            self._rates[program] = create_global_var([1], self._learning_rate, "float32", True, name=name)
-        return self._rates[program]
+        rate = self._rates.get(program)
+        if rate is None or program.global_block().vars.get(rate.name) is not rate:  # a failed call took it back
+            with program_guard(program):
+                rate = create_global_var([1], self._learning_rate, dtype, True, name=names.generate("learning_rate"))
+            self._rates[program] = rate
+        return rate
 
-    def _accumulator(
-        self, parameter: Variable, kind: str, start: float = 0.0, shape: Sequence[int] | None = None
-    ) -> Variable:
-        """New state for one parameter, under the name that Fluid's checkpoints use."""
-        name = names.generate("_".join(filter(None, [parameter.name, self._name, kind])))
-        return create_global_var(shape or parameter.shape, start, parameter.dtype, True, name=name)
-
-    def _update(
-        self, op_type: str, parameter: Variable, gradient: Variable, state: dict[str, Variable], **attrs: Any
-    ) -> None:
-        """Append an op that reads the parameter and each slot of `state`, and writes them back to `<slot>Out`."""
-        if gradient.dtype != parameter.dtype or not parameter.layout.admits(gradient.layout.shape):
-            raise fail(f"{gradient.describe()} cannot be the gradient of {parameter.describe()}")
-        rate = self._global_learning_rate()
+    def _rate_for(self, parameter: Variable) -> Variable:
         factor = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
         if isinstance(factor, Variable):
-            rate = factor
-        elif factor != 1:
-            rate = rate * factor
+            return factor
+        rate = self._global_learning_rate()
+        return rate if factor == 1 else rate * number(f"the learning_rate of {parameter.name!r}", factor)
+
+    def _accumulators(self, parameter: Variable, **kinds: str) -> dict[str, Variable]:
+        """For each slot, new state of the parameter's shape that starts at zero."""
+        return {slot: accumulator(parameter, self._name, kind) for slot, kind in kinds.items()}
+
+    def _update(
+        self,
+        op_type: str,
+        parameter: Variable,
+        gradient: Variable,
+        state: Mapping[str, Variable],
+        inputs: Mapping[str, Variable | None] | None = None,
+        **attrs: Any,
+    ) -> None:
+        """Append an op that reads the parameter and each slot of `state`, and writes them back to `<slot>Out`.
+
+        `inputs` and `attrs` add to, or override, what every such op is given.
+        """
         state = {"Param": parameter, **state}
-        inputs = {"Grad": gradient, "LearningRate": rate, **state}
-        Layer(op_type).multi_op(op_type, inputs, {slot + "Out": variable for slot, variable in state.items()}, **attrs)
+        inputs = {"Grad": gradient, "LearningRate": self._rate_for(parameter), **state, **(inputs or {})}
+        outputs = {slot.replace("Accumulator", "Accum") + "Out": variable for slot, variable in state.items()}
+        Layer(op_type).multi_op(op_type, inputs, outputs, **self._attrs | attrs)

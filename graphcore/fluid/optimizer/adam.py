@@ -1,0 +1,195 @@
+"""Adam and its variants, which step along a moving average of the gradient."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from graphcore.errors import fail
+from graphcore.fluid.backward import Named
+from graphcore.fluid.clip import GradientClipBase
+from graphcore.fluid.hyperparameters import fraction, number
+from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid.optimizer.base import Optimizer, accumulator, blend, scalar, update_rows
+from graphcore.fluid.regularizer import Regularizer
+from graphcore.program.variable import Variable
+from graphcore.registry import fluid_op
+from graphcore_ops.elementwise import absolute, maximum, sqrt, square, where
+from graphcore_ops.graph import Value
+from graphcore_ops.rows import sum_of_squares
+
+__all__ = ["Adam", "AdamOptimizer", "Adamax", "AdamaxOptimizer", "Lamb", "LambOptimizer"]
+
+
+def _power(parameter: Variable, owner: str | None, beta: str, start: float) -> Variable:
+    """The state that holds `beta ** step`. It starts from the attribute's single precision, so the two agree."""
+    return accumulator(parameter, owner, beta + "_pow_acc", float(np.float32(start)), [1])
+
+
+@fluid_op("adam", inert=["min_row_size_to_use_multithread"])
+def _adam(
+    Param: Value,
+    Grad: Value,
+    Moment1: Value,
+    Moment2: Value,
+    Beta1Pow: Value,
+    Beta2Pow: Value,
+    LearningRate: Value,
+    Beta1Tensor: Value | None = None,
+    Beta2Tensor: Value | None = None,
+    *,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    lazy_mode: bool = False,
+) -> dict[str, Value]:
+    decay1 = beta1 if Beta1Tensor is None else scalar("beta1", Beta1Tensor, Param)
+    decay2 = beta2 if Beta2Tensor is None else scalar("beta2", Beta2Tensor, Param)
+    rate = scalar("the learning rate", LearningRate, Param) * sqrt(1 - Beta2Pow) / (1 - Beta1Pow)
+
+    def rule(g: Value, p: Value, first: Value, second: Value) -> Sequence[Value]:
+        first, second = blend(first, g, decay1), blend(second, square(g), decay2)
+        return p - rate * first / (sqrt(second) + epsilon), first, second
+
+    state = (Param, Moment1, Moment2)
+    updated = update_rows(rule, Grad, *state, only_if_declared=True) if lazy_mode else rule(Grad, *state)
+    powers = {"Beta1PowOut": Beta1Pow * decay1, "Beta2PowOut": Beta2Pow * decay2}
+    return dict(zip(("ParamOut", "Moment1Out", "Moment2Out"), updated, strict=True)) | powers
+
+
+class AdamOptimizer(Optimizer):
+    """Adam. With `lazy_mode`, the rows of a sparse embedding move only in steps that use them."""
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        beta1: float | Variable = 0.9,
+        beta2: float | Variable = 0.999,
+        epsilon: float = 1e-8,
+        parameter_list: Iterable[Named] | None = None,
+        regularization: Regularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
+        name: str | None = None,
+        lazy_mode: bool = False,
+    ) -> None:
+        super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
+        self._attrs = {"epsilon": number("epsilon", epsilon, 0), "lazy_mode": bool(lazy_mode)}
+        self._betas: dict[str, Variable] = {}
+        for key, beta in {"beta1": beta1, "beta2": beta2}.items():
+            if isinstance(beta, Variable):
+                self._betas[key.capitalize() + "Tensor"] = beta
+            else:
+                self._attrs[key] = fraction(key, beta)
+
+    def _append_update(self, parameter: Variable, gradient: Variable) -> None:
+        state = self._accumulators(parameter, Moment1="moment1", Moment2="moment2")
+        self._update("adam", parameter, gradient, state | self._powers(parameter), self._betas)
+
+    def _powers(self, parameter: Variable) -> dict[str, Variable]:
+        """A beta that is a Variable has no value at startup, so its powers start from the default."""
+        return {
+            "Beta1Pow": _power(parameter, self._name, "beta1", self._attrs.get("beta1", 0.9)),
+            "Beta2Pow": _power(parameter, self._name, "beta2", self._attrs.get("beta2", 0.999)),
+        }
+
+
+@fluid_op("adamax")
+def _adamax(
+    Param: Value,
+    Grad: Value,
+    Moment: Value,
+    InfNorm: Value,
+    Beta1Pow: Value,
+    LearningRate: Value,
+    *,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+) -> dict[str, Value]:
+    moment, largest = blend(Moment, Grad, beta1), maximum(beta2 * InfNorm + epsilon, absolute(Grad))
+    rate = scalar("the learning rate", LearningRate, Param) / (1 - Beta1Pow)
+    return {"ParamOut": Param - rate * moment / largest, "MomentOut": moment, "InfNormOut": largest}
+
+
+class AdamaxOptimizer(Optimizer):
+    """Adam, dividing by a decaying maximum of the gradient's magnitude."""
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameter_list: Iterable[Named] | None = None,
+        regularization: Regularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
+        self._attrs = {
+            "beta1": fraction("beta1", beta1),
+            "beta2": number("beta2", beta2, 0, 1),
+            "epsilon": number("epsilon", epsilon, 0),
+        }
+
+    def _append_update(self, parameter: Variable, gradient: Variable) -> None:
+        state = self._accumulators(parameter, Moment="moment", InfNorm="inf_norm")
+        power = _power(parameter, self._name, "beta1", self._attrs["beta1"])
+        self._update("adamax", parameter, gradient, state, {"Beta1Pow": power})
+        Layer("scale").op("scale", {"X": power}, into=power, scale=self._attrs["beta1"])
+
+
+@fluid_op("lamb", inert=["Beta1Pow", "Beta2Pow"])
+def _lamb(
+    Param: Value,
+    Grad: Value,
+    Moment1: Value,
+    Moment2: Value,
+    LearningRate: Value,
+    *,
+    weight_decay: float,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-6,
+) -> dict[str, Value]:
+    first, second = blend(Moment1, Grad, beta1), blend(Moment2, square(Grad), beta2)
+    direction = first / (sqrt(second) + epsilon) + weight_decay * Param
+    size, length = sqrt(sum_of_squares(Param)), sqrt(sum_of_squares(direction))
+    rate = scalar("the learning rate", LearningRate, Param) * where((size > 0) & (length > 0), size / length, 1)
+    return {"ParamOut": Param - rate * direction, "Moment1Out": first, "Moment2Out": second}
+
+
+class LambOptimizer(AdamOptimizer):
+    """Steps along Adam's direction plus weight decay, by `learning_rate` times the parameter's norm.
+
+    Parameters for which `exclude_from_weight_decay_fn` is true get no decay. There is no bias correction.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        parameter_list: Iterable[Named] | None = None,
+        regularization: Regularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
+        exclude_from_weight_decay_fn: Callable[[Variable], bool] | None = None,
+        name: str | None = None,
+    ) -> None:
+        betas = number("beta1", beta1), number("beta2", beta2)
+        super().__init__(learning_rate, *betas, epsilon, parameter_list, regularization, grad_clip, name)
+        self._weight_decay = number("lamb_weight_decay", lamb_weight_decay, 0)
+        self._is_excluded = exclude_from_weight_decay_fn or (lambda _: False)
+        if not callable(self._is_excluded):
+            raise fail(f"exclude_from_weight_decay_fn must be a function, not {exclude_from_weight_decay_fn!r}")
+
+    def _append_update(self, parameter: Variable, gradient: Variable) -> None:
+        state = self._accumulators(parameter, Moment1="moment1", Moment2="moment2")
+        decay = 0.0 if self._is_excluded(parameter) else self._weight_decay
+        self._update("lamb", parameter, gradient, state, self._powers(parameter), weight_decay=decay, lazy_mode=None)
+
+
+Adam = AdamOptimizer
+Adamax = AdamaxOptimizer
+Lamb = LambOptimizer
