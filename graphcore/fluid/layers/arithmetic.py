@@ -1,6 +1,7 @@
 """Elementwise operations between tensors, with Fluid's broadcasting."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -13,8 +14,25 @@ from graphcore_ops import elementwise as ew
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.shaping import expect_shape, reshape
+from graphcore_ops.validation import validated
 
-__all__ = ["cast", "elementwise_add", "elementwise_div", "elementwise_mul", "elementwise_sub", "scale", "sums"]
+__all__ = [
+    "cast",
+    "clip",
+    "elementwise_add",
+    "elementwise_div",
+    "elementwise_floordiv",
+    "elementwise_max",
+    "elementwise_min",
+    "elementwise_mod",
+    "elementwise_mul",
+    "elementwise_pow",
+    "elementwise_sub",
+    "pow",
+    "scale",
+    "sum",
+    "sums",
+]
 
 
 def align(x: Value, y: Value, axis: int) -> tuple[Value, Value]:
@@ -39,7 +57,7 @@ class BinaryLayer(Protocol):
 def _binary(op_type: str, formula: str, lowering: Callable[[Value, Value], Value]) -> BinaryLayer:
     """Define an elementwise op type and its layer."""
 
-    @fluid_op(op_type, lod="X")
+    @fluid_op(op_type, lod="X", inert=["x_data_format", "y_data_format"])
     def lower(X: Value, Y: Value, *, axis: int = -1) -> Value:
         return lowering(*align(X, Y, axis))
 
@@ -52,26 +70,62 @@ def _binary(op_type: str, formula: str, lowering: Callable[[Value, Value], Value
     return layer
 
 
-def _divide(x: Value, y: Value) -> Value:
+def _remainder(x: Value, y: Value) -> Value:
+    """It has the sign of `x` for integers, as in C, and of `y` for floats, as in Python."""
+    if x.dtype.kind != "f":
+        return ew.fmod(x, validated(y, ew.not_equal(y, 0), problem="integers cannot be divided by {}"))
+    rest = ew.fmod(x, y)
+    return ew.where(ew.not_equal(rest, 0) & ew.not_equal(rest < 0, y < 0), rest + y, rest)
+
+
+def _quotient(x: Value, y: Value) -> Value:
+    """The whole number that goes with `_remainder`."""
+    return ew.floor_divide(x if x.dtype.kind == "f" else x - _remainder(x, y), y)
+
+
+def divide(x: Value, y: Value) -> Value:
     """Integer division truncates, as in C."""
-    return x / y if x.dtype.kind == "f" else ew.floor_divide(x - ew.fmod(x, y), y)
+    return x / y if x.dtype.kind == "f" else _quotient(x, y)
+
+
+def _power(x: Value, y: Value) -> Value:
+    """An integer's negative power truncates to zero, unless the integer is 1 or -1."""
+    if x.dtype.kind == "f":
+        return x**y
+    return ew.keep((y >= 0) | ew.equal(ew.absolute(x), 1), x ** ew.absolute(y))
 
 
 elementwise_add = _binary("elementwise_add", "x + y", ew.add)
 elementwise_sub = _binary("elementwise_sub", "x - y", ew.subtract)
 elementwise_mul = _binary("elementwise_mul", "x * y", ew.multiply)
-elementwise_div = _binary("elementwise_div", "x / y", _divide)
+elementwise_div = _binary("elementwise_div", "x / y", divide)
+elementwise_mod = _binary("elementwise_mod", "x % y", _remainder)
+elementwise_floordiv = _binary("elementwise_floordiv", "x // y", _quotient)
+elementwise_pow = _binary("elementwise_pow", "x ** y", _power)
+elementwise_max = _binary("elementwise_max", "max(x, y)", ew.maximum)
+elementwise_min = _binary("elementwise_min", "min(x, y)", ew.minimum)
+
+
+def _setting(name: str, number: float, tensor: Value | None, x: Value) -> Value | float:
+    """An attribute, or the one-element input that overrides it, as an operand to go with `x`."""
+    if tensor is not None:
+        return ew.cast(reshape(tensor, ()), x.dtype)
+    if x.dtype.kind == "f":
+        return number
+    require(number % 1 == 0, f"integers cannot take {name} {number:.7g}; cast them first")
+    return int(number)
+
+
+def _tensor_or_number(given: float | Variable) -> tuple[Variable | None, float | None]:
+    return (given, None) if isinstance(given, Variable) else (None, given)
 
 
 @fluid_op("scale", lod="X")
 def _scale(
     X: Value, ScaleTensor: Value | None = None, *, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True
 ) -> Value:
-    if X.dtype.kind != "f":
-        require(scale % 1 == bias % 1 == 0, f"integers cannot take scale {scale} and bias {bias}; cast them first")
-        scale, bias = int(scale), int(bias)
-    factor = scale if ScaleTensor is None else ew.cast(reshape(ScaleTensor, ()), X.dtype)
-    return X * factor + bias if bias_after_scale else (X + bias) * factor
+    factor, shift = _setting("scale", scale, ScaleTensor, X), _setting("bias", bias, None, X)
+    return X * factor + shift if bias_after_scale else (X + shift) * factor
 
 
 def scale(
@@ -84,11 +138,41 @@ def scale(
 ) -> Variable:
     """`act(scale * x + bias)`, or `act(scale * (x + bias))` if `bias_after_scale` is false."""
     layer = Layer("scale", name)
-    tensor, number = (scale, None) if isinstance(scale, Variable) else (None, scale)
+    tensor, number = _tensor_or_number(scale)
     scaled = layer.op(
         "scale", {"X": x, "ScaleTensor": tensor}, scale=number, bias=bias, bias_after_scale=bias_after_scale
     )
     return layer.activate(scaled, act)
+
+
+@fluid_op("pow", lod="X")
+def _pow(X: Value, FactorTensor: Value | None = None, *, factor: float = 1.0) -> Value:
+    exponent = _setting("factor", factor, FactorTensor, X)
+    return X**exponent if X.dtype.kind == "f" else _power(X, ew.as_tensor(exponent, X))
+
+
+def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) -> Variable:
+    """`x ** factor`, element by element."""
+    tensor, number = _tensor_or_number(factor)
+    return Layer("pow", name).op("pow", {"X": x, "FactorTensor": tensor}, factor=number)
+
+
+@fluid_op("clip", lod="X")
+def _clip(
+    X: Value, Min: Value | None = None, Max: Value | None = None, *, min: float = -math.inf, max: float = math.inf
+) -> Value:
+    require(Min is not None or Max is not None or min <= max, f"min {min:.7g} is above max {max:.7g}")
+    if Min is not None or min != -math.inf:
+        X = ew.maximum(X, _setting("min", min, Min, X))
+    if Max is not None or max != math.inf:
+        X = ew.minimum(X, _setting("max", max, Max, X))
+    return X
+
+
+def clip(x: Variable, min: float | Variable, max: float | Variable, name: str | None = None) -> Variable:
+    """`x` held within [min, max]. The gradient is zero at the bounds and beyond."""
+    (low_tensor, low), (high_tensor, high) = _tensor_or_number(min), _tensor_or_number(max)
+    return Layer("clip", name).op("clip", {"X": x, "Min": low_tensor, "Max": high_tensor}, min=low, max=high)
 
 
 @fluid_op("sum", lod="X")
@@ -100,6 +184,11 @@ def _sum(X: list[Value]) -> Value:
 def sums(input: Variable | Sequence[Variable], out: Variable | None = None) -> Variable:
     """The elementwise sum of tensors of one shape."""
     return Layer("sum").op("sum", {"X": listed(input)}, into=out)
+
+
+def sum(x: Variable | Sequence[Variable]) -> Variable:
+    """The elementwise sum of tensors of one shape. `reduce_sum` adds up one tensor's elements."""
+    return sums(x)
 
 
 @fluid_op("cast", lod="X", inert=["in_dtype"])

@@ -1,0 +1,178 @@
+"""Losses over classes: the cross entropies, and others that take one label for each row of scores.
+
+A label is a constant: no gradient reaches it, even if it is soft.
+"""
+
+import math
+
+import numpy as np
+
+from graphcore.fluid.layer_helper import Layer
+from graphcore.program.variable import Variable
+from graphcore.registry import fluid_op
+from graphcore_ops import elementwise as ew
+from graphcore_ops.errors import require
+from graphcore_ops.graph import Value
+from graphcore_ops.labels import pick_labelled, softmax_loss
+from graphcore_ops.reduction import reduce_mean, reduce_sum
+from graphcore_ops.shaping import expand_dims, expect_shape, flatten, reshape, stop_gradient, swap_axes
+from graphcore_ops.sizes import may_match, positive_axis, product, require_dtype
+from graphcore_ops.softmax import log_softmax
+from graphcore_ops.special import softplus
+
+__all__ = ["bpr_loss", "cross_entropy", "dice_loss", "label_smooth", "softmax_with_cross_entropy"]
+
+_IMPOSSIBLE = 1e20  # what Fluid charges for a probability of zero
+
+
+def constant_like(x: Value, label: Value) -> Value:
+    """A label that must have the shape of `x`, and takes no gradient."""
+    require_dtype("f", x, label)
+    return stop_gradient(expect_shape(label, x.shape))
+
+
+def _rows(scores: Value, label: Value, axis: int = -1) -> tuple[Value, Value]:
+    """The scores as a matrix with a column for each class, and a vector of their labels."""
+    require_dtype("f", scores)
+    require(label.dtype.kind in "iu", f"class labels are integers, not {label.dtype}; distributions need soft_label")
+    axis = positive_axis(axis, scores.ndim)
+    shape = (*scores.shape[:axis], 1, *scores.shape[axis + 1 :])
+    if label.ndim == scores.ndim - 1:
+        label = expand_dims(label, axis)
+    require(may_match(label.shape, shape), f"expected one label for each row of scores, in shape {list(shape)}")
+    labels = flatten(swap_axes(expect_shape(label, shape), axis, -1))
+    return flatten(swap_axes(scores, axis, -1), scores.ndim - 1), labels
+
+
+def _unflattened(rows: Value, scores: Value, axis: int = -1) -> Value:
+    """Undo `_rows`. A vector gives the class axis size one."""
+    leading = swap_axes(scores, axis, -1).shape[:-1]
+    return swap_axes(reshape(rows, (*leading, rows.shape[1] if rows.ndim == 2 else 1)), axis, -1)
+
+
+def _no_lower_than(logarithm: Value, bound: float) -> Value:
+    return ew.maximum(logarithm, max(bound, float(np.finfo(logarithm.dtype).min)))
+
+
+def _log_probability(p: Value) -> Value:
+    """A logarithm that stays finite, and has no slope where `1 / p` would overflow."""
+    vanishing = p < float(np.finfo(p.dtype).tiny)
+    return _no_lower_than(ew.log(ew.where(vanishing, stop_gradient(p), p)), -_IMPOSSIBLE)
+
+
+@fluid_op("cross_entropy2", output="Y", lod="X")
+def _cross_entropy2(X: Value, Label: Value, *, ignore_index: int = -100) -> Value:
+    probabilities, labels = _rows(X, Label)
+    counted = ew.not_equal(labels, ignore_index)
+    picked = pick_labelled(probabilities, ew.keep(counted, labels))
+    return _unflattened(0 - _log_probability(ew.where(counted, picked, 1)), X)
+
+
+@fluid_op("cross_entropy", output="Y", lod="X")
+def _cross_entropy(X: Value, Label: Value, *, soft_label: bool = False, ignore_index: int = -100) -> Value:
+    if not soft_label:
+        return _cross_entropy2(X, Label, ignore_index=ignore_index)
+    return -reduce_sum(constant_like(X, Label) * _log_probability(X), (X.ndim - 1,))
+
+
+def cross_entropy(input: Variable, label: Variable, soft_label: bool = False, ignore_index: int = -100) -> Variable:
+    """`-log(input[label])` for probabilities along the last axis, which gets size 1.
+
+    Rows labelled `ignore_index` cost nothing. With `soft_label`, each label is a distribution instead.
+    """
+    inputs = {"X": input, "Label": label}
+    if soft_label:
+        return Layer("cross_entropy").op(
+            "cross_entropy", inputs, output="Y", soft_label=True, ignore_index=ignore_index
+        )
+    outputs = {"Y": 1, "XShape": 1, "MatchX": 1}
+    return Layer("cross_entropy2").multi_op("cross_entropy2", inputs, outputs, ignore_index=ignore_index)[0]
+
+
+@fluid_op("softmax_with_cross_entropy", lod="Logits", inert=["numeric_stable_mode"])
+def _softmax_with_cross_entropy(
+    Logits: Value, Label: Value, *, soft_label: bool = False, ignore_index: int = -100, axis: int = -1
+) -> dict[str, Value]:
+    if soft_label:
+        logs = log_softmax(Logits, axis)
+        terms = constant_like(Logits, Label) * _no_lower_than(logs, -math.inf)  # 0 * -inf would be NaN
+        return {"Softmax": ew.exp(logs), "Loss": -reduce_sum(terms, (axis,))}
+    logits, labels = _rows(Logits, Label, axis)
+    counted = ew.not_equal(labels, ignore_index)
+    loss, probabilities = softmax_loss(logits, ew.keep(counted, labels))
+    return {
+        "Softmax": _unflattened(probabilities, Logits, axis),
+        "Loss": _unflattened(ew.keep(counted, loss), Logits, axis),
+    }
+
+
+def softmax_with_cross_entropy(
+    logits: Variable,
+    label: Variable,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Variable | tuple[Variable, Variable]:
+    """`cross_entropy(softmax(logits), label)` along `axis`, always computed stably.
+
+    With `return_softmax`, the result is (loss, softmax).
+    """
+    probabilities, loss = Layer("softmax_with_cross_entropy").multi_op(
+        "softmax_with_cross_entropy",
+        {"Logits": logits, "Label": label},
+        {"Softmax": 1, "Loss": 1},
+        soft_label=soft_label,
+        ignore_index=ignore_index,
+        numeric_stable_mode=numeric_stable_mode,
+        axis=axis,
+    )
+    return (loss, probabilities) if return_softmax else loss
+
+
+@fluid_op("bpr_loss", output="Y", lod="X")
+def _bpr_loss(X: Value, Label: Value) -> Value:
+    scores, labels = _rows(X, Label)
+    require(scores.shape[1] != 1, "ranking needs at least two classes")
+    total = reduce_sum(softplus(scores - expand_dims(pick_labelled(scores, labels), 1)), (1,))
+    return _unflattened((total - math.log(2)) / (scores.shape[1] - 1), X)  # the label against itself costs log 2
+
+
+def bpr_loss(input: Variable, label: Variable, name: str | None = None) -> Variable:
+    """Bayesian personalised ranking: the mean of `-log(sigmoid(input[label] - input[j]))` over the other classes."""
+    return Layer("bpr_loss", name).op("bpr_loss", {"X": input, "Label": label}, output="Y")
+
+
+@fluid_op("dice_loss")
+def _dice_loss(X: Value, Label: Value, *, epsilon: float = 1e-5) -> Value:
+    require(X.ndim >= 2, "the input needs a batch axis and a class axis")
+    overlap = reduce_sum(flatten(_unflattened(pick_labelled(*_rows(X, Label)), X), 1), (1,))
+    sizes = reduce_sum(flatten(X, 1), (1,)) + product(X.shape[1:-1])
+    return reshape(reduce_mean(1 - 2 * overlap / (sizes + epsilon), (0,)), (1,))
+
+
+def dice_loss(input: Variable, label: Variable, epsilon: float = 1e-5, name: str | None = None) -> Variable:
+    """One minus the Dice overlap of each sample's probabilities with its labels, averaged over the batch."""
+    return Layer("dice_loss", name).op("dice_loss", {"X": input, "Label": label}, epsilon=float(epsilon))
+
+
+@fluid_op("label_smooth", lod="X")
+def _label_smooth(X: Value, PriorDist: Value | None = None, *, epsilon: float = 0.0) -> Value:
+    require_dtype("f", X)
+    require(0 <= epsilon <= 1, f"epsilon must be between 0 and 1, not {epsilon:.7g}")
+    if PriorDist is None:
+        return (1 - epsilon) * X + ew.as_tensor(epsilon, X) / X.shape[-1]
+    return (1 - epsilon) * X + epsilon * stop_gradient(expect_shape(flatten(PriorDist), X.shape[-1:]))
+
+
+def label_smooth(
+    label: Variable,
+    prior_dist: Variable | None = None,
+    epsilon: float = 0.1,
+    dtype: object = "float32",
+    name: str | None = None,
+) -> Variable:
+    """`(1 - epsilon) * label + epsilon * prior_dist`, by default uniform. As in Fluid, the dtype is the label's."""
+    inputs = {"X": label, "PriorDist": prior_dist}
+    return Layer("label_smooth", name).op("label_smooth", inputs, epsilon=float(epsilon))
