@@ -34,6 +34,8 @@ class Traits(TypedDict, total=False):
     updates: bool
     # An elementwise primitive's result for one element, over the kernel's parameter names.
     scalar: str
+    # It runs on the host whatever the place, since it works on offsets or its results' sizes depend on data.
+    host: bool
     # The function is no kernel: it spells the primitive out in other primitives.
     composite: bool
 

@@ -3,7 +3,6 @@
 import inspect as _inspect
 import sys as _sys
 
-from graphcore.fluid.layers import schedules as _schedules
 from graphcore.fluid.layers.activations import *
 from graphcore.fluid.layers.arithmetic import *
 from graphcore.fluid.layers.comparisons import *
@@ -37,4 +36,4 @@ globals().update({name: _all_or_nothing(layer) for name, layer in _layers.items(
 nn = ops = tensor = io = loss = control_flow = metric_op = sequence_lod = _sys.modules[__name__]
 for _name in ("nn", "ops", "tensor", "io", "loss", "control_flow", "metric_op", "sequence_lod"):
     _sys.modules[f"{__name__}.{_name}"] = nn
-_sys.modules[f"{__name__}.learning_rate_scheduler"] = learning_rate_scheduler = _schedules
+_sys.modules[f"{__name__}.learning_rate_scheduler"] = learning_rate_scheduler = _sys.modules[f"{__name__}.schedules"]

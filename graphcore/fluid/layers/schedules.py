@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import sys
 from collections.abc import Sequence
 
 from graphcore.dtypes import DTypeSpec
@@ -20,16 +19,12 @@ __all__ = [
     "cosine_decay",
     "exponential_decay",
     "inverse_time_decay",
-    "learning_rate_scheduler",
     "linear_lr_warmup",
     "natural_exp_decay",
     "noam_decay",
     "piecewise_decay",
     "polynomial_decay",
 ]
-
-# Fluid's name for this module, through which programs reach `_decay_step_counter`.
-learning_rate_scheduler = sys.modules[__name__]
 
 Rate = float | Variable
 
