@@ -7,6 +7,7 @@ differentiating what it builds gives the gradient.
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from keyword import iskeyword
 from typing import Any, NamedTuple, TypeVar
 
 from graphcore_ops.creation import placeholder
@@ -59,7 +60,7 @@ class OpType:
             if hints.get(name) is Key:
                 self.is_random = True
             elif parameter.kind is parameter.KEYWORD_ONLY:
-                self.attributes.add(name)
+                self.attributes.add(name.removesuffix("_"))  # `lambda_` stands for "lambda"
             else:
                 hint = hints.get(name, Value)
                 many = typing.get_origin(hint) in (list, Sequence)
@@ -68,7 +69,7 @@ class OpType:
 
     def lower(self, inputs: Slots, attrs: Mapping[str, Any], key: Callable[[], Key]) -> dict[str, list[LoDValue]]:
         """The op's outputs by slot. `key` is asked for only if the op draws random numbers."""
-        arguments = {name: attr for name, attr in attrs.items() if name in self.attributes}
+        arguments = {name + "_" * iskeyword(name): attr for name, attr in attrs.items() if name in self.attributes}
         known = self.attributes | self.inert | {slot.name for slot in self.slots}
         if unknown := [name for name in (*attrs, *filter(inputs.get, inputs)) if name not in known]:
             raise OperandError(f"{unknown[0]} is not supported")
