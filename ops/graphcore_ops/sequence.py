@@ -21,7 +21,7 @@ def _unpadded(lengths: Value, count: Dim, width: Dim) -> tuple[TensorType, Tenso
     return TensorType((None,), INDEX), TensorType((count + 1,), INDEX)
 
 
-@primitive(infer=_unpadded, several=True)
+@primitive(infer=_unpadded, several=True, host=True)
 def unpadded_rows(xp: ArrayModule, lengths: Array, count: int, width: int) -> tuple[Array, Array]:
     """For `count` sequences padded to `width`: the flat indices of the real rows, and their offsets."""
     require(len(lengths) == count, f"there are {len(lengths)} lengths for {count} sequences")
@@ -32,7 +32,7 @@ def unpadded_rows(xp: ArrayModule, lengths: Array, count: int, width: int) -> tu
     return (xp.arange(width) < lengths[:, None]).ravel().nonzero()[0], offsets
 
 
-@primitive(infer=same_type, view=True)
+@primitive(infer=same_type, view=True, host=True)
 def same_offsets(xp: ArrayModule, offsets: Array, other: Array) -> Any:
     """`offsets`, once it is sure that `other` splits the rows in the same way."""
     if offsets is not other and offsets.tobytes() != other.tobytes():
@@ -44,9 +44,20 @@ def same_offsets(xp: ArrayModule, offsets: Array, other: Array) -> Any:
 same_offsets.rewrite(lambda offsets, other: offsets if offsets is other else None)
 
 
-@primitive(infer=same_type, view=True)
+@primitive(infer=same_type, view=True, host=True)
 def covering(xp: ArrayModule, offsets: Array, rows: int) -> Any:
     """`offsets`, once it is sure that they end at `rows`. An op may have passed a LoD on to other rows."""
     if offsets.item(-1) != rows:
         raise OperandError(f"the sequence lengths add up to {offsets[-1]}, but there are {rows} rows")
     return offsets
+
+
+@primitive(infer=lambda offsets: TensorType((sequence_count(offsets),), INDEX), host=True)
+def sequence_lengths(xp: ArrayModule, offsets: Array) -> Any:
+    return offsets[1:] - offsets[:-1]
+
+
+@primitive(infer=lambda offsets, rows: TensorType((rows,), INDEX), host=True)
+def row_owners(xp: ArrayModule, offsets: Array, rows: int) -> Any:
+    """The number of the sequence that each of the `rows` rows is in."""
+    return np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])

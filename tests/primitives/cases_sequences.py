@@ -1,0 +1,55 @@
+"""Rows of the table for the primitives behind the sequence layers."""
+
+import numpy as np
+from table import case
+
+from graphcore_ops import sequence, sequence_rows
+from graphcore_ops.creation import constant
+from graphcore_ops.segments import copy_rows, segment_max, sum_rows
+
+
+def offsets(n, lengths=(4, 0, 2)):
+    return np.cumsum([0, *lengths[:n]])
+
+
+def packed(*row):
+    return lambda draw, n: [draw.normal(offsets(n)[-1], *row), offsets(n)]
+
+
+def with_gaps(*row):
+    return lambda draw, n: [draw.normal(n, *row), draw.ints(n + 1, 2 * n, 2) - 1]
+
+
+case("copy_rows", copy_rows, with_gaps(2, 3))
+case("copy_rows of numbers", lambda x, sources: copy_rows(x, sources, fill=constant(7, x.dtype)), with_gaps())
+case("copy_rows with a number", lambda x, sources: copy_rows(x, sources, fill=constant(7, x.dtype)), with_gaps(2))
+case("copy_rows with a row", lambda x, sources: copy_rows(x, sources, fill=constant([7, 8], x.dtype)), with_gaps(2))
+case("sum_rows", lambda x, targets: sum_rows(x, targets, 2), lambda draw, n: [draw.normal(n, 3), draw.ints(3, n) - 1])
+case("segment_max", segment_max, packed(2, 3))
+
+
+def rows_case(name, build):
+    """`build(offsets, rows)` gives row indices, and perhaps offsets."""
+    case(name, lambda x, bounds: build(bounds, x.shape[0]), packed(), order=0)
+
+
+rows_case("sequence_lengths", lambda bounds, rows: sequence.sequence_lengths(bounds))
+rows_case("row_owners", sequence.row_owners)
+rows_case("end_rows", lambda bounds, rows: sequence_rows.end_rows(bounds, last=True))
+rows_case("reversed_rows", sequence_rows.reversed_rows)
+rows_case("padded_rows", lambda bounds, rows: [sequence_rows.padded_rows(bounds, width) for width in (None, 5)])
+rows_case("neighbour_rows", lambda bounds, rows: sequence_rows.neighbour_rows(bounds, rows, first=-1, width=3))
+rows_case("joined_rows", lambda bounds, rows: sequence_rows.joined_rows((bounds, bounds), 2 * rows))
+rows_case("repeated_rows", lambda bounds, rows: sequence_rows.repeated_rows(bounds, bounds))
+case(
+    "sliced_rows",
+    sequence_rows.sliced_rows,
+    lambda draw, n: [offsets(n), np.array([1, 0, 0])[:n], np.array([2, 0, 1])[:n]],
+    order=0,
+)
+case(
+    "kept_rows",
+    lambda tokens, bounds: sequence_rows.kept_rows(tokens, bounds, dropped=(0,), merge=True),
+    lambda draw, n: [draw.ints(3, offsets(n)[-1]), offsets(n)],
+    order=0,
+)
