@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from graphcore_ops.errors import OperandError, require
-from graphcore_ops.graph import Dim, Shape, TensorType, Value
+from graphcore_ops.graph import PRIMITIVES, Dim, Shape, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, made_by, primitive
 from graphcore_ops.sizes import may_equal, may_match, positive_axis, product, require_dtype, same_type, static_size
 
@@ -191,9 +193,27 @@ def narrow(x: Value, axis: int, start: Dim, length: Dim) -> Value:
     return reshape(part, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
 
 
-def split(x: Value, axis: int, lengths: Sequence[Dim]) -> tuple[Value, ...]:
+def _cut(x: Value, axis: int, lengths: Shape) -> list[TensorType]:
+    return [TensorType((*x.shape[:axis], length, *x.shape[axis + 1 :]), x.dtype) for length in lengths]
+
+
+@primitive(infer=_cut, several=True, composite=True)
+def _pieces(x: Value, axis: int, lengths: Shape) -> tuple[Value, ...]:
+    """One primitive, so that its gradient is one concatenation and not a sum of padded parts."""
     starts = itertools.accumulate(lengths, initial=0)
     return tuple(narrow(x, axis, start, length) for start, length in zip(starts, lengths, strict=False))
+
+
+@_pieces.joint_gradient
+def _pieces_gradient(g: Any, pieces: tuple[Value, ...], x: Value, axis: int, lengths: Shape) -> tuple[Value]:
+    zero = PRIMITIVES["literal"](np.zeros((), x.dtype))
+    parts = [broadcast_to(zero, piece.shape) if part is None else part for part, piece in zip(g, pieces, strict=True)]
+    return (reshape(concatenate(tuple(parts), axis), x.shape),)
+
+
+def split(x: Value, axis: int, lengths: Sequence[Dim]) -> tuple[Value, ...]:
+    """Consecutive parts that together make up all of one axis."""
+    return _pieces(x, positive_axis(axis, x.ndim), tuple(lengths))
 
 
 def _joined(parts: tuple[Value, ...], axis: int) -> TensorType:

@@ -18,7 +18,7 @@ from graphcore_ops.graph import Value
 from graphcore_ops.lambda_position import lambda_position
 from graphcore_ops.normalization import normalize, normalize_with
 from graphcore_ops.rows import INDEX
-from graphcore_ops.shaping import flatten, reshape, swap_axes, transpose
+from graphcore_ops.shaping import concatenate, flatten, reshape, split, swap_axes, transpose
 from graphcore_ops.sizes import larger
 from graphcore_ops.softmax import softmax
 
@@ -61,7 +61,8 @@ def _lambda_layer(
     )
     depth, intra = position.shape[2:]
     pixels = reshape(X, (batch, X.shape[1], height * width))
-    queries, keys, values = (flatten(weight, 1) @ pixels for weight in Projections)
+    projected = flatten(concatenate(tuple(Projections), 0), 1) @ pixels
+    queries, keys, values = split(projected, 1, [weight.shape[0] for weight in Projections])
     queries, query_statistics = _batch_norm(queries, QueryNorm, is_test)
     values, value_statistics = _batch_norm(values, ValueNorm, is_test)
     value_depth, context = values.shape[1] // intra, intra * pixels.shape[2]

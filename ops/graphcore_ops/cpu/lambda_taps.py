@@ -11,7 +11,7 @@ import numpy as np
 
 from graphcore_ops.cpu.jit import helper, kernel
 from graphcore_ops.cpu.product import multiply, multiply_lanewise, transpose
-from graphcore_ops.cpu.simd import Pointer, aligned, lanes, load, load_first, padded, pointer, store, store_first, zero
+from graphcore_ops.cpu.simd import Pointer, aligned, copy_run, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array, ArrayModule
@@ -107,18 +107,10 @@ def _clear(target: Pointer, count: int) -> None:
 
 
 @helper
-def _copy(target: Pointer, source: Pointer, count: int) -> None:
-    whole = count - count % lanes(target)
-    for j in range(0, whole, lanes(target)):
-        store(target + j, load(source + j))
-    store_first(target + whole, count - whole, load_first(source + whole, count - whole, zero(source)))
-
-
-@helper
 def _pad_values(s: _Sizes, padded_planes: Pointer, planes: Pointer) -> None:
     _clear(padded_planes, s.v * s.u * s.plane + s.margin)
     for index in range(s.v * s.u):
-        _copy(padded_planes + s.margin + index * s.plane, planes + index * s.pixels, s.pixels)
+        copy_run(padded_planes + s.margin + index * s.plane, planes + index * s.pixels, s.pixels)
 
 
 @helper
@@ -134,7 +126,7 @@ def _move_chunk(s: _Sizes, packed: Pointer, planes: Pointer, depth: int, start: 
                 packed + d * row + head * span + (first - start),
                 planes + (head * depth + d) * s.pixels + first,
             )
-            _copy(outside if back else inside, inside if back else outside, count)
+            copy_run(outside if back else inside, inside if back else outside, count)
 
 
 @helper
@@ -235,7 +227,7 @@ def _backward(
             multiply(q, row, pointer(table), 1, s.k, weights, row, s.k, columns, taps)
             _move_chunk(s, q, pointer(d_queries) + image * s.heads * s.k * s.pixels, s.k, start, span, True)
         for index in range(s.v * s.u):
-            _copy(
+            copy_run(
                 pointer(d_values) + (image * s.v * s.u + index) * s.pixels,
                 d_planes + s.margin + index * s.plane,
                 s.pixels,

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from graphcore_ops.cpu.jit import helper, inline, kernel
 from graphcore_ops.cpu.product import multiply, transpose
-from graphcore_ops.cpu.simd import Pointer, lanes, load, load_first, padded, pointer, store, store_first, zero
+from graphcore_ops.cpu.simd import Pointer, copy_run, lanes, load, load_first, padded, pointer, store, store_first, zero
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array, ArrayModule
@@ -22,6 +22,7 @@ from graphcore_ops.primitive import Array, ArrayModule
 # Images go through a tile together, as many as keep their weights within this many bytes of cache.
 _WEIGHT_BYTES = 400_000
 _TILE_PIXELS = 16
+_PACK, _ADD_BACK, _PUT_BACK = range(3)
 
 
 class _Sizes(NamedTuple):
@@ -127,42 +128,35 @@ def forward(xp: ArrayModule, queries: Array, position: Array, values: Array, loc
     s = _measure(queries, position, values, local)
     table = xp.ascontiguousarray(position.swapaxes(2, 3))
     operands = (s, queries, table, _channels_last(xp, values), out)
-    run_tasks(_forward, [(*operands, _scratch(xp, s, out.dtype), *span) for span in _tile_ranges(s, 1)])
+    # Each task clears its own scratch, which leaves that in its own core's cache.
+    run_tasks(lambda *span: _forward(*operands, _scratch(xp, s, out.dtype), *span), _tile_ranges(s, 1))
 
 
 def backward(
     xp: ArrayModule, g: Array, queries: Array, position: Array, values: Array, local: bool
 ) -> tuple[Any, Any, Any]:
     s, dtype = _measure(queries, position, values, local), queries.dtype
-    spans, table = _tile_ranges(s, 2), xp.ascontiguousarray(position.swapaxes(2, 3))
-    # Tiles share R and the values, so each task sums into its own copy. The rows of a global E are each one pixel's.
-    d_tables = [xp.zeros(table.shape, dtype) for _ in range(len(spans) if local else 1)]
-    bands = [_band(s, *span) for span in spans]
-    d_bands = [xp.zeros((s.batch, band.stop - band.start, s.width, s.u, s.v), dtype) for band in bands]
-    d_queries = xp.empty(queries.shape, dtype)
+    table = xp.ascontiguousarray(position.swapaxes(2, 3))
+    d_queries, d_table = xp.empty(queries.shape, dtype), xp.empty(table.shape, dtype)
     operands = (s, g, queries, table, _channels_last(xp, values), d_queries)
-    tasks = [
-        (
-            *operands,
-            d_tables[task if local else 0],
-            d_bands[task],
-            bands[task].start,
-            _scratch(xp, s, dtype),
-            *span,
-        )
-        for task, span in enumerate(spans)
-    ]
-    run_tasks(_backward, tasks)
-    for d_table in d_tables[1:]:
-        d_tables[0] += d_table
-    d_pixels = d_bands[0]
-    if len(bands) > 1:
-        d_pixels = xp.zeros((s.batch, s.height, s.width, s.u, s.v), dtype)
-        for band, d_band in zip(bands, d_bands, strict=True):
-            d_pixels[:, band] += d_band
+
+    def task(*span: int) -> tuple[Array, slice, Array]:
+        """Tiles share R and the values, so each task sums into its own copy. A row of a global E is one pixel's."""
+        own_table, band = xp.zeros(table.shape, dtype) if local else d_table, _band(s, *span)
+        d_band = xp.zeros((s.batch, band.stop - band.start, s.width, s.u, s.v), dtype)
+        _backward(*operands, own_table, d_band, band.start, _scratch(xp, s, dtype), *span)
+        return own_table, band, d_band
+
+    tables, bands, d_bands = zip(*run_tasks(task, _tile_ranges(s, 2)), strict=True)
+    if local:
+        d_table = sum(tables[1:], tables[0])
+    covers_map = bands[0] == slice(0, s.height)
+    d_pixels = d_bands[0] if covers_map else xp.zeros((s.batch, s.height, s.width, s.u, s.v), dtype)
+    for band, d_band in zip(bands[covers_map:], d_bands[covers_map:], strict=True):
+        d_pixels[:, band] += d_band
     d_values = xp.empty(values.shape, dtype)
     _swap_layout(d_values, d_pixels, True)
-    return d_queries, xp.ascontiguousarray(d_tables[0].swapaxes(2, 3)), d_values
+    return d_queries, xp.ascontiguousarray(d_table.swapaxes(2, 3)), d_values
 
 
 def _band(s: _Sizes, first: int, last: int) -> slice:
@@ -188,25 +182,29 @@ def _tile(s: _Sizes, index: int) -> _Tile:
 
 
 @inline
-def _move_rows(packed: Pointer, packed_row: int, plain: Pointer, rows: int, length: int, add_back: bool) -> None:
-    """Copy consecutive rows into padded ones, or add the padded ones back."""
+def _move_rows(packed: Pointer, packed_row: int, plain: Pointer, rows: int, length: int, way: int) -> None:
+    """Between consecutive rows and padded ones."""
+    if length == packed_row:
+        rows, length = 1, rows * length
     for row in range(rows):
         for j in range(0, length, lanes(plain)):
             at, other = plain + row * length + j, packed + row * packed_row + j
-            if add_back:
+            if way == _PACK:
+                store(other, load_first(at, length - j, zero(at)))
+            elif way == _ADD_BACK:
                 store_first(at, length - j, load_first(at, length - j, zero(at)) + load(other))
             else:
-                store(other, load_first(at, length - j, zero(at)))
+                store_first(at, length - j, load(other))
 
 
 @helper
-def _move_position(s: _Sizes, tile: _Tile, pixel: int, packed: Pointer, table: Pointer, add_back: bool) -> None:
+def _move_position(s: _Sizes, tile: _Tile, pixel: int, packed: Pointer, table: Pointer, way: int) -> None:
     """Between the table and one pixel's E, [entries, k]."""
     y, x = tile.top + pixel // tile.width, tile.left + pixel % tile.width
     if not s.side:
-        _move_rows(packed, s.k_row, table + (y * s.width + x) * tile.entries * s.k, tile.entries, s.k, add_back)
+        _move_rows(packed, s.k_row, table + (y * s.width + x) * tile.entries * s.k, tile.entries, s.k, way)
         return
-    if not add_back:
+    if way == _PACK:
         for j in range(0, tile.entries * s.k_row, lanes(packed)):
             store(packed + j, zero(packed))
     reach = s.side // 2
@@ -214,16 +212,25 @@ def _move_position(s: _Sizes, tile: _Tile, pixel: int, packed: Pointer, table: P
     for row in range(max(y - reach, 0), min(y + reach + 1, s.height)):
         entry = ((row - tile.context_top) * tile.context_width + left - tile.context_left) * s.u
         tap = ((row - y + reach) * s.side + left - x + reach) * s.u
-        _move_rows(packed + entry * s.k_row, s.k_row, table + tap * s.k, (right - left) * s.u, s.k, add_back)
+        _move_rows(packed + entry * s.k_row, s.k_row, table + tap * s.k, (right - left) * s.u, s.k, way)
 
 
 @helper
-def _move_context(s: _Sizes, tile: _Tile, packed: Pointer, image: Pointer, add_back: bool) -> None:
+def _move_context(s: _Sizes, tile: _Tile, packed: Pointer, image: Pointer, way: int) -> None:
     """Between one image's values and the tile's context, [entries, v]."""
     run = tile.context_width * s.u
     for row in range(tile.context_height):
         start = ((tile.context_top + row) * s.width + tile.context_left) * s.u
-        _move_rows(packed + row * run * s.v_row, s.v_row, image + start * s.v, run, s.v, add_back)
+        _move_rows(packed + row * run * s.v_row, s.v_row, image + start * s.v, run, s.v, way)
+
+
+@helper
+def _context(s: _Sizes, tile: _Tile, packed: Pointer, image: Pointer) -> Pointer:
+    """The tile's context, which is read in place if it is whole rows of whole vectors."""
+    if tile.context_width == s.width and s.v == s.v_row:
+        return image + tile.context_top * s.width * s.u * s.v
+    _move_context(s, tile, packed, image, _PACK)
+    return packed
 
 
 @helper
@@ -234,17 +241,15 @@ def _move_planes(s: _Sizes, tile: _Tile, packed: Pointer, planes: Pointer, group
             plane = planes + ((group * depth + d) * s.height + tile.top) * s.width + tile.left
             row = packed + d * s.column_row + group * tile.pixels
             for y in range(tile.height):
-                for x in range(0, tile.width, lanes(row)):
-                    inside, outside = row + y * tile.width + x, plane + y * s.width + x
-                    source, target = (inside, outside) if back else (outside, inside)
-                    store_first(target, tile.width - x, load_first(source, tile.width - x, zero(row)))
+                inside, outside = row + y * tile.width, plane + y * s.width
+                copy_run(outside if back else inside, inside if back else outside, tile.width)
 
 
 @helper
 def _gather_position(s: _Sizes, tile: _Tile, table: Pointer, e: Pointer, e_t: Pointer) -> None:
     for pixel in range(tile.pixels):
         own = e + pixel * s.entry_row * s.k_row
-        _move_position(s, tile, pixel, own, table, False)
+        _move_position(s, tile, pixel, own, table, _PACK)
         transpose(e_t + pixel * s.k * s.entry_row, s.entry_row, own, s.k_row, tile.entries, s.k)
 
 
@@ -286,8 +291,8 @@ def _forward(
             _weigh(s, tile, own_queries, images * s.heads, pointer(work.e_t), pointer(work.queries_t), weights)
             for image in range(start, start + images):
                 own = weights + (image - start) * columns * s.entry_row
-                _move_context(s, tile, context, pointer(values) + image * n * s.u * s.v, False)
-                multiply(out, s.v_row, own, s.entry_row, 1, context, s.v_row, columns, s.v, tile.entries)
+                seen = _context(s, tile, context, pointer(values) + image * n * s.u * s.v)
+                multiply(out, s.v_row, own, s.entry_row, 1, seen, s.v_row, columns, s.v, tile.entries)
                 transpose(out_t, s.column_row, out, s.v_row, columns, s.v)
                 _move_planes(s, tile, out_t, pointer(y) + image * s.heads * s.v * n, s.heads, s.v, True)
 
@@ -326,10 +331,10 @@ def _backward(
                 # d_context = weights.T @ g
                 multiply(context, s.v_row, own, 1, s.entry_row, out, s.v_row, tile.entries, s.v, columns)
                 band = pointer(d_band) + (image * d_band.shape[1] - band_top) * s.width * s.u * s.v
-                _move_context(s, tile, context, band, True)
+                _move_context(s, tile, context, band, _ADD_BACK)
                 # d_weights = g @ context.T
-                _move_context(s, tile, context, pointer(values) + image * n * s.u * s.v, False)
-                transpose(context_t, s.entry_row, context, s.v_row, tile.entries, s.v)
+                seen = _context(s, tile, context, pointer(values) + image * n * s.u * s.v)
+                transpose(context_t, s.entry_row, seen, s.v_row, tile.entries, s.v)
                 multiply(own, s.entry_row, out, s.v_row, 1, context_t, s.entry_row, columns, tile.entries, s.v)
             transpose(rows, s.k_row, rows_t, s.column_row, s.k, images * columns)
             for pixel in range(tile.pixels):
@@ -340,7 +345,7 @@ def _backward(
                 )
                 # d_E = d_weights.T @ queries, and then d_queries = d_weights @ E takes the queries' place
                 multiply(d_e, s.k_row, own, 1, stride, own_rows, tile.pixels * s.k_row, tile.entries, s.k, groups)
-                _move_position(s, tile, pixel, d_e, pointer(d_table), True)
+                _move_position(s, tile, pixel, d_e, pointer(d_table), _ADD_BACK if s.side or start else _PUT_BACK)
                 multiply(own_rows, tile.pixels * s.k_row, own, stride, 1, own_e, s.k_row, groups, s.k, tile.entries)
             transpose(rows_t, s.column_row, rows, s.k_row, images * columns, s.k)
             _move_planes(s, tile, rows_t, pointer(d_queries) + offset, groups, s.k, True)

@@ -18,7 +18,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from graphcore_ops.cpu.jit import Compiled
+from graphcore_ops.cpu.jit import Compiled, inline
 from graphcore_ops.graph import DType
 
 Pointer: TypeAlias = Any
@@ -105,7 +105,7 @@ def filled(vector: Any, number: float) -> Any:
     return ir.Constant(vector, [vector.element(number)] * vector.count)
 
 
-def _limits(vector: Any) -> Any:
+def limits(vector: Any) -> Any:
     return np.finfo(np.float32 if isinstance(vector.element, ir.FloatType) else np.float64)
 
 
@@ -138,12 +138,26 @@ def emit_load_first(builder: Any, at: Any, count: Any, rest: Any) -> Any:
 
 
 def emit_store_first(builder: Any, at: Any, count: Any, vector: Any) -> None:
-    address, mask = builder.bitcast(at, vector.type.as_pointer()), _first_lanes(builder, count, vector.type.count)
-    _call(builder, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, address, I32(4), mask)
+    def masked() -> None:
+        address, mask = builder.bitcast(at, vector.type.as_pointer()), _first_lanes(builder, count, vector.type.count)
+        _call(builder, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, address, I32(4), mask)
+
+    if VECTOR_BYTES == 64:
+        return masked()
+    # Without AVX-512 a masked store costs as much as twenty plain ones.
+    with builder.if_else(builder.icmp_signed(">=", count, I64(vector.type.count)), likely=True) as (whole, part):
+        with whole:
+            emit_store(builder, at, vector)
+        with part, builder.if_then(builder.icmp_signed(">", count, I64(0))):
+            masked()
+
+
+def emit_intrinsic(builder: Any, name: str, *vectors: Any) -> Any:
+    return _call(builder, f"llvm.{name}.{_suffix(vectors[0].type)}", vectors[0].type, *vectors)
 
 
 def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return _call(builder, f"llvm.fmuladd.{_suffix(a.type)}", a.type, a, b, c)
+    return emit_intrinsic(builder, "fmuladd", a, b, c)
 
 
 def emit_maximum(builder: Any, a: Any, b: Any) -> Any:
@@ -217,7 +231,7 @@ def zero(builder: Any, at: Any) -> Any:
 
 @instruction(_pointed_to)
 def lowest_finite(builder: Any, at: Any) -> Any:
-    return filled(vector_at(at), float(_limits(vector_at(at)).min))
+    return filled(vector_at(at), float(limits(vector_at(at)).min))
 
 
 @instruction(_pointed_to)
@@ -297,11 +311,10 @@ def find_equal(builder: Any, a: Any, b: Any) -> Any:
     return builder.cttz(_lane_bits(builder, builder.fcmp_ordered("==", a, b)), ir.IntType(1)(0))
 
 
-@instruction(_first_vector)
-def exp_of_negative(builder: Any, x: Any) -> Any:
-    """`exp(x)` for x <= 0, within two ulp. Results too small to be normal numbers are 0, and NaN stays NaN."""
+def emit_exp_parts(builder: Any, x: Any) -> tuple[Any, Any, Any]:
+    """`r`, `series` and `2 ** n`, such that `exp(x) = (1 + r * series) * 2 ** n`, if that is a normal number."""
     vector = x.type
-    info, number = _limits(vector), functools.partial(filled, vector)
+    info, number = limits(vector), functools.partial(filled, vector)
     integers = ir.VectorType(ir.IntType(info.bits), vector.count)
 
     # x = n ln 2 + r. Adding `rounder` leaves n plus the exponent bias in the sum's lowest bits.
@@ -313,11 +326,18 @@ def exp_of_negative(builder: Any, x: Any) -> Any:
     r = emit_fma(builder, n, number(-1.4286068203094173e-06), r)
     degree = 7 if info.bits == 32 else 13
     series = number(1 / math.factorial(degree))
-    for power in reversed(range(degree)):
+    for power in reversed(range(1, degree)):
         series = emit_fma(builder, series, r, number(1 / math.factorial(power)))
     two_to_n = builder.shl(builder.bitcast(shifted, integers), ir.Constant(integers, [info.nmant] * vector.count))
-    underflows = builder.fcmp_ordered("<", x, number(math.log(info.tiny) + 1))
-    return builder.select(underflows, number(0.0), builder.fmul(series, builder.bitcast(two_to_n, vector)))
+    return r, series, builder.bitcast(two_to_n, vector)
+
+
+@instruction(_first_vector)
+def exp_of_negative(builder: Any, x: Any) -> Any:
+    """`exp(x)` for x <= 0, within two ulp. Results too small to be normal numbers are 0, and NaN stays NaN."""
+    (r, series, two_to_n), number = emit_exp_parts(builder, x), functools.partial(filled, x.type)
+    underflows = builder.fcmp_ordered("<", x, number(math.log(limits(x.type).tiny) + 1))
+    return builder.select(underflows, number(0.0), builder.fmul(emit_fma(builder, series, r, number(1.0)), two_to_n))
 
 
 def _define_arithmetic(functions: tuple[Any, Any], name: str) -> None:
@@ -341,3 +361,15 @@ _define_arithmetic((operator.add, operator.iadd), "fadd")
 _define_arithmetic((operator.sub, operator.isub), "fsub")
 _define_arithmetic((operator.mul, operator.imul), "fmul")
 _define_arithmetic((operator.truediv, operator.itruediv), "fdiv")
+
+
+@inline
+def copy_run(target: Pointer, source: Pointer, count: int) -> None:
+    """Copy `count` elements. The last vector overlaps the one before, which spares a masked store."""
+    if count < lanes(target):
+        store_first(target, count, load_first(source, count, zero(source)))
+        return
+    last = count - lanes(target)
+    for j in range(0, last, lanes(target)):
+        store(target + j, load(source + j))
+    store(target + last, load(source + last))
