@@ -69,8 +69,8 @@ def softmax_loss_slope(
 ) -> Any:
     """`weights[:, None] * (probabilities - one_hot(labels))`, in one pass. A row of weight zero is all zeros."""
     slope = xp.multiply(probabilities, weights[:, None], out=out)
-    slope[_labelled(xp, probabilities, labels)] -= weights
-    slope[weights == 0] = 0  # an ignored row may be padding, whose softmax is NaN
+    slope[xp.arange(len(labels)), labels] -= weights  # `softmax_loss` has checked the labels
+    xp.copyto(slope, 0, where=weights[:, None] == 0)  # an ignored row may be padding, whose softmax is NaN
     return slope
 
 

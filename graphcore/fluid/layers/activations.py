@@ -24,8 +24,8 @@ __all__ = [
 ]
 
 
-def _activation(op_type: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
-    return fluid_op(op_type, lod="X", inert=["is_test", "data_format"])
+def _activation(op_type: str, *inert: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
+    return fluid_op(op_type, lod="X", inert=["is_test", *inert])
 
 
 def _apply(op_type: str, x: Variable, name: str | None = None, **attrs: Any) -> Variable:
@@ -125,6 +125,7 @@ def leaky_relu(x: Variable, alpha: float = 0.02, name: str | None = None) -> Var
 
 @_activation("elu")
 def _elu(X: Value, *, alpha: float = 1.0) -> Value:
+    require(alpha >= 0, f"alpha cannot be negative, but is {alpha:.7g}")
     positive = X > 0
     return ew.where(positive, X, alpha * special.expm1(ew.where(positive, 0, X)))  # an overflow would spoil the slope
 
@@ -166,7 +167,7 @@ def soft_relu(x: Variable, threshold: float = 40.0, name: str | None = None) -> 
     return _apply("soft_relu", x, name, threshold=threshold)
 
 
-@_activation("swish")
+@_activation("swish", "slope")  # Fluid's layer stores its beta there, where its kernel never looks
 def _swish(X: Value, *, beta: float = 1.0) -> Value:
     return X * ew.sigmoid(beta * X)
 
@@ -251,7 +252,7 @@ def softshrink(x: Variable, alpha: float | None = None) -> Variable:
     return _apply("softshrink", x, None, **{"lambda": alpha})
 
 
-@_activation("softmax")
+@_activation("softmax", "data_format")
 def _softmax(X: Value, *, axis: int = -1) -> Value:
     return normalizing.softmax(X, axis)
 

@@ -17,7 +17,9 @@ from graphcore_ops.shaping import expect_shape, reshape
 from graphcore_ops.validation import validated
 
 __all__ = [
+    "addcmul",
     "cast",
+    "clamp",
     "clip",
     "elementwise_add",
     "elementwise_div",
@@ -116,7 +118,7 @@ def _setting(name: str, number: float, tensor: Value | None, x: Value) -> Value 
     return int(number)
 
 
-def _tensor_or_number(given: float | Variable) -> tuple[Variable | None, float | None]:
+def _tensor_or_number(given: float | Variable | None) -> tuple[Variable | None, float | None]:
     return (given, None) if isinstance(given, Variable) else (None, given)
 
 
@@ -169,10 +171,40 @@ def _clip(
     return X
 
 
+def _clipped(
+    layer: Layer, x: Variable, min: float | Variable | None, max: float | Variable | None, into: Variable | None = None
+) -> Variable:
+    (low_tensor, low), (high_tensor, high) = _tensor_or_number(min), _tensor_or_number(max)
+    return layer.op("clip", {"X": x, "Min": low_tensor, "Max": high_tensor}, into=into, min=low, max=high)
+
+
 def clip(x: Variable, min: float | Variable, max: float | Variable, name: str | None = None) -> Variable:
     """`x` held within [min, max]. The gradient is zero at the bounds and beyond."""
-    (low_tensor, low), (high_tensor, high) = _tensor_or_number(min), _tensor_or_number(max)
-    return Layer("clip", name).op("clip", {"X": x, "Min": low_tensor, "Max": high_tensor}, min=low, max=high)
+    return _clipped(Layer("clip", name), x, min, max)
+
+
+def clamp(
+    input: Variable,
+    min: float | Variable | None = None,
+    max: float | Variable | None = None,
+    output: Variable | None = None,
+    name: str | None = None,
+) -> Variable:
+    """`clip`, where a bound may be left out."""
+    return _clipped(Layer("clamp", name), input, min, max, output)
+
+
+def addcmul(
+    input: Variable,
+    tensor1: Variable,
+    tensor2: Variable,
+    value: float = 1.0,
+    out: Variable | None = None,
+    name: str | None = None,
+) -> Variable:
+    """`input + value * tensor1 * tensor2`, written to `out` if that is given."""
+    inputs = {"X": input, "Y": scale(elementwise_mul(tensor1, tensor2), value)}
+    return Layer("elementwise_add", name).op("elementwise_add", inputs, into=out)
 
 
 @fluid_op("sum", lod="X")

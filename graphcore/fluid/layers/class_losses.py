@@ -7,20 +7,28 @@ import math
 
 import numpy as np
 
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid.layers.schedules import named_state
+from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops import elementwise as ew
+from graphcore_ops.creation import arange, full
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.labels import pick_labelled, softmax_loss
 from graphcore_ops.reduction import reduce_mean, reduce_sum
+from graphcore_ops.rows import spread_rows, take_rows
 from graphcore_ops.shaping import expand_dims, expect_shape, flatten, reshape, stop_gradient, swap_axes
 from graphcore_ops.sizes import may_match, positive_axis, product, require_dtype
 from graphcore_ops.softmax import log_softmax
 from graphcore_ops.special import softplus
+from graphcore_ops.validation import validated
 
-__all__ = ["bpr_loss", "cross_entropy", "dice_loss", "label_smooth", "softmax_with_cross_entropy"]
+__all__ = [
+    *("bpr_loss", "center_loss", "cross_entropy", "dice_loss", "label_smooth", "npair_loss", "sigmoid_focal_loss"),
+    "softmax_with_cross_entropy",
+]
 
 _IMPOSSIBLE = 1e20  # what Fluid charges for a probability of zero
 
@@ -65,7 +73,8 @@ def _cross_entropy2(X: Value, Label: Value, *, ignore_index: int = -100) -> Valu
     probabilities, labels = _rows(X, Label)
     counted = ew.not_equal(labels, ignore_index)
     picked = pick_labelled(probabilities, ew.keep(counted, labels))
-    return _unflattened(0 - _log_probability(ew.where(counted, picked, 1)), X)
+    loss = _unflattened(0 - _log_probability(ew.where(counted, picked, 1)), X)
+    return loss if Label.ndim == X.ndim else reshape(loss, X.shape[:-1])
 
 
 @fluid_op("cross_entropy", output="Y", lod="X")
@@ -76,9 +85,9 @@ def _cross_entropy(X: Value, Label: Value, *, soft_label: bool = False, ignore_i
 
 
 def cross_entropy(input: Variable, label: Variable, soft_label: bool = False, ignore_index: int = -100) -> Variable:
-    """`-log(input[label])` for probabilities along the last axis, which gets size 1.
+    """`-log(input[label])` for probabilities along the last axis, in the shape of `label`.
 
-    Rows labelled `ignore_index` cost nothing. With `soft_label`, each label is a distribution instead.
+    Rows labelled `ignore_index` cost nothing. With `soft_label`, labels are distributions and that axis has size 1.
     """
     inputs = {"X": input, "Label": label}
     if soft_label:
@@ -176,3 +185,75 @@ def label_smooth(
     """`(1 - epsilon) * label + epsilon * prior_dist`, by default uniform. As in Fluid, the dtype is the label's."""
     inputs = {"X": label, "PriorDist": prior_dist}
     return Layer("label_smooth", name).op("label_smooth", inputs, epsilon=float(epsilon))
+
+
+@fluid_op("sigmoid_focal_loss", lod="X")
+def _sigmoid_focal_loss(X: Value, Label: Value, FgNum: Value, *, gamma: float = 2.0, alpha: float = 0.25) -> Value:
+    logits, labels = _rows(X, Label)
+    known = (labels >= -1) & (labels <= logits.shape[1])
+    labels = expand_dims(validated(labels, known, problem="label {} is not -1, 0 or the number of a class"), 1)
+    is_labelled = ew.equal(labels, arange(logits.shape[1], labels.dtype) + 1)
+    margin = ew.where(is_labelled, logits, -logits)
+    weight = ew.where(is_labelled, ew.as_tensor(alpha, X), 1 - alpha) * ew.exp(-gamma * softplus(margin))
+    loss = ew.keep(labels >= 0, weight * softplus(-margin))
+    return reshape(loss, X.shape) / ew.cast(ew.maximum(reshape(FgNum, ()), 1), X.dtype)
+
+
+def sigmoid_focal_loss(
+    x: Variable, label: Variable, fg_num: Variable, gamma: float = 2.0, alpha: float = 0.25
+) -> Variable:
+    """Each logit's binary cross entropy, times `(1 - p) ** gamma` for the right answer's probability, over `fg_num`.
+
+    Classes count from 1; label 0 is the background and -1 is ignored. Labelled classes weigh `alpha`, others the rest.
+    """
+    inputs = {"X": x, "Label": label, "FgNum": fg_num}
+    return Layer("sigmoid_focal_loss").op("sigmoid_focal_loss", inputs, gamma=float(gamma), alpha=float(alpha))
+
+
+@fluid_op("npair_loss")
+def _npair_loss(Anchor: Value, Positive: Value, Labels: Value, *, l2_reg: float) -> Value:
+    require(Anchor.ndim == 2, "the embeddings must be [batch, features]")
+    positive, labels = expect_shape(Positive, Anchor.shape), expect_shape(flatten(Labels), Anchor.shape[:1])
+    alike = ew.cast(ew.equal(labels, expand_dims(labels, 1)), Anchor.dtype)
+    entropies = -alike / reduce_sum(alike, (1,)) * log_softmax(Anchor @ swap_axes(positive), 1)
+    penalty = 0.25 * l2_reg * reduce_sum(ew.square(Anchor) + ew.square(positive), (1,))
+    return reshape(reduce_mean(reduce_sum(entropies, (1,)) + penalty, (0,)), (1,))
+
+
+def npair_loss(anchor: Variable, positive: Variable, labels: Variable, l2_reg: float = 0.002) -> Variable:
+    """The mean cross entropy of finding, by dot product, the positives of each anchor's label, plus an L2 penalty."""
+    inputs = {"Anchor": anchor, "Positive": positive, "Labels": labels}
+    return Layer("npair_loss").op("npair_loss", inputs, l2_reg=float(l2_reg))
+
+
+@fluid_op("center_loss", inert=["cluster_num"])
+def _center_loss(
+    X: Value, Label: Value, Centers: Value, CenterUpdateRate: Value, *, need_update: bool
+) -> dict[str, Value]:
+    require(X.ndim == 2, "the input must be [batch, features]")
+    (x, labels), centers = _rows(X, Label), stop_gradient(Centers)
+    offsets = x - take_rows(centers, labels)
+    if need_update:
+        members = spread_rows(full((x.shape[0], 1), 1, x.dtype), labels, centers.shape[0])
+        pull = spread_rows(stop_gradient(offsets), labels, centers.shape[0]) / (members + 1)
+        centers = centers + ew.cast(reshape(CenterUpdateRate, ()), x.dtype) * pull
+    return {"Loss": 0.5 * reduce_sum(ew.square(offsets), (1,)), "CentersOut": centers}
+
+
+def center_loss(
+    input: Variable,
+    label: Variable,
+    num_classes: int,
+    alpha: float | Variable,
+    param_attr: AttrSpec,
+    update_center: bool = True,
+) -> Variable:
+    """Half of each row's squared distance from its class's centre. Each run moves the centres at the rate `alpha`."""
+    require_variable("center_loss", input=input)
+    layer = Layer("center_loss")
+    centers = layer.parameter(param_attr, [num_classes, input.shape[-1]], input.dtype)
+    centers.stop_gradient = True
+    rate = alpha if isinstance(alpha, Variable) else named_state("centerloss_alpha", alpha, "float32")
+    inputs = {"X": input, "Label": label, "Centers": centers, "CenterUpdateRate": rate}
+    outputs = {"SampleCenterDiff": 1, "Loss": 1, "CentersOut": centers}
+    return layer.multi_op("center_loss", inputs, outputs, cluster_num=num_classes, need_update=update_center)[1]

@@ -12,9 +12,12 @@ from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops import elementwise as ew
 from graphcore_ops.graph import Value
-from graphcore_ops.shaping import flatten
+from graphcore_ops.shaping import expect_shape, flatten
+from graphcore_ops.sizes import require_dtype
 
 __all__ = [
+    "allclose",
+    "elementwise_equal",
     "equal",
     "greater_equal",
     "greater_than",
@@ -67,6 +70,34 @@ not_equal = _comparison("not_equal", "!=", ew.not_equal)
 def less_than(x: Variable, y: Variable, force_cpu: bool | None = None, cond: Variable | None = None) -> Variable:
     """`x < y`, element by element, written to `cond` if that is given."""
     return _less_than(x, y, cond)
+
+
+def elementwise_equal(x: Variable, y: Variable, name: str | None = None) -> Variable:
+    """`x == y`, element by element."""
+    return _condition("equal", {"X": x, "Y": y}, name=name)
+
+
+@fluid_op("allclose")
+def _allclose(Input: Value, Other: Value, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Value:
+    require_dtype("f", Input, Other)
+    x, y = Input, expect_shape(Other, Input.shape)
+    close = ew.equal(x, y) | (ew.absolute(x - y) <= atol + rtol * ew.absolute(y)) & (ew.absolute(y) < math.inf)
+    if equal_nan:
+        close = close | ew.not_equal(x, x) & ew.not_equal(y, y)
+    return ew.logical_not(any_along(flatten(ew.logical_not(close)), (0,)))
+
+
+def allclose(
+    input: Variable,
+    other: Variable,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """Whether `|input - other| <= atol + rtol * |other|` everywhere, with shape [1]."""
+    inputs = {"Input": input, "Other": other}
+    return Layer("allclose", name).op("allclose", inputs, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
 class LogicalLayer(Protocol):

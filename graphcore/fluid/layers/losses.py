@@ -1,14 +1,7 @@
 """Losses that compare a prediction with a target, element by element or row by row."""
 
 from graphcore.fluid.layer_helper import Layer
-from graphcore.fluid.layers.class_losses import (
-    bpr_loss,
-    constant_like,
-    cross_entropy,
-    dice_loss,
-    label_smooth,
-    softmax_with_cross_entropy,
-)
+from graphcore.fluid.layers.class_losses import constant_like
 from graphcore.fluid.layers.reductions import reduce_mean
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
@@ -17,25 +10,21 @@ from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.reduction import all_axes, reduce_sum
 from graphcore_ops.rows import INDEX
-from graphcore_ops.shaping import expect_shape, flatten, reshape
+from graphcore_ops.shaping import expect_shape, flatten, reshape, stop_gradient
 from graphcore_ops.sizes import product, require_dtype
 from graphcore_ops.special import clamp, logistic_loss
 
 __all__ = [
-    "bpr_loss",
-    "cross_entropy",
-    "dice_loss",
     "huber_loss",
     "kldiv_loss",
-    "label_smooth",
     "log_loss",
     "margin_rank_loss",
     "mse_loss",
     "rank_loss",
     "sigmoid_cross_entropy_with_logits",
     "smooth_l1",
-    "softmax_with_cross_entropy",
     "square_error_cost",
+    "teacher_student_sigmoid_loss",
 ]
 
 
@@ -171,3 +160,25 @@ def margin_rank_loss(
     """`max(0, margin - label * (left - right))`, for labels of 1 or -1."""
     inputs, outputs = {"Label": label, "X1": left, "X2": right}, {"Out": 1, "Activated": 1}
     return Layer("margin_rank_loss", name).multi_op("margin_rank_loss", inputs, outputs, margin=float(margin))[0]
+
+
+@fluid_op("teacher_student_sigmoid_loss", output="Y", lod="X")
+def _teacher_student_sigmoid_loss(
+    X: Value, Label: Value, *, soft_max_up_bound: float = 15.0, soft_max_lower_bound: float = -15.0
+) -> Value:
+    label = constant_like(X, Label)
+    clicked = ew.cast(ew.where(label < 0, label >= -1, label >= 1), X.dtype)
+    x = ew.where(ew.equal(clamp(X, soft_max_lower_bound, soft_max_up_bound), X), X, stop_gradient(X))
+    return logistic_loss(x, clicked) + ew.keep(label >= 0, logistic_loss(x, label - clicked))
+
+
+def teacher_student_sigmoid_loss(
+    input: Variable, label: Variable, soft_max_up_bound: float = 15.0, soft_max_lower_bound: float = -15.0
+) -> Variable:
+    """The logistic loss against a click of 0 or 1, plus that against a teacher's score in [0, 1).
+
+    The label is `click + score`, or `click - 2` if there is no score. Logits beyond the bounds take no gradient.
+    """
+    op_type = "teacher_student_sigmoid_loss"
+    bounds = {"soft_max_up_bound": float(soft_max_up_bound), "soft_max_lower_bound": float(soft_max_lower_bound)}
+    return Layer(op_type).multi_op(op_type, {"X": input, "Label": label}, {"Y": 1}, **bounds)[0]

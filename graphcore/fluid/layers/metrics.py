@@ -1,3 +1,67 @@
 """Layers that measure a model."""
 
-__all__: list[str] = []
+import numpy as np
+
+from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid.layers.reductions import any_along
+from graphcore.program.variable import Variable
+from graphcore.registry import fluid_op
+from graphcore_ops import elementwise as ew
+from graphcore_ops.creation import from_sizes, full
+from graphcore_ops.errors import require
+from graphcore_ops.graph import Value
+from graphcore_ops.reduction import reduce_sum
+from graphcore_ops.rows import INDEX, spread_rows
+from graphcore_ops.shaping import expand_dims, expect_shape, flatten
+from graphcore_ops.sizes import may_equal, product, require_dtype
+from graphcore_ops.validation import validated
+
+__all__ = ["accuracy", "mean_iou"]
+
+_COUNT, _SHARE = np.dtype("int32"), np.dtype("float32")
+
+
+def _share(part: Value, whole: Value) -> Value:
+    """A share of nothing is zero."""
+    return ew.cast(part, _SHARE) / ew.cast(ew.maximum(whole, 1), _SHARE)
+
+
+@fluid_op("accuracy", inert=["Out"])
+def _accuracy(Indices: Value, Label: Value) -> dict[str, Value]:
+    require_dtype("iu", Label)
+    guesses = flatten(Indices, Indices.ndim - 1)
+    require(may_equal(product(Label.shape), guesses.shape[0]), "there must be one label for each row of scores")
+    labels = ew.cast(expect_shape(flatten(Label), guesses.shape[:1]), guesses.dtype)
+    labels = validated(labels, labels >= 0, problem="label {} is negative")
+    hits = any_along(ew.equal(guesses, expand_dims(labels, 1)), (1,))
+    correct, total = reduce_sum(ew.cast(flatten(hits), _COUNT), (0,)), from_sizes(labels.shape, _COUNT)
+    return {"Accuracy": _share(correct, total), "Correct": correct, "Total": total}
+
+
+def accuracy(
+    input: Variable, label: Variable, k: int = 1, correct: Variable | None = None, total: Variable | None = None
+) -> Variable:
+    """The share of rows whose label is among the `k` highest scores. `correct` and `total` receive the counts."""
+    layer = Layer("accuracy")
+    scores, guesses = Layer("top_k").multi_op("top_k", {"X": input}, {"Out": 1, "Indices": 1}, k=k)
+    outputs = {"Accuracy": 1, "Correct": 1 if correct is None else correct, "Total": 1 if total is None else total}
+    return layer.multi_op("accuracy", {"Out": scores, "Indices": guesses, "Label": label}, outputs)[0]
+
+
+@fluid_op("mean_iou")
+def _mean_iou(Predictions: Value, Labels: Value, *, num_classes: int) -> dict[str, Value]:
+    require_dtype("iu", Predictions, Labels)
+    require(num_classes > 0, f"num_classes must be positive, not {num_classes}")
+    guesses = ew.cast(flatten(Predictions), INDEX)
+    labels = ew.cast(expect_shape(flatten(Labels), guesses.shape), INDEX)
+    ones = full(guesses.shape, 1, _COUNT)
+    correct = spread_rows(ew.cast(ew.equal(guesses, labels), _COUNT), labels, num_classes)
+    union = spread_rows(ones, guesses, num_classes) + spread_rows(ones, labels, num_classes) - correct
+    mean = _share(reduce_sum(_share(correct, union), (0,)), reduce_sum(ew.sign(union), (0,)))
+    return {"OutMeanIou": mean, "OutWrong": union - correct, "OutCorrect": correct}
+
+
+def mean_iou(input: Variable, label: Variable, num_classes: int) -> tuple[Variable, ...]:
+    """Intersection over union, averaged over the classes that occur; and each class's wrong and right counts."""
+    inputs, outputs = {"Predictions": input, "Labels": label}, {"OutMeanIou": 1, "OutWrong": 1, "OutCorrect": 1}
+    return tuple(Layer("mean_iou").multi_op("mean_iou", inputs, outputs, num_classes=num_classes))

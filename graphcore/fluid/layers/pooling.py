@@ -29,12 +29,12 @@ from graphcore_ops.elementwise import cast, floor_divide, keep, maximum, minimum
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Shape, Value
 from graphcore_ops.pooling import max_pool
-from graphcore_ops.reduction import reduce_mean, reduce_sum
+from graphcore_ops.reduction import reduce_max, reduce_mean, reduce_sum
 from graphcore_ops.rows import INDEX, take_rows
 from graphcore_ops.shaping import expand_dims, flatten, reshape
 from graphcore_ops.sizes import product
 
-__all__ = ["adaptive_pool2d", "adaptive_pool3d", "pool2d", "pool3d"]
+__all__ = ["adaptive_pool2d", "adaptive_pool3d", "maxout", "pool2d", "pool3d"]
 
 
 def _window_sums(x: Value, size: Shape, window: Shape, strides: Shape, before: Shape) -> Value:
@@ -225,3 +225,18 @@ def adaptive_pool3d(
 ) -> Variable | tuple[Variable, Variable]:
     """`adaptive_pool2d` for volumes."""
     return _adaptive_pool(3, input, pool_size, pool_type, require_index, name)
+
+
+@fluid_op("maxout")
+def _maxout(X: Value, *, groups: int, axis: int = 1) -> Value:
+    require(X.ndim == 4 and axis in (1, 3), "the input must have 4 axes, with the channels on axis 1 or last")
+    outer, channels, inner = X.shape[:axis], X.shape[axis], X.shape[axis + 1 :]
+    divides = groups > 0 and not (isinstance(channels, int) and channels % groups)
+    require(divides, f"{channels} channels do not divide by {groups}")
+    runs = reshape(X, (*outer, channels // groups, groups, *inner))
+    return reshape(reduce_max(runs, (axis + 1,)), (*outer, channels // groups, *inner))
+
+
+def maxout(x: Variable, groups: int, name: str | None = None, axis: int = 1) -> Variable:
+    """The maximum of each `groups` neighbouring channels."""
+    return Layer("maxout", name).op("maxout", {"X": x}, groups=groups, axis=3 if axis == -1 else axis)

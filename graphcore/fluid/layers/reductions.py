@@ -1,5 +1,6 @@
 """Sums, means, products, extremes and norms along axes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -16,7 +17,7 @@ from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.reduction import Axes, all_axes
 from graphcore_ops.rows import INDEX
-from graphcore_ops.shaping import broadcast_to, expect_shape, flatten, reshape
+from graphcore_ops.shaping import broadcast_to, expect_shape, flatten, reshape, stop_gradient
 from graphcore_ops.sizes import may_match, positive_axis, product, require_dtype
 from graphcore_runtime.computation import LoDValue
 
@@ -24,7 +25,9 @@ __all__ = [
     "clip_by_norm",
     "cos_sim",
     "cumsum",
+    "dist",
     "l2_normalize",
+    "logsumexp",
     "mean",
     "reduce_all",
     "reduce_any",
@@ -99,6 +102,27 @@ reduce_max = _reduction("reduce_max", "maximum", reduction.reduce_max)
 reduce_min = _reduction("reduce_min", "minimum", reduction.reduce_min)
 
 
+def _log_sum_exp(x: Value, axes: Axes) -> Value:
+    top = stop_gradient(reduction.reduce_max(x, axes))
+    shift = ew.keep(ew.absolute(top) < math.inf, top)
+    return ew.log(reduction.reduce_sum(ew.exp(x - shift), axes)) + shift
+
+
+_logsumexp = _reduction("logsumexp", "logarithm of the sum of exponentials", _log_sum_exp)
+
+
+def logsumexp(
+    x: Variable,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    out: Variable | None = None,
+    name: str | None = None,
+) -> Variable:
+    """`log(reduce_sum(exp(x), dim))` without overflow, written to `out` if that is given."""
+    result = _logsumexp(x, dim, keepdim, name)
+    return result if out is None else Layer("assign").op("assign", {"X": result}, into=out)
+
+
 @fluid_op("mean")
 def _mean(X: Value) -> Value:
     return reshape(reduction.reduce_mean(X, all_axes(X)), (1,))
@@ -139,6 +163,26 @@ def l2_normalize(x: Variable, axis: int | None, epsilon: float = 1e-12, name: st
     axis = 0 if len(x.shape) == 1 else 1 if axis is None else axis
     outputs = {"Out": 1, "Norm": 1}
     return Layer("l2_normalize", name).multi_op("norm", {"X": x}, outputs, axis=axis, epsilon=float(epsilon))[0]
+
+
+@fluid_op("dist")
+def _dist(X: Value, Y: Value, *, p: float = 2.0) -> Value:
+    require_dtype("f", X, Y)
+    gaps = ew.absolute(flatten(X - Y))
+    if p == 0:
+        return reduction.reduce_sum(ew.sign(gaps), (0,))
+    extreme = (reduction.reduce_max if p > 0 else reduction.reduce_min)(gaps, (0,))
+    if math.isinf(p):
+        return extreme
+    # In units of the extreme gap no power overflows. A gap of zero is held constant, since its slope may be infinite.
+    unit = stop_gradient(ew.where(extreme > 0, extreme, 1))
+    ratios = ew.where(gaps > 0, gaps, stop_gradient(gaps)) / unit
+    return unit * reduction.reduce_sum(ratios**p, (0,)) ** (1 / p)
+
+
+def dist(x: Variable, y: Variable, p: float = 2) -> Variable:
+    """The `p`-norm of all of `x - y`, with shape [1]. With `p=0` it counts the elements that differ."""
+    return Layer("dist").op("dist", {"X": x, "Y": y}, p=float(p))
 
 
 @fluid_op("clip_by_norm", lod="X")
