@@ -36,6 +36,8 @@ class Traits(TypedDict, total=False):
     scalar: str
     # It runs on the host whatever the place, since it works on offsets or its results' sizes depend on data.
     host: bool
+    # The kernel is told the positions of the results that nothing reads, as `unused`, and may give None for them.
+    sparing: bool
     # The function is no kernel: it spells the primitive out in other primitives.
     composite: bool
 

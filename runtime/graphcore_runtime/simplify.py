@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.creation import literal
-from graphcore_ops.graph import Builder, Node, Symbol, Value, substitute
+from graphcore_ops.graph import Builder, Node, Symbol, Value, substitute, symbols_in
 from graphcore_ops.primitive import Primitive, made_by
 from graphcore_ops.shaping import broadcast_to
 from graphcore_ops.sizes import static_size
@@ -33,10 +33,13 @@ class Expander(Builder):
     def __init__(self, device: str) -> None:
         self._device = device
         self.rebuilt: dict[Symbol, Any] = {}
+        self._read: set[Symbol] = set()
 
     def rebuild(self, computation: Computation) -> Computation:
+        nodes = computation.nodes()
+        self._read = set(symbols_in(computation)).union(*(node.inputs for node in nodes))
         with self.active(), blaming(lambda: self.origin):
-            for node in computation.nodes():
+            for node in nodes:
                 self.origin = node.origin
                 self.visit(node)
         result: Computation = substitute(computation, self.rebuilt)
@@ -44,6 +47,8 @@ class Expander(Builder):
 
     def visit(self, node: Node) -> None:
         attrs = {name: substitute(attr, self.rebuilt) for name, attr in node.attrs.items()}
+        if node.primitive.traits.get("sparing"):
+            attrs["unused"] = tuple(position for position, each in enumerate(node.outputs) if each not in self._read)
         outputs = self.apply(node.primitive, substitute(node.args, self.rebuilt), attrs)
         self.rebuilt.update(zip(node.outputs, outputs, strict=True))
 

@@ -5,6 +5,8 @@ import sys as _sys
 
 from graphcore.fluid.layers.activations import *
 from graphcore.fluid.layers.arithmetic import *
+from graphcore.fluid.layers.cells import *
+from graphcore.fluid.layers.class_losses import *
 from graphcore.fluid.layers.comparisons import *
 from graphcore.fluid.layers.convolution import *
 from graphcore.fluid.layers.creation import *
@@ -15,11 +17,13 @@ from graphcore.fluid.layers.embeddings import *
 from graphcore.fluid.layers.images import *
 from graphcore.fluid.layers.indexing import *
 from graphcore.fluid.layers.inputs import *
+from graphcore.fluid.layers.joining import *
 from graphcore.fluid.layers.lambdas import *
 from graphcore.fluid.layers.losses import *
 from graphcore.fluid.layers.metrics import *
 from graphcore.fluid.layers.normalization import *
 from graphcore.fluid.layers.pooling import *
+from graphcore.fluid.layers.recurrent import *
 from graphcore.fluid.layers.reductions import *
 from graphcore.fluid.layers.sampling import *
 from graphcore.fluid.layers.schedules import *
@@ -27,6 +31,7 @@ from graphcore.fluid.layers.searching import *
 from graphcore.fluid.layers.sequence_pooling import *
 from graphcore.fluid.layers.shapes import *
 from graphcore.fluid.layers.slicing import *
+from graphcore.fluid.layers.stacked_lstm import *
 from graphcore.program.rollback import all_or_nothing as _all_or_nothing
 
 _layers = {name: item for name, item in globals().items() if _inspect.isfunction(item) and not name.startswith("_")}

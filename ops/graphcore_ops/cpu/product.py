@@ -98,16 +98,18 @@ def _tiles(builder: Any, rows: Any, columns: Any, largest: tuple[int, int], emit
     )
 
 
-def _emit_product(step: Callable[..., Any], start: float, builder: Any, *arguments: Any) -> None:
+def _emit_product(
+    step: Callable[..., Any], start: float, builder: Any, *arguments: Any, b_strip: Any = None, tile: Any = _TILE
+) -> None:
     c, c_row, a, a_row, a_column, b, b_row, rows, columns, depth = arguments
     vector = vector_at(c)
-    lanes = vector.count
+    lanes, strip = vector.count, b_strip or vector.count
 
     def emit(row: Any, column: Any, height: int, width: int) -> None:
         cells = list(itertools.product(range(height), range(width)))
 
         def advance(k: Any, sums: list[Any]) -> list[Any]:
-            right = [emit_load(builder, _at(builder, b, (column, lanes), (k, b_row), (j, lanes))) for j in range(width)]
+            right = [emit_load(builder, _at(builder, b, (column, strip), (k, b_row), (j, strip))) for j in range(width)]
             results = []
             for i in range(height):
                 left = spread(builder, builder.load(_at(builder, a, (row, a_row), (k, a_column), (i, a_row))), lanes)
@@ -119,7 +121,7 @@ def _emit_product(step: Callable[..., Any], start: float, builder: Any, *argumen
         ):
             emit_store(builder, _at(builder, c, (row, c_row), (column, lanes), (i, c_row), (j, lanes)), total)
 
-    _tiles(builder, rows, builder.udiv(builder.add(columns, I64(lanes - 1)), I64(lanes)), _TILE, emit)
+    _tiles(builder, rows, builder.udiv(builder.add(columns, I64(lanes - 1)), I64(lanes)), tile, emit)
 
 
 def _emit_lanewise(builder: Any, *arguments: Any) -> None:
@@ -223,6 +225,19 @@ multiply = _product("multiply", emit_fma, 0.0)
 
 # The same with the maximum for the sum and + for *, which is one step of Viterbi's algorithm.
 max_plus = _product("max_plus", lambda builder, a, b, c: emit_maximum(builder, builder.fadd(a, b), c), -math.inf)
+
+
+@instruction(lambda *_: types.void)
+def multiply_strips(
+    builder: Any, c: Any, c_row: Any, a: Any, a_row: Any, b: Any, b_row: Any, b_strip: Any, m: Any, n: Any, k: Any
+) -> None:
+    """`multiply`, where the vectors along a row of b are `b_strip` apart, and m may be as small as one."""
+    emit = functools.partial(_emit_product, emit_fma, 0.0, builder, c, c_row, a, a_row, I64(1), b, b_row, m, n, k)
+    with builder.if_else(builder.icmp_signed("<=", m, I64(2))) as (few, many):
+        with few:  # a flat tile must be wide, or each sum waits for the one before
+            emit(b_strip=b_strip, tile=(1, 8))
+        with many:
+            emit(b_strip=b_strip)
 
 
 @instruction(lambda *_: types.void)

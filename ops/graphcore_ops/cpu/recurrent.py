@@ -1,0 +1,152 @@
+"""The loop over time that every recurrence shares. What differs between cells is in their compiled stages.
+
+Sequences do not depend on each other, so threads deal them out once and never wait for one another.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from graphcore_ops.cpu.chains import length
+from graphcore_ops.cpu.jit import kernel
+from graphcore_ops.cpu.product import multiply_strips, transpose
+from graphcore_ops.cpu.recurrent_stages import CompiledStep
+from graphcore_ops.cpu.simd import (
+    VECTOR_BYTES,
+    aligned,
+    instruction,
+    lanes,
+    load_first,
+    on_stack,
+    pointer,
+    store,
+    zero,
+)
+from graphcore_ops.cpu.threads import run_tasks, task_count
+from graphcore_ops.primitive import Array, ArrayModule
+from graphcore_ops.recurrent import longest_first
+from graphcore_ops.recurrent_step import Step
+
+# This many sequences advance together: enough to repay reading the weights, and few enough to stay in cache.
+_GROUP = 36
+# With fewer rows than this, copying a matrix into strips takes longer than it saves.
+_WORTH_PACKING = 32
+# The elementwise work on one column of a gate, in multiply-adds.
+_WORK_PER_COLUMN = 150
+
+_compiled = functools.cache(CompiledStep)
+
+
+def recur(
+    xp: ArrayModule,
+    step: Step,
+    offsets: Array,
+    inputs: tuple[Array, ...],
+    initial: tuple[Array | None, ...],
+    shared: tuple[Array, ...],
+    *,
+    reverse: bool = False,
+    unused: tuple[int, ...] = (),
+) -> list[Any]:
+    code, dense = _compiled(step, tuple([each is not None for each in initial]), unused), xp.ascontiguousarray
+    rows, count, dtype = len(inputs[0]), len(offsets) - 1, code.dtype
+    operands = [*inputs, *[shared[position] for position in code.shared_rows], *initial]
+    arrays = [dense(each) for each in operands if each is not None]
+    values, recorded = step.values + step.states, len(step.values)
+    results: list[Any] = [None] * len(values)
+    for position in code.kept:
+        results[position] = xp.empty((rows if position < recorded else count, values[position].shape[1]), dtype)
+        arrays.append(results[position])
+
+    memory, layouts, work = [], [], _WORK_PER_COLUMN * step.gate_width
+    for position in code.matrices:
+        strips, layout = _as_strips(xp, shared[position], rows)
+        memory.append(strips)
+        layouts += layout
+        work += shared[position].size
+    numbers = np.array([*layouts, *map(_address, arrays)])
+    common = (code.table, numbers, dense(offsets), reverse)
+    order, tasks = longest_first(offsets), task_count(rows * work, count)
+    scratch_shape = (min(count, _GROUP) + 1, code.scratch_width)
+    run_tasks(_sweep, [(*common, dense(order[task::tasks]), xp.empty(scratch_shape, dtype)) for task in range(tasks)])
+    return results
+
+
+def _as_strips(xp: ArrayModule, matrix: Array, rows: int) -> tuple[Array, list[int]]:
+    """The memory that holds a matrix, and its address, shape, and strides between rows and between vectors.
+
+    A strip is one vector wide. When each lies in one piece, a product reads memory in order.
+    """
+    (depth, width), vector = matrix.shape, VECTOR_BYTES // matrix.itemsize
+    if rows < _WORTH_PACKING and not width % vector and matrix.flags.carray:
+        return matrix, [_address(matrix), depth, width, width, vector]
+    transposed, stride = not matrix.flags.c_contiguous, (depth + 2) * vector
+    strips = xp.empty((-(-width // vector) + 1, stride), matrix.dtype)
+    address = _pack(xp.ascontiguousarray(matrix.T if transposed else matrix), transposed, strips)
+    return strips, [address, depth, width, vector, stride]
+
+
+@kernel
+def _address(array: Array) -> Any:
+    return _to_address(pointer(array))
+
+
+@kernel
+def _pack(matrix: Array, transposed: bool, strips: Array) -> Any:
+    source, target, stride = pointer(matrix), aligned(strips), strips.shape[1]
+    (height, width), vector = matrix.shape, lanes(source)
+    if transposed:
+        for row in range(0, height, vector):
+            strip = target + row // vector * stride
+            for k in range(width if row + vector > height else 0):
+                store(strip + k * vector, zero(source))
+            transpose(strip, vector, source + row * width, width, min(vector, height - row), width)
+    else:
+        for k in range(height):
+            for column in range(0, width, vector):
+                part = load_first(source + k * width + column, width - column, zero(source))
+                store(target + column // vector * stride + k * vector, part)
+    return _to_address(target)
+
+
+@kernel
+def _sweep(table: Array, numbers: Array, offset_array: Array, reverse: bool, order: Array, memory: Array) -> None:
+    """Run the sequences in `order`, which lists the longest first."""
+    offsets, scratch, stride, products = pointer(offset_array), aligned(memory), memory.shape[1], len(table) - 3
+    arrays, rows = pointer(numbers) + 5 * products, on_stack(_GROUP, np.int64)
+    for first in range(0, len(order), _GROUP):
+        members, count = pointer(order) + first, min(_GROUP, len(order) - first)
+        _call(table[0, 0], arrays, scratch, members, count)
+        active = count
+        for t in range(length(offsets, members[0])):
+            while length(offsets, members[active - 1]) <= t:
+                active -= 1
+            for slot in range(active):
+                rows[slot] = offsets[members[slot] + 1] - 1 - t if reverse else offsets[members[slot]] + t
+            for product in range(products):
+                stage, b = pointer(table) + 3 * (product + 1), pointer(numbers) + 5 * product
+                _call(stage[0], arrays, scratch, rows, active)
+                left, result, strips = scratch + stage[1], scratch + stage[2], _to_pointer(b[0], scratch)
+                multiply_strips(result, stride, left, stride, strips, b[3], b[4], active, b[2], b[1])
+            _call(table[products + 1, 0], arrays, scratch, rows, active)
+        _call(table[products + 2, 0], arrays, scratch, members, count)
+
+
+@instruction(lambda at: types.int64)
+def _to_address(builder: Any, at: Any) -> Any:
+    return builder.ptrtoint(at, ir.IntType(64))
+
+
+@instruction(lambda address, like: like)
+def _to_pointer(builder: Any, address: Any, like: Any) -> Any:
+    return builder.inttoptr(address, like.type)
+
+
+@instruction(lambda *_: types.void)
+def _call(builder: Any, address: Any, arrays: Any, scratch: Any, rows: Any, count: Any) -> None:
+    arguments = (arrays, scratch, rows, count)
+    stage = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(address, stage.as_pointer()), arguments)
