@@ -52,6 +52,13 @@ def test_each_parameter_keeps_its_own_clip_and_group():
     assert clipped() == [1.5, -2, 4, 0, 1, 1]
 
 
+def test_some_parameters_may_be_left_unclipped():
+    loss = model()
+    clip.set_gradient_clip(clip.GradientClipByValue(1), ["a"])
+    optimizer.SGD(1).minimize(loss)
+    assert clipped() == [1, -1, 12, 0, 0, 0]
+
+
 def test_one_group_has_one_norm():
     loss = model()
     clip.set_gradient_clip(clip.GradientClipByGlobalNorm(1))

@@ -51,7 +51,7 @@ def adadelta(p, g, s, t):
     s["_avg_squared_grad"] = 0.75 * s["_avg_squared_grad"] + 0.25 * g**2
     change = g * np.sqrt((s["_avg_squared_update"] + 0.5) / (s["_avg_squared_grad"] + 0.5))
     s["_avg_squared_update"] = 0.75 * s["_avg_squared_update"] + 0.25 * change**2
-    return p - change
+    return p - g * np.sqrt((s["_avg_squared_update"] + 0.5) / (s["_avg_squared_grad"] + 0.5))
 
 
 def rmsprop(p, g, s, t):
@@ -69,7 +69,7 @@ def ftrl(p, g, s, t):
     s["linear"] = s["linear"] + g - ((s["squared"] + g**2) ** 0.75 - s["squared"] ** 0.75) / RATE * p
     s["squared"] = s["squared"] + g**2
     shrunk = np.sign(s["linear"]) * np.maximum(abs(s["linear"]) - 0.5, 0)
-    return -shrunk / (s["squared"] ** 0.75 / RATE + 2 * 0.5)
+    return -shrunk / (s["squared"] ** 0.75 / RATE + 2 * 0.25)
 
 
 def moments(g, s):
@@ -104,7 +104,7 @@ RULES = {
     adadelta: lambda: optimizer.Adadelta(RATE, 0.5, 0.75),
     rmsprop: lambda: optimizer.RMSProp(RATE, 0.75, 0.125, 0.5),
     centered_rmsprop: lambda: optimizer.RMSProp(RATE, 0.75, 0.125, 0.5, centered=True),
-    ftrl: lambda: optimizer.Ftrl(RATE, 0.5, 0.5, -0.75),
+    ftrl: lambda: optimizer.Ftrl(RATE, 0.5, 0.25, -0.75),
     adam: lambda: optimizer.Adam(RATE, 0.5, 0.75, 0.125),
     adamax: lambda: optimizer.Adamax(RATE, 0.5, 0.75, 0.125),
     lamb: lambda: optimizer.Lamb(RATE, 0.25, 0.5, 0.75, 0.125),

@@ -100,9 +100,13 @@ def _adadelta(
     epsilon: float = 1e-6,
 ) -> dict[str, Value]:
     squares = blend(AvgSquaredGrad, square(Grad), rho)
-    step = sqrt((AvgSquaredUpdate + epsilon) / (squares + epsilon)) * Grad
-    steps = blend(AvgSquaredUpdate, square(step), rho)
-    return {"ParamOut": Param - step, "AvgSquaredGradOut": squares, "AvgSquaredUpdateOut": steps}
+
+    def step(past_steps: Value) -> Value:
+        return sqrt((past_steps + epsilon) / (squares + epsilon)) * Grad
+
+    # Fluid sizes the step again after updating the average, so its steps are longer than Zeiler's.
+    steps = blend(AvgSquaredUpdate, square(step(AvgSquaredUpdate)), rho)
+    return {"ParamOut": Param - step(steps), "AvgSquaredGradOut": squares, "AvgSquaredUpdateOut": steps}
 
 
 class AdadeltaOptimizer(Optimizer):

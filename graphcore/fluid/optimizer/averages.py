@@ -14,11 +14,12 @@ from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.arithmetic import sums
 from graphcore.fluid.layers.creation import assign, create_global_var
 from graphcore.fluid.layers.schedules import autoincreased_step_counter, choose, named_state
-from graphcore.fluid.optimizer.base import Optimizer, accumulator, all_or_nothing
+from graphcore.fluid.optimizer.base import Optimizer, accumulator
 from graphcore.fluid.regularizer import Regularizer
 from graphcore.program import names
 from graphcore.program.operator import Operator, Role
 from graphcore.program.program import Program, default_main_program, default_startup_program, program_guard
+from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Parameter, Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.elementwise import cast, equal, floor, fmod, minimum, where
@@ -82,10 +83,11 @@ class ExponentialMovingAverage(_Average):
 
     _COUNTER = "@EMA_STEP_COUNTER@"
 
+    @all_or_nothing
     def __init__(self, decay: float = 0.999, thres_steps: Variable | None = None, name: str | None = None) -> None:
         super().__init__()
         decay = number("decay", decay, 0, 1)
-        with all_or_nothing(), default_main_program().role_guard(Role.OPTIMIZE):
+        with default_main_program().role_guard(Role.OPTIMIZE):
             self._decay = named_state("scheduled_ema_decay_rate", decay, "float32")
             if thres_steps is not None:
                 require_variable("ExponentialMovingAverage", thres_steps=thres_steps)
@@ -105,9 +107,10 @@ class ExponentialMovingAverage(_Average):
     def _weighted_sum(self, average: Variable) -> tuple[Variable, Variable]:
         return _twin(average), self._weight
 
+    @all_or_nothing
     def update(self) -> None:
         """Append the ops that take the parameters into their averages. Call it after `minimize`."""
-        with all_or_nothing(), default_main_program().role_guard(Role.OPTIMIZE):
+        with default_main_program().role_guard(Role.OPTIMIZE):
             autoincreased_step_counter(self._COUNTER)
             rest = 1 - self._decay
             for parameter, average in zip(self._parameters, self._averages, strict=True):
@@ -192,12 +195,17 @@ class LookaheadOptimizer:
         """As the inner optimizer's `minimize`."""
         require_variable("minimize", loss=loss)
         program = loss.block.program
-        with program_guard(program, startup_program), all_or_nothing():
+
+        @all_or_nothing
+        def append_step() -> tuple[list[Operator], Pairs]:
             ops, pairs = self.inner_optimizer.minimize(loss, startup_program)
             first = len(program.global_block().ops)
             with program.role_guard(Role.OPTIMIZE):
                 self._append_pull()
-        return ops + program.global_block().ops[first:], pairs
+            return ops + program.global_block().ops[first:], pairs
+
+        with program_guard(program, startup_program):
+            return append_step()
 
     def _append_pull(self) -> None:
         period, alpha = (

@@ -1,7 +1,6 @@
 """What all optimizers share: learning rates, accumulators, and the choice between dense and sparse updates."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphcore.dtypes import DTypeSpec
@@ -14,7 +13,8 @@ from graphcore.fluid.layers.creation import create_global_var
 from graphcore.fluid.regularizer import Regularizer, append_regularization_ops, require_regularizer
 from graphcore.program import names
 from graphcore.program.operator import Operator, Role
-from graphcore.program.program import Program, default_main_program, default_startup_program, program_guard
+from graphcore.program.program import Program, default_main_program, program_guard
+from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Variable
 from graphcore_ops.elementwise import cast
 from graphcore_ops.errors import require
@@ -51,25 +51,6 @@ def update_rows(
     ids, rows, _ = sparse.merged()
     updated = rule(rows, *[take_rows(table, ids) for table in state])
     return [put_rows(table, ids, new) for table, new in zip(state, updated, strict=True)]
-
-
-@contextlib.contextmanager
-def all_or_nothing() -> Iterator[None]:
-    """If the block fails, the default programs and the numbering of names are as they were before it."""
-    blocks = [program.global_block() for program in (default_main_program(), default_startup_program())]
-    saved = [(list(block.ops), {variable: variable.op for variable in block.vars.values()}) for block in blocks]
-    names.switch(generator := names.switch())
-    counts = generator.ids.copy()
-    try:
-        yield
-    except BaseException:
-        generator.ids = counts
-        for block, (ops, writers) in zip(blocks, saved, strict=True):
-            block.ops, block.vars = ops, {variable.name: variable for variable in writers}
-            for variable, op in writers.items():
-                variable.op = op
-            block.program.changed()
-        raise
 
 
 def accumulator(
@@ -116,9 +97,14 @@ class Optimizer:
     ) -> tuple[list[Operator], Pairs]:
         """Make each run of the loss's program one training step. Returns the new ops and the gradients."""
         require_variable("minimize", loss=loss)
-        with program_guard(loss.block.program, startup_program), all_or_nothing():
+
+        @all_or_nothing
+        def append_step() -> tuple[list[Operator], Pairs]:
             pairs = self.backward(loss, startup_program, parameter_list, no_grad_set)
             return self.apply_optimize(loss, startup_program, pairs), pairs
+
+        with program_guard(loss.block.program, startup_program):
+            return append_step()
 
     def backward(
         self,
@@ -137,6 +123,7 @@ class Optimizer:
         with program_guard(loss.block.program, startup_program):
             return self.apply_gradients(params_grads)
 
+    @all_or_nothing
     def apply_gradients(self, params_grads: Pairs) -> list[Operator]:
         """Append to the default program the ops that clip the gradients, add weight decay, and then update."""
         pairs = [(parameter, gradient) for parameter, gradient in params_grads if gradient is not None]
@@ -147,7 +134,7 @@ class Optimizer:
         pairs.sort(key=lambda pair: pair[0].name)
         program = default_main_program()
         block = program.global_block()
-        with all_or_nothing(), program.role_guard(Role.OPTIMIZE):
+        with program.role_guard(Role.OPTIMIZE):
             pairs = append_regularization_ops((self._grad_clip or append_gradient_clip_ops)(pairs), self.regularization)
             first = len(block.ops)
             is_double = any(parameter.layout.dtype == "float64" for parameter, _ in pairs)

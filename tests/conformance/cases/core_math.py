@@ -230,12 +230,20 @@ def _unary(name, low, high, *calls):
 _unary("relu_family", -4, 8, "relu", "relu6", "leaky_relu", ("leaky_relu", {"alpha": 0.3}), "thresholded_relu")
 _unary("sigmoid_family", -5, 5, "sigmoid", "logsigmoid", "tanh", "stanh", "softsign")
 _unary("smooth_rectifiers", -4, 4, "softplus", "elu", ("elu", {"alpha": 0.4}), "selu", "soft_relu")
-_unary("gelu_and_swish", -3, 3, "gelu", ("gelu", {"approximate": True}), "swish", ("swish", {"beta": 2.0}), "erf")
+_unary("gelu_and_swish", -3, 3, "gelu", ("gelu", {"approximate": True}), "swish", "erf")
 _unary("hard_activations", -5, 5, "hard_sigmoid", "hard_swish", ("brelu", {"t_min": -1.0, "t_max": 2.0}))
 _unary("shrinks", -2, 2, "softshrink", "hard_shrink", "tanh_shrink")
 _unary("positive_domain", 0.3, 3, "log", "sqrt", "rsqrt", "reciprocal", ("pow", {"factor": 1.7}))
 _unary("whole_line", -2, 2, "exp", "square", "abs", "sin", "cos", "atan", ("pow", {"factor": 3.0}))
 _unary("inverse_trigonometry", -0.9, 0.9, "asin", "acos")
+
+
+@case
+def swish_beta(fluid, t):
+    out = fluid.layers.swish(t.input("x", t.normal(3, 4)), beta=2.0)
+    if fluid.__name__ == "paddle.fluid":  # whose layer never passes beta on to its op
+        out.op._set_attr("beta", 2.0)
+    return t.run(out)
 
 
 @case
