@@ -54,8 +54,9 @@ def _gate_width(layer: str, size: int, gates: int) -> int:
 
 def _lstm_parameters(x: Value, weight: Value, bias: Value, size: int, width: int, peepholes: bool) -> list[Value]:
     """The recurrent weight, the gates' bias, and the peepholes, which are the end of the Bias."""
-    parts = [4 * size] + [size] * 3 * peepholes
-    return [shaped("Weight", weight, x, width, 4 * size), *split(shaped("Bias", bias, x, 1, sum(parts)), 1, parts)]
+    bias = shaped("Bias", bias, x, 1, (7 if peepholes else 4) * size)
+    parts = split(bias, 1, [4 * size, size, size, size]) if peepholes else [bias]
+    return [shaped("Weight", weight, x, width, 4 * size), *parts]
 
 
 @fluid_op("lstm", lod="Input", inert=["is_test"])

@@ -14,6 +14,7 @@ from graphcore_ops.primitive import Array, ArrayModule
 
 # Up to this many multiply-adds OpenBLAS stays on the calling thread of its own accord.
 _SERIAL_IN_BLAS = 1 << 18
+_FEW_ROWS = 32
 
 
 @functools.cache
@@ -66,6 +67,11 @@ def _readable_by_blas(xp: ArrayModule, x: Array) -> Any:
     return x if small == x.itemsize and large >= x.itemsize else xp.ascontiguousarray(x)
 
 
+def _is_cached_and_whole(y: Array) -> bool:
+    """Whether a matrix fits the second-level cache, with rows of whole vectors on any host."""
+    return y.nbytes <= 1 << 19 and y.dtype.char in "fd" and y.flags.carray and not y.strides[0] % 64
+
+
 def matmul(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> Any:
     rows, depth, columns = x.shape[-2], x.shape[-1], y.shape[-1]
     if depth != y.shape[-2]:
@@ -75,6 +81,11 @@ def matmul(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> 
     x, y = _readable_by_blas(xp, x), _readable_by_blas(xp, y)
     if out is None:
         out = xp.empty((*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), rows, columns), x.dtype)
+    if rows <= _FEW_ROWS and x.ndim == y.ndim == 2 and _is_cached_and_whole(y) and out.flags.carray:
+        from graphcore_ops.cpu.few_rows import multiply_few_rows
+
+        multiply_few_rows(xp.ascontiguousarray(x), y, out)
+        return out
     # Thin products are bound by memory, which the second term stands for.
     tasks = task_count(out.size * depth + 16 * (x.size + y.size + out.size), max(out.shape))
     with one_blas_thread:

@@ -33,6 +33,8 @@ from graphcore_ops.cpu.simd import (
 
 # Rows and columns of a tile. Its sums, and the operands of one step, must all fit in the registers.
 _TILE = (6, 4) if REGISTERS == 32 else (6, 2)
+# The tiles for products of up to so many rows. A flat tile must be wide, or each sum waits for the one before.
+_FLAT_TILES = [(1, (1, 8))] if REGISTERS == 32 else [(1, (1, 8)), (3, (3, 3))]
 _LANEWISE_TILE = (4, 6) if REGISTERS == 32 else (2, 5)
 
 
@@ -233,11 +235,11 @@ def multiply_strips(
 ) -> None:
     """`multiply`, where the vectors along a row of b are `b_strip` apart, and m may be as small as one."""
     emit = functools.partial(_emit_product, emit_fma, 0.0, builder, c, c_row, a, a_row, I64(1), b, b_row, m, n, k)
-    with builder.if_else(builder.icmp_signed("<=", m, I64(2))) as (few, many):
-        with few:  # a flat tile must be wide, or each sum waits for the one before
-            emit(b_strip=b_strip, tile=(1, 8))
-        with many:
-            emit(b_strip=b_strip)
+    fewer = I64(0)
+    for most, tile in (*_FLAT_TILES, (2**62, _TILE)):
+        with builder.if_then(builder.and_(builder.icmp_signed(">", m, fewer), builder.icmp_signed("<=", m, I64(most)))):
+            emit(b_strip=b_strip, tile=tile)
+        fewer = I64(most)
 
 
 @instruction(lambda *_: types.void)
