@@ -8,6 +8,7 @@ from graphcore.fluid import executor as executor
 from graphcore.fluid import framework as framework
 from graphcore.fluid import initializer as initializer
 from graphcore.fluid import layers as layers
+from graphcore.fluid import metrics as metrics
 from graphcore.fluid import nets as nets
 from graphcore.fluid import optimizer as optimizer
 from graphcore.fluid import param_attr as param_attr

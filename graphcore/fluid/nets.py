@@ -10,7 +10,7 @@ from graphcore.fluid.layers.image_layout import Padding, PerAxis
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
 
-__all__ = ["glu", "img_conv_group", "scaled_dot_product_attention", "simple_img_conv_pool"]
+__all__ = ["glu", "img_conv_group", "scaled_dot_product_attention", "sequence_conv_pool", "simple_img_conv_pool"]
 
 
 def simple_img_conv_pool(
@@ -80,6 +80,22 @@ def img_conv_group(
             x = layers.batch_norm(x, act=conv_act)
             x = layers.dropout(x, drop_rate) if drop_rate else x
     return layers.pool2d(x, pool_size, pool_type, pool_stride, use_cudnn=use_cudnn)
+
+
+def sequence_conv_pool(
+    input: Variable,
+    num_filters: int,
+    filter_size: int,
+    param_attr: AttrSpec = None,
+    act: str | None = "sigmoid",
+    pool_type: str = "max",
+    bias_attr: AttrSpec = None,
+) -> Variable:
+    """`sequence_conv`, then `sequence_pool`."""
+    features = layers.sequence_conv(
+        input, num_filters, filter_size, bias_attr=bias_attr, param_attr=param_attr, act=act
+    )
+    return layers.sequence_pool(features, pool_type)
 
 
 def glu(input: Variable, dim: int = -1) -> Variable:

@@ -61,3 +61,29 @@ def sequence_lengths(xp: ArrayModule, offsets: Array) -> Any:
 def row_owners(xp: ArrayModule, offsets: Array, rows: int) -> Any:
     """The number of the sequence that each of the `rows` rows is in."""
     return np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])
+
+
+def _given_offsets(numbers: Value, rows: Dim) -> TensorType:
+    require_dtype("iu", numbers)
+    return TensorType(numbers.shape, INDEX)
+
+
+@primitive(infer=_given_offsets, host=True)
+def as_offsets(xp: ArrayModule, numbers: Array, rows: int) -> Any:
+    """A private copy of a user's vector, once it is sure that it cuts `rows` rows into sequences."""
+    offsets = numbers.astype(INDEX)
+    if not len(offsets) or offsets[0] != 0 or offsets[-1] != rows or (offsets[1:] < offsets[:-1]).any():
+        shown = np.array2string(offsets, separator=", ", threshold=16)
+        raise OperandError(f"a LoD takes offsets that rise from 0 to the {rows} rows, not {shown}")
+    return offsets
+
+
+@primitive(infer=same_type, host=True)
+def rescaled_offsets(xp: ArrayModule, offsets: Array, width: int, new_width: int) -> Any:
+    """The offsets after each sequence's rows of `width` elements are recut into rows of `new_width`."""
+    rescaled, left_over = np.divmod(offsets * width, new_width)
+    if left_over.any():
+        i = left_over.nonzero()[0][0] - 1
+        size = (offsets[i + 1] - offsets[i]) * width
+        raise OperandError(f"sequence {i} has {size} elements, which do not fill rows of {new_width}")
+    return rescaled

@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.errors import OperandError
-from graphcore_ops.graph import Dim, TensorType, Value
+from graphcore_ops.graph import Dim, Shape, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
 from graphcore_ops.rows import INDEX
 from graphcore_ops.segments import GAP
 from graphcore_ops.sequence import sequence_count
 from graphcore_ops.sizes import require_dtype
+
+Pair = tuple[int, int]  # height, width
+Sides = tuple[int, int, int, int]  # top, left, bottom, right
 
 
 def _indices(*shape: Dim | None) -> TensorType:
@@ -124,3 +127,34 @@ def kept_rows(
         kept &= tokens != token
     rows = kept.nonzero()[0]
     return rows, rows.searchsorted(offsets)
+
+
+def _patches(batch: Dim, image: Shape, sizes: Value | None, *, kernel: Pair, **_: Any) -> tuple[TensorType, TensorType]:
+    return _indices(None, kernel[0] * kernel[1]), _indices(batch + 1)
+
+
+@primitive(infer=_patches, several=True, host=True)
+def patch_rows(
+    xp: ArrayModule, batch: int, image: Pair, sizes: Array | None, *, kernel: Pair, strides: Pair, padding: Sides
+) -> tuple[Array, Array]:
+    """For images with a row for each pixel: the pixels under each position of a window, and each image's offset.
+
+    With `sizes`, the window visits only the top left corner of each image that has that height and width.
+    """
+    sizes = np.broadcast_to(image, (batch, 2)) if sizes is None else sizes
+    _require_count(len(sizes), batch, "image sizes")
+    positions = (sizes + padding[:2] + padding[2:] - kernel) // strides + 1
+    if (positions < 1).any():
+        size = sizes[positions.min(1).argmin()].tolist()
+        raise OperandError(f"a window of {list(kernel)} does not fit an image of {size} and its padding")
+    downs, acrosses = (np.arange(most)[:, None] for most in positions.max(0, initial=0))
+    ys = (downs * strides[0] - padding[0] + np.arange(kernel[0]))[:, None, :, None]
+    xs = (acrosses * strides[1] - padding[1] + np.arange(kernel[1]))[:, None, :]
+    inside = (ys >= 0) & (ys < image[0]) & (xs >= 0) & (xs < image[1])
+    pixels = xp.empty((batch, *inside.shape), INDEX)
+    np.add(np.arange(batch).reshape(-1, 1, 1, 1, 1) * (image[0] * image[1]), ys * image[1] + xs, out=pixels)
+    pixels[:, ~inside] = GAP
+    offsets = np.concatenate(([0], positions.prod(1).cumsum()))
+    if offsets[-1] < batch * len(downs) * len(acrosses):
+        pixels = pixels[(positions[:, :1, None] > downs) & (positions[:, 1:, None] > acrosses.T)]
+    return pixels.reshape(-1, kernel[0] * kernel[1]), offsets

@@ -3,8 +3,9 @@
 import numpy as np
 from table import case
 
-from graphcore_ops import sequence, sequence_rows
+from graphcore_ops import scoring, sequence, sequence_rows
 from graphcore_ops.creation import constant
+from graphcore_ops.ctc import ctc_cost
 from graphcore_ops.segments import copy_rows, segment_max, sum_rows
 
 
@@ -53,3 +54,44 @@ case(
     lambda draw, n: [draw.ints(3, offsets(n)[-1]), offsets(n)],
     order=0,
 )
+rows_case("as_offsets", sequence.as_offsets)
+rows_case("rescaled_offsets", lambda bounds, rows: sequence.rescaled_offsets(bounds, 3, 2))
+case(
+    "patch_rows",
+    lambda sizes: sequence_rows.patch_rows(
+        sizes.shape[0], (4, 5), sizes, kernel=(2, 3), strides=(2, 1), padding=(1, 0, 0, 1)
+    ),
+    lambda draw, n: [2 + draw.ints(3, n, 2)],
+    order=0,
+)
+
+
+def token_pairs(draw, n):
+    guess_bounds = offsets(n, (1, 3, 2))
+    return [draw.ints(3, guess_bounds[-1]), guess_bounds, draw.ints(3, offsets(n)[-1]), offsets(n)]
+
+
+def alignments(draw, n):
+    return [
+        draw.normal(offsets(n)[-1], 3),
+        offsets(n),
+        np.array([2, 2, 1])[: offsets(n, (2, 0, 1))[-1]],
+        offsets(n, (2, 0, 1)),
+    ]
+
+
+def areas(scores, labels):
+    counts = scoring.score_histogram(scores, labels, buckets=4)
+    recent = scoring.slide_counts(constant(np.zeros(13, "int64")), counts[0], steps=2)
+    return [recent, *(scoring.curve_area(*counts, curve=curve) for curve in ("ROC", "PR"))]
+
+
+case("ctc_cost", lambda *operands: ctc_cost(*operands, blank=0, per_step=False)[0], alignments, order=1)
+case("edit_distances", scoring.edit_distances, token_pairs, order=0)
+case(
+    "count_chunks",
+    lambda _, __, tags, bounds: scoring.count_chunks(tags, tags, bounds, scheme="IOB", types=1, excluded=()),
+    token_pairs,
+    order=0,
+)
+case("curve_area", areas, lambda draw, n: [draw.uniform(0, 1, 4 * n, 2), draw.ints(2, 4 * n)], order=0)

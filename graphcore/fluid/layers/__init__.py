@@ -11,6 +11,7 @@ from graphcore.fluid.layers.comparisons import *
 from graphcore.fluid.layers.convolution import *
 from graphcore.fluid.layers.creation import *
 from graphcore.fluid.layers.crf import *
+from graphcore.fluid.layers.ctc import *
 from graphcore.fluid.layers.dense import *
 from graphcore.fluid.layers.dropouts import *
 from graphcore.fluid.layers.embeddings import *
@@ -28,7 +29,11 @@ from graphcore.fluid.layers.reductions import *
 from graphcore.fluid.layers.sampling import *
 from graphcore.fluid.layers.schedules import *
 from graphcore.fluid.layers.searching import *
+from graphcore.fluid.layers.sequence_editing import *
+from graphcore.fluid.layers.sequence_metrics import *
+from graphcore.fluid.layers.sequence_padding import *
 from graphcore.fluid.layers.sequence_pooling import *
+from graphcore.fluid.layers.sequence_windows import *
 from graphcore.fluid.layers.shapes import *
 from graphcore.fluid.layers.slicing import *
 from graphcore.fluid.layers.stacked_lstm import *
