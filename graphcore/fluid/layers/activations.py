@@ -15,13 +15,11 @@ from graphcore_ops import special
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 
-__all__ = [
-    *("abs", "acos", "asin", "atan", "ceil", "cos", "erf", "exp", "floor", "log", "log1p", "reciprocal", "round"),
-    *("rsqrt", "sign", "sin", "sqrt", "square"),
-    *("brelu", "elu", "gelu", "leaky_relu", "mish", "relu", "relu6", "selu", "soft_relu", "softplus", "swish"),
-    *("hard_sigmoid", "hard_swish", "logsigmoid", "sigmoid", "softsign", "stanh", "tanh"),
-    *("hard_shrink", "softshrink", "tanh_shrink", "thresholded_relu", "log_softmax", "softmax"),
-]
+__all__ = ["abs", "acos", "asin", "atan", "cos", "erf", "exp", "log", "log1p", "reciprocal", "rsqrt", "sin", "sqrt"]
+__all__ += ["ceil", "floor", "round", "sign", "square"]
+__all__ += ["brelu", "elu", "gelu", "leaky_relu", "mish", "relu", "relu6", "selu", "soft_relu", "softplus", "swish"]
+__all__ += ["hard_sigmoid", "hard_swish", "log_softmax", "logsigmoid", "sigmoid", "softmax", "softsign", "stanh"]
+__all__ += ["hard_shrink", "softshrink", "tanh", "tanh_shrink", "thresholded_relu"]
 
 
 def _activation(op_type: str, *inert: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:

@@ -26,7 +26,13 @@ from graphcore_ops.special import softplus
 from graphcore_ops.validation import validated
 
 __all__ = [
-    *("bpr_loss", "center_loss", "cross_entropy", "dice_loss", "label_smooth", "npair_loss", "sigmoid_focal_loss"),
+    "bpr_loss",
+    "center_loss",
+    "cross_entropy",
+    "dice_loss",
+    "label_smooth",
+    "npair_loss",
+    "sigmoid_focal_loss",
     "softmax_with_cross_entropy",
 ]
 
@@ -255,5 +261,5 @@ def center_loss(
     centers.stop_gradient = True
     rate = alpha if isinstance(alpha, Variable) else named_state("centerloss_alpha", alpha, "float32")
     inputs = {"X": input, "Label": label, "Centers": centers, "CenterUpdateRate": rate}
-    outputs = {"SampleCenterDiff": 1, "Loss": 1, "CentersOut": centers}
+    outputs: dict[str, int | Variable] = {"SampleCenterDiff": 1, "Loss": 1, "CentersOut": centers}
     return layer.multi_op("center_loss", inputs, outputs, cluster_num=num_classes, need_update=update_center)[1]
