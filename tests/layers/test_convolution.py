@@ -147,11 +147,3 @@ def test_half_precision():
 def test_mistakes_are_reported_at_once(build, message):
     with fresh(), pytest.raises(ProgramError, match=message):
         build(fluid.data("x", [-1, 4, 5, 5]))
-
-
-def test_a_fused_activation_is_refused_unless_it_is_off():
-    out = layers.conv2d(fluid.data("x", [1, 1, 3, 3]), 1, 1, bias_attr=False)
-    op, block = out.op, out.block
-    block.append_op("conv2d", op.inputs, op.outputs, op.all_attrs() | {"fuse_activation": "", "Scale_in": 1.0})
-    with pytest.raises(ValueError, match="fused into the convolution is not supported"):
-        block.append_op("conv2d", op.inputs, op.outputs, op.all_attrs() | {"fuse_activation": "relu"})

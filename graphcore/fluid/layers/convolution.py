@@ -32,11 +32,8 @@ from graphcore_ops.sizes import larger, require_dtype, smaller
 
 __all__ = ["conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 
-# These only tune Paddle's kernels, or qualify its int8 kernels and the fusions that are refused below.
-_TUNING = [
-    *("workspace_size_MB", "exhaustive_search", "is_test", "fuse_alpha", "fuse_beta", "fuse_brelu_threshold"),
-    *("use_quantizer", "force_fp32_output", "Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_weights"),
-]
+# These only tune Paddle's kernels.
+_TUNING = ["workspace_size_MB", "exhaustive_search", "is_test"]
 
 
 def _define(op_type: str, rank: int, transposed: bool) -> None:
@@ -52,15 +49,10 @@ def _define(op_type: str, rank: int, transposed: bool) -> None:
         padding_algorithm: str = "EXPLICIT",
         data_format: str = "NCHW",
         output_size: Sequence[int] = (),
-        fuse_activation: str = "",
-        fuse_brelu: bool = False,
-        fuse_relu: bool = False,
         fuse_relu_before_depthwise_conv: bool = False,
-        fuse_residual_connection: bool = False,
     ) -> Value:
         require_dtype("f", Input, Filter)
-        fusions = fuse_activation, fuse_brelu, fuse_relu, fuse_relu_before_depthwise_conv, fuse_residual_connection
-        require(not any(fusions), "an activation or a sum fused into the convolution is not supported")
+        require(not fuse_relu_before_depthwise_conv, "fuse_relu_before_depthwise_conv is not supported")
         require(Filter.ndim == rank + 2, f"the filter must have {rank + 2} axes")
         require(groups > 0, f"groups must be positive, not {groups}")
         require(len(dilations) == rank and min(dilations) > 0, f"dilations {dilations} must be positive, one an axis")

@@ -136,7 +136,7 @@ def _define(rank: int) -> None:
         return {"Out": in_format(cast(y, X.dtype), data_format), **mask}
 
     for op_type in (f"pool{rank}d", f"max_pool{rank}d_with_index"):
-        fluid_op(op_type, lod="X", inert=["is_test", "use_quantizer"])(pool)
+        fluid_op(op_type, lod="X", inert=["is_test"])(pool)
 
 
 _define(2)
