@@ -2,23 +2,33 @@
 
 from graphcore.fluid import backward as backward
 from graphcore.fluid import clip as clip
+from graphcore.fluid import compiler as compiler
 from graphcore.fluid import core as core
 from graphcore.fluid import data_feeder as data_feeder
 from graphcore.fluid import executor as executor
 from graphcore.fluid import framework as framework
 from graphcore.fluid import initializer as initializer
+from graphcore.fluid import io as io
 from graphcore.fluid import layers as layers
 from graphcore.fluid import metrics as metrics
 from graphcore.fluid import nets as nets
 from graphcore.fluid import optimizer as optimizer
+from graphcore.fluid import parallel_executor as parallel_executor
 from graphcore.fluid import param_attr as param_attr
+from graphcore.fluid import reader as reader
 from graphcore.fluid import regularizer as regularizer
 from graphcore.fluid import unique_name as unique_name
 from graphcore.fluid.backward import gradients as gradients
+from graphcore.fluid.checkpoints import load as load
+from graphcore.fluid.checkpoints import load_program_state as load_program_state
+from graphcore.fluid.checkpoints import save as save
+from graphcore.fluid.checkpoints import set_program_state as set_program_state
+from graphcore.fluid.compiler import *
 from graphcore.fluid.core import *
 from graphcore.fluid.data_feeder import *
 from graphcore.fluid.executor import *
 from graphcore.fluid.framework import *
 from graphcore.fluid.input import *
 from graphcore.fluid.lod_tensor import *
+from graphcore.fluid.parallel_executor import *
 from graphcore.fluid.param_attr import *

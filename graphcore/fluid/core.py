@@ -2,6 +2,15 @@
 
 from graphcore.dtypes import VarType
 from graphcore.errors import ProgramError, unsupported
+from graphcore.fluid.predictor import AnalysisPredictor as AnalysisPredictor
+from graphcore.fluid.predictor import PaddleBuf as PaddleBuf
+from graphcore.fluid.predictor import PaddleDType as PaddleDType
+from graphcore.fluid.predictor import PaddleTensor as PaddleTensor
+from graphcore.fluid.predictor import ZeroCopyTensor as ZeroCopyTensor
+from graphcore.fluid.predictor import create_paddle_predictor as create_paddle_predictor
+from graphcore.fluid.predictor_config import AnalysisConfig as AnalysisConfig
+from graphcore.fluid.predictor_config import NativeConfig as NativeConfig
+from graphcore.fluid.reader import EOFException as EOFException
 from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.scope import Scope
 from graphcore_runtime.tensor import LoDTensor

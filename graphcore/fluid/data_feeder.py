@@ -2,12 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphcore.errors import error_at, fail
+from graphcore.fluid.decorators import Reader, batch, map_readers
+from graphcore.fluid.framework import cpu_places
 from graphcore.lowering.inputs import convert
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Variable
@@ -36,6 +38,17 @@ class DataFeeder:
             variable.name: _gather(variable, [sample[column] for sample in samples])
             for column, variable in enumerate(self._variables)
         }
+
+    def feed_parallel(self, iterable: Iterable[Any], num_places: int | None = None) -> Iterator[dict[str, LoDTensor]]:
+        """A feed for each of several batches."""
+        return map(self.feed, iterable)
+
+    def decorate_reader(
+        self, reader: Reader, multi_devices: bool, num_places: int | None = None, drop_last: bool = True
+    ) -> Reader:
+        """A reader of feeds from a reader of batches. With `multi_devices`, it gives a list of `num_places` feeds."""
+        feeds = map_readers(self.feed, reader)
+        return batch(feeds, num_places or len(cpu_places()), drop_last) if multi_devices else feeds
 
 
 def _gather(variable: Variable, items: list[Any]) -> LoDTensor:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphcore.errors import fail
+from graphcore.fluid.feeds import complete_feed
 from graphcore.lowering.job import Job, explain, remember
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program
@@ -46,8 +47,8 @@ class Executor:
 
     def run(
         self,
-        program: Program | None = None,
-        feed: Mapping[str, Any] | None = None,
+        program: Any = None,
+        feed: Any = None,
         fetch_list: Any = None,
         feed_var_name: str = "feed",
         fetch_var_name: str = "fetch",
@@ -61,6 +62,7 @@ class Executor:
 
         `feed` maps names to arrays, lists or LoDTensors. Results are arrays, or LoDTensors if
         `return_numpy` is false, which a result with a LoD requires. A run that fails changes nothing.
+        `program` may be a CompiledProgram, and `feed` a list of feeds, as loaders give them.
 
         With `use_prune`, only what the fetches need is run, so training takes place only if the
         optimizer's ops are fetched. Plans are always cached, whatever `use_program_cache` says.
@@ -74,7 +76,14 @@ class Executor:
         try:
             job = program.compiled[(self._place_name, use_prune, return_numpy, *feed, None, *fetch_list)]
         except (KeyError, TypeError, AttributeError):
-            job = self._job(program, feed, _flatten(fetch_list), use_prune, return_numpy)
+            job = None
+        if job is None:
+            fetch_list = _flatten(fetch_list)
+            if not return_merged and getattr(program, "_is_data_parallel", False):
+                merged = self.run(program, feed, fetch_list, scope=scope, return_numpy=return_numpy)
+                return [[result] for result in merged]
+            program, feed = complete_feed(program, feed, fetch_list if use_prune else None)
+            job = self._job(program, feed, fetch_list, use_prune, return_numpy)
         try:
             results = job.latest and job.latest.run(feed, scope or _scope)
             if results is None:
@@ -86,9 +95,7 @@ class Executor:
     def _job(
         self, program: Program, feed: Mapping[str, Any], fetch_list: list[Any], use_prune: bool, return_numpy: bool
     ) -> Job:
-        if not isinstance(program, Program):
-            raise fail(f"Executor.run takes a Program, not {type(program).__name__}")
-        if not isinstance(feed, Mapping) or not all(isinstance(name, str) for name in feed):
+        if not all(isinstance(name, str) for name in feed):
             raise fail("feed must be a dict from variable names to values")
         for item in fetch_list:
             if not isinstance(item, str | Variable | Operator):

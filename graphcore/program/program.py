@@ -16,6 +16,8 @@ from graphcore.program.variable import Parameter, Variable
 if TYPE_CHECKING:
     import networkx
 
+    from graphcore.formats.program_writer import ProgramDesc
+
 
 class Program:
     """A computation, described op by op. Nothing is computed until an Executor runs it."""
@@ -28,6 +30,10 @@ class Program:
         self.name_scope = ""
         self._random_seed = 0
         self.op_count = 0
+        # The loaders that feed each run, and the inputs and outputs if this is an inference model.
+        self.readers: list[Any] = []
+        self.feed_names: list[str] = []
+        self.fetch_names: list[str] = []
 
     def changed(self) -> None:
         self.compiled = {}
@@ -83,6 +89,20 @@ class Program:
             for block in clone.blocks:
                 _keep_forward(block)
         return clone
+
+    @property
+    def desc(self) -> ProgramDesc:
+        """The program as a file: `program.desc.serialize_to_string()`."""
+        from graphcore.formats.program_writer import ProgramDesc  # which stands on this module
+
+        return ProgramDesc(self)
+
+    @staticmethod
+    def parse_from_string(binary_str: bytes) -> Program:
+        """The program in the bytes of a `__model__` or .pdmodel file."""
+        from graphcore.formats.program_reader import parse_program
+
+        return parse_program(binary_str, "the program")
 
     def to_networkx(self) -> networkx.MultiDiGraph[Operator]:
         """The flow of data: ops are the nodes, and an edge's key names the variable that it carries."""

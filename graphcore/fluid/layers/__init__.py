@@ -24,6 +24,7 @@ from graphcore.fluid.layers.losses import *
 from graphcore.fluid.layers.metrics import *
 from graphcore.fluid.layers.normalization import *
 from graphcore.fluid.layers.pooling import *
+from graphcore.fluid.layers.readers import *
 from graphcore.fluid.layers.recurrent import *
 from graphcore.fluid.layers.reductions import *
 from graphcore.fluid.layers.sampling import *

@@ -1,0 +1,118 @@
+"""CompiledProgram and its strategies. Every program is compiled here anyway, so these mostly carry it along."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeAlias
+
+from graphcore.errors import fail, unsupported
+from graphcore.program.program import Program, default_main_program
+from graphcore_runtime.places import Place
+
+__all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
+
+_Reduce = enum.Enum("_Reduce", "AllReduce Reduce")
+_Scale = enum.Enum("_Scale", "CoeffNumDevice One Customized")
+
+
+@dataclasses.dataclass(slots=True)
+class BuildStrategy:
+    """Fluid's choices of fusion, memory reuse and communication. On one place they change no result."""
+
+    ReduceStrategy: ClassVar = _Reduce
+    GradientScaleStrategy: ClassVar = _Scale
+
+    reduce_strategy: _Reduce = _Reduce.AllReduce
+    gradient_scale_strategy: _Scale = _Scale.CoeffNumDevice
+    sync_batch_norm: bool = False
+    num_trainers: int = 1
+    trainer_id: int = 0
+    trainers_endpoints: Sequence[str] = ()
+    is_distribution: bool = False
+    async_mode: bool = False
+    nccl_comm_num: int = 1
+    use_hierarchical_allreduce: bool = False
+    hierarchical_allreduce_inter_nranks: int = 0
+    cache_runtime_context: bool = False
+    debug_graphviz_path: str = ""
+    enable_auto_fusion: bool = False
+    enable_backward_optimizer_op_deps: bool = True
+    enable_inplace: bool = True
+    enable_sequential_execution: bool = False
+    fuse_all_optimizer_ops: bool = False
+    fuse_all_reduce_ops: bool = True
+    fuse_bn_act_ops: bool = False
+    fuse_broadcast_ops: bool = True
+    fuse_elewise_add_act_ops: bool = False
+    fuse_relu_depthwise_conv: bool = False
+    memory_optimize: bool | None = None
+    mkldnn_enabled_op_types: set[str] = dataclasses.field(default_factory=set)
+    remove_unnecessary_lock: bool = True
+
+
+@dataclasses.dataclass(slots=True)
+class ExecutionStrategy:
+    """Fluid's choices of scheduling, which change no result."""
+
+    num_threads: int = 0
+    use_cuda: bool = True
+    allow_op_delay: bool = False
+    num_iteration_per_drop_scope: int = 100
+    num_iteration_per_run: int = 1
+    use_experimental_executor: bool = True
+    use_thread_barrier: bool = False
+
+
+class CompiledProgram:
+    """A program with strategies, for `Executor.run`."""
+
+    def __init__(self, program_or_graph: Program, build_strategy: BuildStrategy | None = None) -> None:
+        if not isinstance(program_or_graph, Program):
+            raise fail(f"CompiledProgram takes a Program, not {type(program_or_graph).__name__}")
+        self._program, self._build_strategy = program_or_graph, _checked(build_strategy or BuildStrategy())
+        self._is_data_parallel = False
+
+    def with_data_parallel(
+        self,
+        loss_name: str | None = None,
+        build_strategy: BuildStrategy | None = None,
+        exec_strategy: ExecutionStrategy | None = None,
+        share_vars_from: CompiledProgram | None = None,
+        places: Place | Sequence[Place] | None = None,
+    ) -> CompiledProgram:
+        """Accept a list of feeds, one for each place. They are joined, and run as one batch on the executor's place."""
+        if loss_name is not None:
+            self._program.global_block().var(loss_name)
+        if exec_strategy is not None and exec_strategy.num_iteration_per_run != 1:
+            raise unsupported("ExecutionStrategy.num_iteration_per_run other than 1")
+        self._build_strategy = _checked(build_strategy or self._build_strategy)
+        self._is_data_parallel = True
+        return self
+
+    def _check_feed_count(self, count: int) -> None:
+        if not self._is_data_parallel:
+            raise fail(f"a list of {count} feeds needs a CompiledProgram with_data_parallel")
+        if self._build_strategy.gradient_scale_strategy is _Scale.One:
+            raise unsupported(f"GradientScaleStrategy.One with {count} feeds")
+
+
+def _checked(strategy: BuildStrategy) -> BuildStrategy:
+    if strategy.gradient_scale_strategy is _Scale.Customized:
+        raise unsupported("GradientScaleStrategy.Customized")
+    if strategy.num_trainers != 1:
+        raise unsupported(f"training on {strategy.num_trainers} trainers")
+    return strategy
+
+
+AnyProgram: TypeAlias = Program | CompiledProgram
+
+
+def plain_program(program: Any) -> Program:
+    """The program inside a CompiledProgram, or the default one for None."""
+    if isinstance(program, CompiledProgram):
+        return program._program
+    if program is not None and not isinstance(program, Program):
+        raise fail(f"expected a Program, not {type(program).__name__}")
+    return program or default_main_program()

@@ -1,0 +1,141 @@
+"""Inference models: the part of a program that leads from some inputs to some outputs, with its parameters."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from graphcore.errors import fail, unsupported
+from graphcore.fluid import state
+from graphcore.fluid.compiler import AnyProgram, plain_program
+from graphcore.fluid.executor import Executor, global_scope
+from graphcore.fluid.layer_helper import Layer, listed
+from graphcore.formats.folders import PathLike, reading, saving
+from graphcore.formats.program_reader import parse_program, read_program
+from graphcore.formats.program_writer import serialize
+from graphcore.formats.source import Damaged
+from graphcore.lowering.pruning import prune
+from graphcore.program import names
+from graphcore.program.block import Block
+from graphcore.program.operator import Role
+from graphcore.program.program import Program, program_guard
+from graphcore.program.variable import Variable
+from graphcore.registry import OP_TYPES
+from graphcore_runtime.places import Place
+from graphcore_runtime.scope import Scope
+
+__all__ = ["load_inference_model", "save_inference_model"]
+
+MODEL_FILE = "__model__"
+
+
+def save_inference_model(
+    dirname: PathLike,
+    feeded_var_names: str | Iterable[str],
+    target_vars: Variable | Sequence[Variable],
+    executor: Executor,
+    main_program: AnyProgram | None = None,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+    export_for_deployment: bool = True,
+    program_only: bool = False,
+) -> list[str]:
+    """Save what computes `target_vars` from the named inputs, in test mode, and return its outputs' names.
+
+    The parameters go into a file each, or all into `params_filename`. Without `export_for_deployment`,
+    the whole program is saved as it is, as `__model__.main_program`. The program given is never changed.
+    """
+    program = plain_program(main_program).clone()
+    feeds = [feeded_var_names] if isinstance(feeded_var_names, str) else list(feeded_var_names)
+    targets = listed(target_vars)
+    if not all(isinstance(name, str) for name in feeds):
+        raise fail("feeded_var_names must be the names of variables")
+    if not targets or not all(isinstance(target, Variable) for target in targets):
+        raise fail("target_vars must be one or more Variables")
+    fetches = [_add_output(program, index, target.name) for index, target in enumerate(targets)]
+    model_file = os.path.basename(model_filename or MODEL_FILE)
+    if export_for_deployment:
+        _keep_inference(program, feeds, fetches)
+    else:
+        model_file += ".main_program"
+    data = serialize(program)
+    parse_program(data, "the model that was to be saved")  # better to hear of it now than when it is needed
+    variables = [] if program_only else _persistables(program)
+    combined = params_filename and os.path.basename(params_filename)
+    with saving(dirname) as create:
+        with create(model_file) as stream:
+            stream.write(data)
+        if not program_only:
+            state.with_snapshot(global_scope(), variables, lambda found: state.write_files(found, create, combined))
+    return fetches
+
+
+def _add_output(program: Program, index: int, name: str) -> str:
+    """A copy of the target under the name that Fluid gives it, and which clients of its predictor ask for."""
+    target = program.global_block().var(name)
+    with program_guard(program), names.guard():
+        copy = "assign" if target.layout.dtype.kind == "b" else "scale"
+        return Layer(copy, f"save_infer_model/scale_{index}").op(copy, {"X": target}).name
+
+
+def _keep_inference(program: Program, feeds: list[str], fetches: list[str]) -> None:
+    block = program.global_block()
+    for name in feeds:
+        block.var(name)
+    block.ops = [op for op in block.ops if op.role is not Role.OPTIMIZE]
+    pruned = prune(block, fetches, (), given=feeds)
+    if unfed := [name for name in pruned.inputs if name not in feeds and not block.var(name).persistable]:
+        raise fail(f"the targets depend on {', '.join(map(repr, unfed))}, which feeded_var_names must list too")
+    block.ops = list(pruned.ops)
+    used, mentioned = [block], set(feeds)
+    for op in (op for each in used for op in each.ops):  # `used` grows as sub-blocks turn up
+        used += [attr for attr in op.attrs.values() if isinstance(attr, Block)]
+        mentioned.update(op.input_arg_names, op.output_arg_names)
+        if op.type in OP_TYPES and "is_test" in OP_TYPES[op.type].attributes | op.attrs.keys():
+            op.attrs["is_test"] = True
+    for each in program.blocks:
+        each.ops = each.ops if each in used else []
+        each.vars = {name: variable for name, variable in each.vars.items() if name in mentioned}
+    program.feed_names, program.fetch_names = feeds, fetches
+
+
+def _persistables(program: Program) -> list[Variable]:
+    return state.in_file_order(filter(state.is_persistable, program.list_vars()))
+
+
+def load_inference_model(
+    dirname: PathLike | None,
+    executor: Executor,
+    model_filename: str | bytes | None = None,
+    params_filename: str | bytes | None = None,
+    pserver_endpoints: Sequence[str] | None = None,
+) -> list[Any]:
+    """Load the parameters into the global scope, and return `[program, input names, output variables]`.
+
+    With no folder, `model_filename` and `params_filename` are the bytes of those files.
+    """
+    if pserver_endpoints:
+        raise unsupported("loading onto parameter servers (pserver_endpoints)")
+    model: Any = model_filename
+    parameters: Any = params_filename
+    if dirname is not None:
+        model = dirname, os.path.basename(model or MODEL_FILE)
+        parameters = dirname, parameters and os.path.basename(parameters)
+    program = load_model(model, parameters, global_scope(), executor.place)
+    return [program, list(program.feed_names), list(map(program.global_block().var, program.fetch_names))]
+
+
+def load_model(model: Any, parameters: Any, scope: Scope, place: Place) -> Program:
+    """Each of `model` and `parameters` is bytes, or a folder and a name in it. No name means a file for each."""
+    if not isinstance(model, tuple):
+        program = parse_program(model, "the model in memory")
+        tensors = state.read_bytes(parameters, _persistables(program))
+    else:
+        with reading(model[0] or ".") as folder, reading(parameters[0] or ".") as parameter_folder:
+            with folder.open(model[1]) as opened:
+                program = read_program(opened, folder.label(model[1]))
+                if not program.fetch_names:
+                    raise Damaged("it marks no outputs, so it is not an inference model")
+            variables = _persistables(program)
+            tensors = state.read_files(parameter_folder, variables, parameters[1]) if variables else {}
+    state.restore(scope, tensors, place)
+    return program

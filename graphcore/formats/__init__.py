@@ -1,0 +1,1 @@
+"""Paddle's files. Every reader here takes its input to be damaged until it has checked it."""

@@ -1,0 +1,166 @@
+"""A Program from a `__model__` or .pdmodel file. Each op is checked as if a layer had appended it."""
+
+import collections
+import io
+from typing import Any
+
+from graphcore.dtypes import VarType
+from graphcore.errors import ProgramError, caller, fail, shorten
+from graphcore.formats.attributes import read_attribute
+from graphcore.formats.dialect import imported_attributes, role_of
+from graphcore.formats.schema import parse_message
+from graphcore.formats.source import MAX_RANK, Damaged, Source, reading_from
+from graphcore.formats.tensors import MAX_LOD_LEVELS, element_type
+from graphcore.program.block import Block
+from graphcore.program.operator import EMPTY, Operator
+from graphcore.program.program import Program
+from graphcore.registry import OP_TYPES
+
+MAX_PROGRAM_BYTES = 64 * 2**20
+MAX_BLOCK_DEPTH = 32
+
+_GRAD = "@GRAD"
+Slots = dict[str, list[str]]
+
+
+def parse_program(data: bytes, label: str) -> Program:
+    if not isinstance(data, bytes):
+        raise fail(f"cannot load {label}: it must be bytes, not {type(data).__name__}")
+    with reading_from(io.BytesIO(data), label) as source:
+        return read_program(source, label)
+
+
+def read_program(source: Source, label: str) -> Program:
+    if source.size > MAX_PROGRAM_BYTES:
+        raise Damaged(f"it has {source.size} bytes, and the limit for a program is {MAX_PROGRAM_BYTES}")
+    blocks = parse_message("Program", source.read(source.size)).blocks
+    if not blocks:
+        raise Damaged("it holds no program")
+    types = {_text(op.type) for block in blocks for op in block.ops} - {"feed", "fetch"}
+    if unknown := sorted(shorten(name, 60) for name in types if _forward_type(name) not in OP_TYPES):
+        listed = shorten(", ".join(unknown), 10_000)  # room for every type that Fluid has
+        raise ProgramError(f"cannot load {label}: it uses op types that are not supported: {listed}\n  at {caller()}")
+    return _Reader(blocks).program
+
+
+class _Reader:
+    def __init__(self, described: Any) -> None:
+        self.program, self._described = Program(), described
+        self._ends: dict[str, list[tuple[int, str]]] = {"feed": [], "fetch": []}
+        self._ops: dict[tuple[int, ...], Operator] = {}  # by block, and position in it
+        self._writers: dict[str, list[Operator]] = collections.defaultdict(list)
+        self._unread = set(range(1, len(described)))
+        for index, block in enumerate(described):
+            if block.idx != index or (index and not 0 <= block.parent_idx < index):
+                raise Damaged(f"its block {index} is out of order")
+            if index:
+                self.program.blocks.append(Block(self.program, index, block.parent_idx))
+            for variable in block.vars:
+                _add_variable(self.program.blocks[index], variable)
+        self._add_ops(self.program.global_block(), 0)
+        self.program.feed_names, self.program.fetch_names = map(self._ordered, self._ends)
+        for name in self.program.feed_names:
+            self.program.global_block().vars[name].is_data = True
+
+    def _add_ops(self, block: Block, depth: int) -> None:
+        def sub_block(index: int) -> Block:
+            """Its ops are read when the op that owns it is reached, and so see the shapes that they should."""
+            if index not in self._unread or self._described[index].parent_idx != block.idx:
+                raise Damaged(f"block {index} does not belong to the op that refers to it")
+            if depth == MAX_BLOCK_DEPTH:
+                raise Damaged(f"its blocks nest deeper than the limit of {MAX_BLOCK_DEPTH}")
+            self._unread.remove(index)
+            self._add_ops(self.program.blocks[index], depth + 1)
+            return self.program.blocks[index]
+
+        for op in self._described[block.idx].ops:
+            try:
+                is_gradient = op.type not in OP_TYPES and op.type not in self._ends
+                wanted = [attr for attr in op.attrs if not is_gradient or attr.name in ("forward_op", "op_role")]
+                attrs = {_text(attr.name): read_attribute(attr, sub_block) for attr in wanted}
+                self._add_op(block, op.type, _slots(op.inputs), _slots(op.outputs), attrs)
+            except Damaged:
+                raise
+            except ProgramError as error:
+                raise Damaged(str(error).rpartition("\n  at ")[0]) from None
+            except Exception as error:  # a file can hold attributes that no layer would ever pass
+                raise Damaged(f"its op {op.type!r} is malformed ({type(error).__name__}: {error})") from None
+
+    def _add_op(self, block: Block, op_type: str, inputs: Slots, outputs: Slots, attrs: dict[str, Any]) -> None:
+        if op_type in self._ends:
+            (name,) = outputs["Out"] if op_type == "feed" else inputs["X"]
+            self._ends[op_type].append((int(attrs["col"]), self.program.global_block().var(name).name))
+            return
+        role, name_scope = role_of(attrs.get("op_role", 0)), attrs.get("op_namescope", "").rstrip("/")
+        if op_type in OP_TYPES:
+            attrs.pop("forward_op", None)
+            op = block.append_op(op_type, inputs, outputs, imported_attributes(op_type, attrs))
+        else:
+            op = self._add_gradient_op(block, op_type, inputs, outputs, attrs.get("forward_op"))
+        op.role, op.name_scope = role, name_scope
+        self._ops[block.idx, len(block.ops) - 1] = op
+        for name in op.output_arg_names:
+            self._writers[name].append(op)
+
+    def _add_gradient_op(
+        self, block: Block, op_type: str, inputs: Slots, outputs: Slots, place: list[int] | None
+    ) -> Operator:
+        """Ours say where their forward op is. Fluid's name each gradient after a slot and a variable of it."""
+        if place is not None:
+            forward, incoming, outgoing = self._ops[tuple(place)], inputs["Output@GRAD"], outputs["Input@GRAD"]
+        else:
+            given = [name for slot, names in inputs.items() if slot.endswith(_GRAD) for name in names]
+            writers = [op for name in given for op in self._writers[name.rpartition(_GRAD)[0]]]
+            forward = [op for op in writers if op.type == _forward_type(op_type)][-1]
+            incoming = [name if self._writers[name] else EMPTY for name in _gradients(forward.outputs, inputs)]
+            outgoing = _gradients(forward.inputs, outputs)
+        if (len(outgoing), len(incoming)) != (len(forward.input_arg_names), len(forward.output_arg_names)):
+            raise Damaged(f"its op {op_type!r} does not fit the op that it differentiates")
+        slots = {"Input": forward.input_arg_names, "Output@GRAD": incoming}
+        return block.append_op(forward.type + "_grad", slots, {"Input@GRAD": outgoing}, {"forward_op": forward.uid})
+
+    def _ordered(self, kind: str) -> list[str]:
+        ends = sorted(self._ends[kind])
+        if [column for column, _ in ends] != list(range(len(ends))):
+            raise Damaged(f"its {kind} ops are not numbered from 0 to {len(ends) - 1}")
+        return [name for _, name in ends]
+
+
+def _add_variable(block: Block, variable: Any) -> None:
+    name, kind = _text(variable.name), variable.type.kind
+    if kind in (VarType.FEED_MINIBATCH, VarType.FETCH_LIST):
+        return
+    if block.has_var(name) or kind not in set(VarType):
+        raise Damaged(f"its variable {name!r} is declared twice, or is of an unknown kind")
+    described = variable.type.array if kind == VarType.LOD_TENSOR_ARRAY else variable.type.lod_tensor
+    tensor = variable.type.rows if kind == VarType.SELECTED_ROWS else described.tensor
+    if len(tensor.dims) > MAX_RANK or not 0 <= described.lod_level <= MAX_LOD_LEVELS:
+        raise Damaged(f"its variable {name!r} is over the limit of {MAX_RANK} axes or {MAX_LOD_LEVELS} LoD levels")
+    block.create_var(
+        name=name,
+        type=VarType.LOD_TENSOR if kind == VarType.SELECTED_ROWS else VarType(kind),  # sparse gradients are tensors
+        shape=[max(dim, -1) for dim in tensor.dims],
+        dtype=element_type(tensor.data_type) if tensor.HasField("data_type") else None,
+        lod_level=described.lod_level,
+        persistable=variable.persistable,
+        need_check_feed=variable.need_check_feed,
+    )
+
+
+def _forward_type(op_type: str) -> str:
+    return op_type if op_type in OP_TYPES else op_type.replace("_grad2", "2").removesuffix("_grad")
+
+
+def _gradients(forward: Slots, gradient: Slots) -> list[str]:
+    """The gradient of each variable in these slots of a forward op, or EMPTY."""
+    return [name for slot, names in forward.items() for name in gradient.get(slot + _GRAD) or [EMPTY] * len(names)]
+
+
+def _slots(described: Any) -> Slots:
+    return {_text(slot.name): list(map(_text, slot.arguments)) for slot in described if slot.arguments}
+
+
+def _text(name: str | bytes) -> str:
+    if not isinstance(name, str):  # protobuf hands over bytes that are not UTF-8 as they are
+        raise Damaged(f"the name {name[:60]!r} is not text")
+    return name

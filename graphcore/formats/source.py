@@ -1,0 +1,69 @@
+"""Reading that believes no size until the file has proved to be that long."""
+
+import contextlib
+import io
+import math
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from graphcore.errors import fail, shorten
+from graphcore_ops.graph import DType
+from graphcore_ops.primitive import Array
+
+MAX_RANK = 32
+
+
+class Damaged(ValueError):
+    """Says what is wrong with a file. `reading_from` adds which file it is."""
+
+
+class Source:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self.size = self.remaining = stream.seek(0, io.SEEK_END)
+        stream.seek(0)
+
+    def _claim(self, count: int) -> None:
+        if not 0 <= count <= self.remaining:
+            raise Damaged(f"it is cut short or damaged: {count} more bytes are due, but {self.remaining} are left")
+        self.remaining -= count
+
+    def read(self, count: int) -> bytes:
+        self._claim(count)
+        return self._stream.read(count)
+
+    def readline(self) -> bytes:
+        line = self._stream.readline(256)
+        self._claim(len(line))
+        return line
+
+    def integer(self, width: int) -> int:
+        return int.from_bytes(self.read(width), "little")
+
+    def array(self, shape: Sequence[int], dtype: DType) -> Array:
+        """Little-endian numbers in row-major order."""
+        self._claim(count := element_count(shape) * dtype.itemsize)
+        array = np.empty(shape, dtype.newbyteorder("<"))
+        if self._stream.readinto(array.reshape(-1).view("uint8")) != count:  # type: ignore[attr-defined]
+            raise Damaged("it became shorter while it was being read")
+        return array.astype(dtype, copy=False)
+
+
+def element_count(shape: Sequence[int]) -> int:
+    if len(shape) > MAX_RANK:
+        raise Damaged(f"it has a tensor with {len(shape)} axes, and the limit is {MAX_RANK}")
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
+        raise Damaged(f"it has a tensor of the impossible shape {list(shape)}")
+    return math.prod(shape)
+
+
+@contextlib.contextmanager
+def reading_from(stream: BinaryIO, label: str) -> Iterator[Source]:
+    """Read from `stream`, and close it. Damage becomes an error that names `label`."""
+    try:
+        with stream:
+            yield Source(stream)
+    except Damaged as damage:
+        raise fail(f"cannot load {label}: {shorten(str(damage), 350)}") from None

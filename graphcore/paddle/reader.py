@@ -1,0 +1,3 @@
+"""The reader decorators, as `paddle.reader`."""
+
+from graphcore.fluid.decorators import *
