@@ -72,7 +72,7 @@ def _loop_source(body: Body) -> str:
 
     def loads(level: int) -> list[str]:
         return [
-            f"t{k} = pointer(a{k})[{index(varies)}]" if varies else f"t{k} = {dtype.type.__name__}_(a{k})"
+            f"t{k} = {dtype.type.__name__}_({f'pointer(a{k})[{index(varies)}]' if varies else f'a{k}'})"
             for k, (dtype, varies) in enumerate(body.inputs)
             if max((each for each, flag in enumerate(varies or ()) if flag), default=-1) == level
         ]

@@ -186,12 +186,12 @@ def _nothing(*_: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def pointer(_: Any, array: Any) -> Any:
-    """The address of an array's first element."""
+    """The address of an array's first element. Bools are seen as bytes, since Numba cannot point to a bool."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
-    return types.CPointer(array.dtype)(array), generate
+    return types.CPointer(types.uint8 if array.dtype == types.boolean else array.dtype)(array), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
