@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from graphcore.dtypes import DTypeSpec
 from graphcore.fluid.layers.embeddings import look_up
+from graphcore.fluid.layers.indexing import encode_one_hot
 from graphcore.fluid.layers.inputs import declare_input
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
 
-__all__ = ["data", "embedding"]
+__all__ = ["data", "embedding", "one_hot"]
 
 
 def data(name: str, shape: Sequence[int | None], dtype: DTypeSpec = "float32", lod_level: int = 0) -> Variable:
@@ -27,3 +28,8 @@ def embedding(
 ) -> Variable:
     """Like `layers.embedding`, but the vectors go on a new last axis whatever the shape of the ids."""
     return look_up("lookup_table_v2", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype)
+
+
+def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:
+    """Like `layers.one_hot`, but the floats go on a new last axis whatever the shape of the ids."""
+    return encode_one_hot("one_hot_v2", input, depth, allow_out_of_range)

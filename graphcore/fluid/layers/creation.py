@@ -1,5 +1,6 @@
 """Creating constants, parameters and other variables."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,16 +9,48 @@ import numpy as np
 from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
 from graphcore.fluid.initializer import Constant, Initializer
 from graphcore.fluid.layer_helper import Layer, initialize
-from graphcore.fluid.layers.runtime_integers import Integers, pass_integers, read_integers
+from graphcore.fluid.layers.runtime_integers import Integers, batch_size_like, pass_integers, read_shape
+from graphcore.fluid.layers.shapes import expand, unsqueeze
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
 from graphcore.program.variable import Parameter, Variable
 from graphcore.registry import fluid_op
-from graphcore_ops.creation import constant, full
-from graphcore_ops.elementwise import cast
-from graphcore_ops.graph import Value
-from graphcore_ops.shaping import broadcast_to, reshape
+from graphcore_ops.creation import arange, constant, full
+from graphcore_ops.elementwise import cast, ceil, equal, floor_divide, keep, not_equal
+from graphcore_ops.errors import require
+from graphcore_ops.graph import Dim, DType, Value
+from graphcore_ops.rows import INDEX
+from graphcore_ops.sequence import sequence_count
+from graphcore_ops.shaping import broadcast_to, expect_shape, flatten, reshape
+from graphcore_ops.sizes import larger, to_size
+from graphcore_ops.validation import validated
+from graphcore_runtime.computation import LoDValue
 
-__all__ = ["assign", "create_global_var", "create_parameter", "fill_constant"]
+__all__ = [
+    "assign",
+    "create_global_var",
+    "create_parameter",
+    "create_tensor",
+    "diag",
+    "eye",
+    "fill_constant",
+    "fill_constant_batch_size_like",
+    "increment",
+    "linspace",
+    "ones",
+    "ones_like",
+    "range",
+    "zeros",
+    "zeros_like",
+]
+
+
+def _number(value: float, text: str, dtype: DType) -> float:
+    """Paddle's files spell a constant out as `text` too, since their `value` has only single precision."""
+    if text:
+        value = int(text) if text.removeprefix("-").isdecimal() else float(text)
+    if dtype.kind in "iu":
+        require(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max, f"{dtype} cannot hold {value}")
+    return value
 
 
 @fluid_op("fill_constant")
@@ -29,10 +62,11 @@ def _fill_constant(
     shape: Sequence[int] = (),
     dtype: int = VarType.FP32,
     value: float = 0.0,
+    str_value: str = "",
 ) -> Value:
-    dims = read_integers(shape, ShapeTensor, ShapeTensorList)
+    dims = read_shape(shape, ShapeTensor, ShapeTensorList)
     if ValueTensor is None:
-        return full(dims, value, numpy_type(dtype))
+        return full(dims, _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
     return broadcast_to(cast(reshape(ValueTensor, ()), numpy_type(dtype)), dims)
 
 
@@ -51,14 +85,167 @@ def fill_constant(
     return result
 
 
+def zeros(shape: Integers, dtype: DTypeSpec, force_cpu: bool = False) -> Variable:
+    """A tensor of zeros."""
+    return fill_constant(shape, dtype, 0.0)
+
+
+def ones(shape: Integers, dtype: DTypeSpec, force_cpu: bool = False) -> Variable:
+    """A tensor of ones."""
+    return fill_constant(shape, dtype, 1.0)
+
+
+@fluid_op("fill_constant_batch_size_like")
+def _fill_constant_batch_size_like(
+    Input: LoDValue,
+    *,
+    shape: Sequence[int],
+    dtype: int = VarType.FP32,
+    value: float = 0.0,
+    str_value: str = "",
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+) -> Value:
+    dims = list(batch_size_like(Input.value, shape, input_dim_idx, output_dim_idx))
+    if Input.lod and input_dim_idx == 0:
+        dims[output_dim_idx] = sequence_count(Input.lod[-1])
+    return full(tuple(dims), _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
+
+
+def fill_constant_batch_size_like(
+    input: Variable,
+    shape: Sequence[int],
+    dtype: DTypeSpec,
+    value: float,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    force_cpu: bool = False,
+) -> Variable:
+    """`fill_constant` with one size taken from `input`. The batch size of a LoD input is its number of sequences."""
+    axes: dict[str, Any] = {"input_dim_idx": input_dim_idx, "output_dim_idx": output_dim_idx}
+    result = Layer("fill_constant_batch_size_like").op(
+        "fill_constant_batch_size_like", {"Input": input}, shape=shape, dtype=var_type(dtype), value=value, **axes
+    )
+    result.stop_gradient = True
+    return result
+
+
 @fluid_op("fill_any_like", lod="X")
-def _fill_any_like(X: Value, *, value: float = 0.0) -> Value:
-    return full(X.shape, value, X.dtype)
+@fluid_op("fill_zeros_like", lod="X")
+def _fill_any_like(X: Value, *, value: float = 0.0, dtype: int = -1) -> Value:
+    return full(X.shape, value, X.dtype if dtype == -1 else numpy_type(dtype))
+
+
+def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Zeros with the shape, dtype and LoD of `x`."""
+    result = Layer("zeros_like").op("fill_zeros_like", {"X": x}, into=out)
+    result.stop_gradient = True
+    return result
+
+
+def ones_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Ones with the shape, dtype and LoD of `x`."""
+    return Layer("ones_like").op("fill_any_like", {"X": x}, into=out, value=1.0)
+
+
+@fluid_op("increment", lod="X")
+def _increment(X: Value, *, step: float = 1.0) -> Value:
+    return X + (step if X.dtype.kind == "f" else int(step))
+
+
+def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:
+    """Add `value` to the counter `x`, or to a copy of it."""
+    return Layer("increment").op("increment", {"X": x}, into=x if in_place else None, step=float(value))
+
+
+def _as_variable(number: float | Variable, dtype: DTypeSpec) -> Variable:
+    if not isinstance(number, Variable):
+        return fill_constant([1], dtype, number)
+    return number if number.dtype == var_type(dtype) else number.astype(dtype)
+
+
+@fluid_op("range")
+def _range(Start: Value, End: Value, Step: Value) -> Value:
+    start, end, step = (expect_shape(flatten(bound), (1,)) for bound in (Start, End, Step))
+    step = validated(step, not_equal(step, 0), problem="the step must not be {}")
+    steps = ceil((end - start) / step) if step.dtype.kind == "f" else -floor_divide(start - end, step)
+    return start + arange(larger(to_size(cast(steps, INDEX), 0), 0), step.dtype) * step
+
+
+def range(start: float | Variable, end: float | Variable, step: float | Variable, dtype: DTypeSpec) -> Variable:
+    """The numbers from `start` up to, but without, `end`."""
+    bounds = {"Start": start, "End": end, "Step": step}
+    result = Layer("range").op("range", {slot: _as_variable(bound, dtype) for slot, bound in bounds.items()})
+    result.stop_gradient = True
+    return result
+
+
+@fluid_op("linspace")
+def _linspace(Start: Value, Stop: Value, Num: Value) -> Value:
+    (count,) = read_shape((), Num)
+    fraction = arange(count, Start.dtype) / larger(count - 1, 1)
+    return reshape(Start, ()) * (1 - fraction) + reshape(Stop, ()) * fraction  # exact at both ends
+
+
+def linspace(start: float | Variable, stop: float | Variable, num: int | Variable, dtype: DTypeSpec) -> Variable:
+    """`num` evenly spaced numbers from `start` to `stop`, both included."""
+    inputs = {"Start": _as_variable(start, dtype), "Stop": _as_variable(stop, dtype), "Num": _as_variable(num, "int32")}
+    return Layer("linspace").op("linspace", inputs)
+
+
+def _on_diagonal(rows: Dim, columns: Dim) -> Value:
+    return equal(reshape(arange(rows, INDEX), (rows, 1)), arange(columns, INDEX))
+
+
+@fluid_op("eye")
+def _eye(*, num_rows: int, num_columns: int = -1, dtype: int = VarType.FP32) -> Value:
+    return cast(
+        _on_diagonal(*read_shape([num_rows, num_rows if num_columns == -1 else num_columns])), numpy_type(dtype)
+    )
+
+
+def eye(
+    num_rows: int,
+    num_columns: int | None = None,
+    batch_shape: Sequence[int] | None = None,
+    dtype: DTypeSpec = "float32",
+) -> Variable:
+    """An identity matrix, or a batch of them."""
+    result = Layer("eye").op("eye", {}, num_rows=num_rows, num_columns=num_columns, dtype=var_type(dtype))
+    if batch_shape:
+        result = expand(unsqueeze(result, [0] * len(batch_shape)), [*batch_shape, 1, 1])
+    result.stop_gradient = True
+    return result
+
+
+@fluid_op("diag")
+def _diag(Diagonal: Value) -> Value:
+    require(Diagonal.ndim == 1, "the diagonal must be a vector")
+    return keep(_on_diagonal(*Diagonal.shape * 2), Diagonal)
+
+
+def diag(diagonal: Any) -> Variable:
+    """A square matrix with a vector, which may be a NumPy array, on its diagonal. No gradient flows back."""
+    result = Layer("diag").op("diag", {"Diagonal": assign(diagonal) if isinstance(diagonal, np.ndarray) else diagonal})
+    result.stop_gradient = True
+    return result
 
 
 @fluid_op("assign_value")
-def _assign_value(*, shape: Sequence[int], dtype: int, values: Any) -> Value:
-    return constant(np.reshape(values, shape), numpy_type(dtype))
+def _assign_value(
+    *,
+    shape: Sequence[int],
+    dtype: int,
+    values: Any = (),
+    fp32_values: Sequence[float] = (),
+    int32_values: Sequence[int] = (),
+    int64_values: Sequence[int] = (),
+    bool_values: Sequence[int] = (),
+) -> Value:
+    """Our own programs keep an array of any dtype in `values`. Paddle's files have a list for each dtype."""
+    given = fp32_values or int32_values or int64_values or bool_values or values
+    require(np.size(given) == math.prod(shape), f"{np.size(given)} values do not fill the shape {list(shape)}")
+    return constant(np.reshape(given, shape), numpy_type(dtype))
 
 
 @fluid_op("assign", lod="X")
@@ -73,6 +260,12 @@ def assign(input: Any, output: Variable | None = None) -> Variable:
             "assign_value", {}, into=output, shape=input.shape, dtype=var_type(input.dtype), values=input
         )
     return Layer("assign").op("assign", {"X": input}, into=output)
+
+
+def create_tensor(dtype: DTypeSpec, name: str | None = None, persistable: bool = False) -> Variable:
+    """A variable with no value yet, for `assign` or another op to write into."""
+    layer = Layer("create_tensor", name)
+    return layer.program.current_block().create_var(name=layer.name, dtype=dtype, persistable=persistable)
 
 
 def create_parameter(

@@ -1,16 +1,19 @@
-"""Slices of tensors."""
+"""Slicing, cropping and padding."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from graphcore.fluid.layers.runtime_integers import read_integers
+from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.fluid.layers.runtime_integers import Integers, pass_integers, read_integers, read_shape
+from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.errors import require
-from graphcore_ops.graph import Dim, Value
-from graphcore_ops.shaping import WHOLE, expect_shape, reshape, window
-from graphcore_ops.sizes import positive_axis
+from graphcore_ops.graph import Dim, Shape, Value
+from graphcore_ops.shaping import WHOLE, embed, expect_shape, reshape, window
+from graphcore_ops.sizes import larger, positive_axis
 from graphcore_runtime.computation import LoDValue
 
-__all__: list[str] = []
+__all__ = ["crop", "crop_tensor", "pad", "pad_constant_like", "reverse", "slice", "strided_slice"]
 
 
 @fluid_op("slice", inert=["infer_flags"])
@@ -45,3 +48,125 @@ def _slice(
     part = expect_shape(part, tuple(1 if axis in decrease_axis else dim for axis, dim in enumerate(part.shape)))
     part = reshape(part, tuple(dim for axis, dim in enumerate(part.shape) if axis not in decrease_axis))
     return LoDValue(part, Input.lod if spans[0] == WHOLE else ())
+
+
+def _append_slice(op_type: str, x: Variable, axes: Sequence[int], **bounds: Integers) -> Variable:
+    layer = Layer(op_type)
+    inputs: dict[str, Any] = {"Input": x}
+    attrs: dict[str, Any] = {"axes": axes}
+    for name, given in bounds.items():
+        tensors, numbers = pass_integers(layer, given, name, name.capitalize() + "Tensor")
+        inputs, attrs = inputs | tensors, attrs | numbers
+    return layer.op(op_type, inputs, **attrs)
+
+
+def slice(input: Variable, axes: Sequence[int], starts: Integers, ends: Integers) -> Variable:
+    """`input[start:end]` along each of `axes`. As in Python, bounds may be negative or beyond the end."""
+    return _append_slice("slice", input, axes, starts=starts, ends=ends)
+
+
+def strided_slice(
+    input: Variable, axes: Sequence[int], starts: Integers, ends: Integers, strides: Integers
+) -> Variable:
+    """`input[start:end:stride]` along each of `axes`."""
+    return _append_slice("strided_slice", input, axes, starts=starts, ends=ends, strides=strides)
+
+
+@fluid_op("reverse")
+def _reverse(X: Value, *, axis: Sequence[int]) -> Value:
+    flipped = {positive_axis(each, X.ndim) for each in axis}
+    return window(X, tuple((None, None, -1) if each in flipped else WHOLE for each in range(X.ndim)))
+
+
+def reverse(x: Variable, axis: int | Sequence[int]) -> Variable:
+    """`x` in the opposite order along one axis or several."""
+    return Layer("reverse").op("reverse", {"X": x}, axis=listed(axis))
+
+
+def _cropped(x: Value, shape: Shape, offsets: Shape) -> Value:
+    offsets = offsets or (0,) * x.ndim
+    require(len(shape) == len(offsets) == x.ndim, "there must be one size and one offset for each axis")
+    # A size of -1 takes all that follows the offset. `larger` finds it, even if it arrives only at run time.
+    shape = tuple(
+        size + larger(0 - size, 0) * (dim - start + 1) if size != -1 else dim - start
+        for size, dim, start in zip(shape, x.shape, offsets, strict=True)
+    )
+    return expect_shape(window(x, tuple((a, a + size, 1) for a, size in zip(offsets, shape, strict=True))), shape)
+
+
+@fluid_op("crop")
+def _crop(
+    X: Value,
+    Y: Value | None = None,
+    Offsets: Value | None = None,
+    *,
+    shape: Sequence[int] = (),
+    offsets: Sequence[int] = (),
+) -> Value:
+    return _cropped(X, tuple(shape) if Y is None else Y.shape, read_shape(offsets, Offsets))
+
+
+def crop(
+    x: Variable,
+    shape: Variable | Sequence[int] | None = None,
+    offsets: Variable | Sequence[int] | None = None,
+    name: str | None = None,
+) -> Variable:
+    """The block of `x` that starts at `offsets`. If `shape` is a variable, the block has that variable's shape."""
+    given = {("Y", "shape"): shape, ("Offsets", "offsets"): offsets}.items()
+    inputs = {slot: item for (slot, _), item in given if isinstance(item, Variable)}
+    attrs: dict[str, Any] = {attr: item for (slot, attr), item in given if slot not in inputs}
+    return Layer("crop", name).op("crop", {"X": x, **inputs}, **attrs)
+
+
+@fluid_op("crop_tensor")
+def _crop_tensor(
+    X: Value,
+    Shape: Value | None = None,
+    Offsets: Value | None = None,
+    ShapeTensor: Sequence[Value] = (),
+    OffsetsTensor: Sequence[Value] = (),
+    *,
+    shape: Sequence[int] = (),
+    offsets: Sequence[int] = (),
+) -> Value:
+    # Paddle's files mark the sizes that come from ShapeTensor with 0, so the attribute is of no use beside it.
+    sizes = read_integers([size or -1 for size in shape] if ShapeTensor else shape, Shape, ShapeTensor)
+    return _cropped(X, sizes, read_shape(offsets, Offsets, OffsetsTensor))
+
+
+def crop_tensor(
+    x: Variable, shape: Integers | None = None, offsets: Integers | None = None, name: str | None = None
+) -> Variable:
+    """The block of `x` that starts at `offsets`. A size of -1 in `shape` takes the rest of that axis."""
+    require_variable("crop_tensor", x=x)
+    layer = Layer("crop_tensor", name)
+    sizes = pass_integers(layer, [-1] * len(x.shape) if shape is None else shape, "shape", "Shape", "ShapeTensor")
+    starts = pass_integers(layer, () if offsets is None else offsets, "offsets", "Offsets", "OffsetsTensor")
+    return layer.op("crop_tensor", {"X": x, **sizes[0], **starts[0]}, **sizes[1], **starts[1])
+
+
+@fluid_op("pad")
+def _pad(X: LoDValue, *, paddings: Sequence[int], pad_value: float = 0.0) -> LoDValue:
+    x, sides = X.value, read_shape(paddings)
+    require(len(sides) == 2 * x.ndim, f"{x.ndim} axes need {2 * x.ndim} paddings, not {list(sides)}")
+    spans = tuple((before, before + dim, 1) for before, dim in zip(sides[::2], x.shape, strict=True))
+    shape = tuple(span[1] + after for span, after in zip(spans, sides[1::2], strict=True))
+    return LoDValue(embed(x, spans, shape, fill=pad_value), X.lod if shape[0] == x.shape[0] else ())
+
+
+def pad(x: Variable, paddings: Sequence[int], pad_value: float = 0.0, name: str | None = None) -> Variable:
+    """Surround `x` with `pad_value`. `paddings` holds the widths before and after each axis in turn."""
+    return Layer("pad", name).op("pad", {"X": x}, paddings=paddings, pad_value=float(pad_value))
+
+
+@fluid_op("pad_constant_like", lod="X")
+def _pad_constant_like(X: Value, Y: Value, *, pad_value: float = 0.0) -> Value:
+    require(X.ndim == Y.ndim, "X and Y must have the same number of axes")
+    shape = tuple(larger(*dims) for dims in zip(X.shape, Y.shape, strict=True))
+    return expect_shape(embed(Y, tuple((0, dim, 1) for dim in Y.shape), shape, fill=pad_value), X.shape)
+
+
+def pad_constant_like(x: Variable, y: Variable, pad_value: float = 0.0, name: str | None = None) -> Variable:
+    """`y`, padded at the end of each axis to the shape of `x`."""
+    return Layer("pad_constant_like", name).op("pad_constant_like", {"X": x, "Y": y}, pad_value=float(pad_value))

@@ -1,0 +1,24 @@
+"""Cutting a tensor into pieces."""
+
+from graphcore_ops.creation import zeros_like
+from graphcore_ops.graph import Dim, TensorType, Value
+from graphcore_ops.primitive import primitive
+from graphcore_ops.shaping import concatenate, reshape, split
+
+
+def _pieces(x: Value, axis: int, lengths: tuple[Dim, ...]) -> list[TensorType]:
+    return [TensorType((*x.shape[:axis], length, *x.shape[axis + 1 :]), x.dtype) for length in lengths]
+
+
+@primitive(infer=_pieces, several=True, composite=True)
+def cut(x: Value, axis: int, lengths: tuple[Dim, ...]) -> tuple[Value, ...]:
+    """`split` by lengths that cover the axis. Its gradient is one join, not a padded tensor for each piece."""
+    return split(x, axis, lengths)
+
+
+@cut.joint_gradient
+def _cut_gradient(
+    g: tuple[Value | None, ...], pieces: tuple[Value, ...], x: Value, axis: int, lengths: tuple[Dim, ...]
+) -> tuple[Value]:
+    parts = tuple(zeros_like(piece) if part is None else part for part, piece in zip(g, pieces, strict=True))
+    return (reshape(concatenate(parts, axis), x.shape),)
