@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from graphcore.errors import fail
 from graphcore_ops.primitive import Array
-from graphcore_ops.scoring import curve_area, require_curve, score_histogram
+from graphcore_ops.scoring import curve_area, require_curve, tally_scores
 
 __all__ = ["Accuracy", "Auc", "ChunkEvaluator", "CompositeMetric", "EditDistance", "MetricBase", "Precision", "Recall"]
 
@@ -200,11 +200,11 @@ class Auc(MetricBase):
 
     def update(self, preds: ArrayLike, labels: ArrayLike) -> None:
         scores, true = _numbers("preds", preds), _numbers("labels", labels).ravel() != 0
-        if scores.ndim != 2 or len(scores) != len(true):
-            raise fail(f"preds must be [{len(true)}, 1 or 2] for {len(true)} labels, not {list(scores.shape)}")
-        positives, negatives = score_histogram.function(np, scores, true, buckets=len(self._stat_pos))
-        self._stat_pos += positives
-        self._stat_neg += negatives
+        if scores.ndim != 2:
+            raise fail(f"preds must be [batch, 1 or 2], not {list(scores.shape)}")
+        self._stat_pos, self._stat_neg = tally_scores.kernel("cpu", np)(
+            scores, true, self._stat_pos, self._stat_neg, buckets=len(self._stat_pos), steps=0
+        )
 
     def eval(self) -> float:
-        return float(curve_area.function(np, self._stat_pos, self._stat_neg, curve=self._curve)[0])
+        return float(curve_area.kernel("cpu", np)(self._stat_pos, self._stat_neg, curve=self._curve)[0])

@@ -1,4 +1,4 @@
-"""The three primitives through which the sequence layers touch their data.
+"""The primitives through which the sequence layers touch their data.
 
 A layer works out on the host which row goes where, and then copies or sums rows by those indices. Unlike
 an embedding's ids, they need no check, and they may be GAP: no row at all, as in padding.
@@ -13,7 +13,7 @@ from graphcore_ops.graph import Dim, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
 from graphcore_ops.rows import INDEX
 from graphcore_ops.sequence import sequence_count
-from graphcore_ops.shaping import flatten, reshape
+from graphcore_ops.shaping import concatenate, flatten, reshape
 from graphcore_ops.sizes import require_dtype
 
 GAP = -1
@@ -49,6 +49,23 @@ def sum_rows(xp: ArrayModule, x: Array, targets: Array, height: int) -> Any:
 
 copy_rows.gradient(x=lambda g, y, x, sources, fill: sum_rows(g, sources, x.shape[0]))
 sum_rows.gradient(x=lambda g, y, x, targets, height: reshape(copy_rows(g, targets), x.shape))
+
+
+def _merged(parts: tuple[Value, ...], targets: tuple[Value, ...]) -> TensorType:
+    stacked: TensorType = concatenate.infer(parts, 0)
+    return stacked
+
+
+@primitive(infer=_merged, tuned="segments")
+def merge_rows(xp: ArrayModule, parts: tuple[Array, ...], targets: tuple[Array, ...]) -> Any:
+    """Each part's rows at that part's targets, which between them name each row of the result once."""
+    stacked = xp.concatenate(parts)
+    merged = xp.empty(stacked.shape, stacked.dtype)
+    merged[xp.concatenate(targets)] = stacked
+    return merged
+
+
+merge_rows.gradient(parts=lambda g, y, parts, targets: tuple(copy_rows(g, each) for each in targets))
 
 
 def _winners(x: Value, offsets: Value) -> TensorType:

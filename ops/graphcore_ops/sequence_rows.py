@@ -24,7 +24,7 @@ def _lengths(offsets: Array) -> Any:
     return offsets[1:] - offsets[:-1]
 
 
-def runs(starts: Array, lengths: Array) -> tuple[Array, Array]:
+def _runs(starts: Array, lengths: Array) -> tuple[Array, Array]:
     """`range(start, start + length)` for each pair, end to end, and the offsets of those runs."""
     offsets = np.zeros(len(lengths) + 1, INDEX)
     np.add.accumulate(lengths, out=offsets[1:])
@@ -62,7 +62,7 @@ def padded_rows(xp: ArrayModule, offsets: Array, width: int | None) -> Any:
 
 
 @primitive(infer=lambda offsets, rows, first, width: _indices(rows, width), host=True)
-def neighbour_rows(xp: ArrayModule, offsets: Array, rows: int, *, first: int, width: int) -> Any:
+def neighbour_rows(xp: ArrayModule, offsets: Array, rows: int, first: int, width: int) -> Any:
     """For each row, the `width` rows from `first` steps after it, as far as they are in its own sequence."""
     lengths = _lengths(offsets)
     taps = np.arange(first, first + width)[:, None] + np.arange(rows)
@@ -85,19 +85,21 @@ def sliced_rows(xp: ArrayModule, offsets: Array, skips: Array, lengths: Array) -
     if (wrong := (np.minimum(skips, lengths) < 0) | (lengths > whole - skips)).any():
         i = wrong.argmax()
         raise OperandError(f"offset {skips[i]} and length {lengths[i]} do not fit sequence {i}, of length {whole[i]}")
-    return runs(offsets[:-1] + skips, lengths)
+    return _runs(offsets[:-1] + skips, lengths)
 
 
-@primitive(infer=lambda parts, rows: (_indices(rows), parts[0].type), several=True, host=True)
-def joined_rows(xp: ArrayModule, parts: tuple[Array, ...], rows: int) -> tuple[Array, Array]:
-    """For batches stacked one on another, with these offsets: all their first sequences, all their second..."""
-    bounds, above = np.empty((len(parts[0]), len(parts)), INDEX), 0
-    for column, offsets in enumerate(parts):
-        _require_count(len(offsets) - 1, len(bounds) - 1, "sequences to join")
-        bounds[:, column] = offsets + above
-        above += offsets[-1]
-    sources, pieces = runs(bounds[:-1].ravel(), _lengths(bounds).ravel())
-    return sources, pieces[:: len(parts)].copy()
+@primitive(infer=lambda parts, heights: (parts[0].type, *map(_indices, heights)), several=True, host=True)
+def joined_rows(xp: ArrayModule, parts: tuple[Array, ...], heights: tuple[int, ...]) -> tuple[Array, ...]:
+    """For batches with these offsets, joined sequence by sequence: the new offsets, and where each one's rows go."""
+    for part in parts:
+        _require_count(len(part) - 1, len(parts[0]) - 1, "sequences to join")
+    offsets = sum(parts[1:], parts[0].copy())
+    starts, targets = offsets[:-1], []
+    for part, height in zip(parts, heights, strict=True):
+        lengths = _lengths(part)
+        targets.append((starts - part[:-1]).repeat(lengths) + np.arange(height))
+        starts = starts + lengths
+    return offsets, *targets
 
 
 @primitive(infer=lambda offsets, groups: (_indices(None), _indices(None)), several=True, host=True)
@@ -105,7 +107,7 @@ def repeated_rows(xp: ArrayModule, offsets: Array, groups: Array) -> tuple[Array
     """Each sequence, once for each member of its group. `groups` are offsets too."""
     _require_count(len(groups) - 1, len(offsets) - 1, "repeat counts")
     repeats = _lengths(groups)
-    return runs(offsets[:-1].repeat(repeats), _lengths(offsets).repeat(repeats))
+    return _runs(offsets[:-1].repeat(repeats), _lengths(offsets).repeat(repeats))
 
 
 def _kept(tokens: Value, offsets: Value, **_: Any) -> tuple[TensorType, TensorType]:
@@ -133,28 +135,11 @@ def _patches(batch: Dim, image: Shape, sizes: Value | None, *, kernel: Pair, **_
     return _indices(None, kernel[0] * kernel[1]), _indices(batch + 1)
 
 
-@primitive(infer=_patches, several=True, host=True)
+@primitive(infer=_patches, several=True, tuned="sequence_rows", host=True)
 def patch_rows(
     xp: ArrayModule, batch: int, image: Pair, sizes: Array | None, *, kernel: Pair, strides: Pair, padding: Sides
-) -> tuple[Array, Array]:
+) -> None:
     """For images with a row for each pixel: the pixels under each position of a window, and each image's offset.
 
     With `sizes`, the window visits only the top left corner of each image that has that height and width.
     """
-    sizes = np.broadcast_to(image, (batch, 2)) if sizes is None else sizes
-    _require_count(len(sizes), batch, "image sizes")
-    positions = (sizes + padding[:2] + padding[2:] - kernel) // strides + 1
-    if (positions < 1).any():
-        size = sizes[positions.min(1).argmin()].tolist()
-        raise OperandError(f"a window of {list(kernel)} does not fit an image of {size} and its padding")
-    downs, acrosses = (np.arange(most)[:, None] for most in positions.max(0, initial=0))
-    ys = (downs * strides[0] - padding[0] + np.arange(kernel[0]))[:, None, :, None]
-    xs = (acrosses * strides[1] - padding[1] + np.arange(kernel[1]))[:, None, :]
-    inside = (ys >= 0) & (ys < image[0]) & (xs >= 0) & (xs < image[1])
-    pixels = xp.empty((batch, *inside.shape), INDEX)
-    np.add(np.arange(batch).reshape(-1, 1, 1, 1, 1) * (image[0] * image[1]), ys * image[1] + xs, out=pixels)
-    pixels[:, ~inside] = GAP
-    offsets = np.concatenate(([0], positions.prod(1).cumsum()))
-    if offsets[-1] < batch * len(downs) * len(acrosses):
-        pixels = pixels[(positions[:, :1, None] > downs) & (positions[:, 1:, None] > acrosses.T)]
-    return pixels.reshape(-1, kernel[0] * kernel[1]), offsets

@@ -6,7 +6,8 @@ from table import case
 from graphcore_ops import scoring, sequence, sequence_rows
 from graphcore_ops.creation import constant
 from graphcore_ops.ctc import ctc_cost
-from graphcore_ops.segments import copy_rows, segment_max, sum_rows
+from graphcore_ops.segments import copy_rows, merge_rows, segment_max, sum_rows
+from graphcore_ops.sequence_filters import lookahead, segment_softmax, step_windows
 
 
 def offsets(n, lengths=(4, 0, 2)):
@@ -26,7 +27,16 @@ case("copy_rows of numbers", lambda x, sources: copy_rows(x, sources, fill=const
 case("copy_rows with a number", lambda x, sources: copy_rows(x, sources, fill=constant(7, x.dtype)), with_gaps(2))
 case("copy_rows with a row", lambda x, sources: copy_rows(x, sources, fill=constant([7, 8], x.dtype)), with_gaps(2))
 case("sum_rows", lambda x, targets: sum_rows(x, targets, 2), lambda draw, n: [draw.normal(n, 3), draw.ints(3, n) - 1])
+case(
+    "merge_rows",
+    lambda x, bounds: merge_rows((x, x * x), sequence_rows.joined_rows((bounds, bounds), x.shape[:1] * 2)[1:]),
+    packed(2),
+)
+case("step_windows", lambda x, bounds: step_windows(x, bounds, -1, 4, fill=3), packed(2))
+case("step_windows of numbers", lambda x, bounds: step_windows(x, bounds, 1, 2, fill=3), packed())
 case("segment_max", segment_max, packed(2, 3))
+case("segment_softmax", segment_softmax, packed())
+case("lookahead", lookahead, lambda draw, n: [draw.normal(offsets(n)[-1], 19), draw.normal(3, 19), offsets(n)])
 
 
 def rows_case(name, build):
@@ -39,8 +49,7 @@ rows_case("row_owners", sequence.row_owners)
 rows_case("end_rows", lambda bounds, rows: sequence_rows.end_rows(bounds, last=True))
 rows_case("reversed_rows", sequence_rows.reversed_rows)
 rows_case("padded_rows", lambda bounds, rows: [sequence_rows.padded_rows(bounds, width) for width in (None, 5)])
-rows_case("neighbour_rows", lambda bounds, rows: sequence_rows.neighbour_rows(bounds, rows, first=-1, width=3))
-rows_case("joined_rows", lambda bounds, rows: sequence_rows.joined_rows((bounds, bounds), 2 * rows))
+rows_case("neighbour_rows", lambda bounds, rows: sequence_rows.neighbour_rows(bounds, rows, -1, 3))
 rows_case("repeated_rows", lambda bounds, rows: sequence_rows.repeated_rows(bounds, bounds))
 case(
     "sliced_rows",
@@ -81,16 +90,16 @@ def alignments(draw, n):
 
 
 def areas(scores, labels):
-    counts = scoring.score_histogram(scores, labels, buckets=4)
-    recent = scoring.slide_counts(constant(np.zeros(13, "int64")), counts[0], steps=2)
-    return [recent, *(scoring.curve_area(*counts, curve=curve) for curve in ("ROC", "PR"))]
+    empty = constant(np.zeros(13, "int64"))
+    counts = scoring.tally_scores(scores, labels, empty, empty, buckets=4, steps=2)
+    return [*counts, *(scoring.curve_area(*counts, curve=curve) for curve in ("ROC", "PR"))]
 
 
 case("ctc_cost", lambda *operands: ctc_cost(*operands, blank=0, per_step=False)[0], alignments, order=1)
 case("edit_distances", scoring.edit_distances, token_pairs, order=0)
 case(
-    "count_chunks",
-    lambda _, __, tags, bounds: scoring.count_chunks(tags, tags, bounds, scheme="IOB", types=1, excluded=()),
+    "score_chunks",
+    lambda _, __, tags, bounds: scoring.score_chunks(tags, tags, bounds, scheme="IOB", types=1, excluded=()),
     token_pairs,
     order=0,
 )

@@ -11,10 +11,10 @@ from graphcore_ops.elementwise import cast
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.rows import INDEX
-from graphcore_ops.segments import copy_rows, sum_rows
+from graphcore_ops.segments import copy_rows, merge_rows, sum_rows
 from graphcore_ops.sequence import rescaled_offsets, row_owners, same_offsets, sequence_count
 from graphcore_ops.sequence_rows import joined_rows, kept_rows, repeated_rows, reversed_rows, sliced_rows
-from graphcore_ops.shaping import concatenate, expect_shape, flatten, reshape
+from graphcore_ops.shaping import expect_shape, flatten, reshape
 from graphcore_ops.sizes import product, to_size
 from graphcore_ops.validation import validated
 from graphcore_runtime.computation import LoDValue
@@ -75,13 +75,13 @@ def sequence_expand_as(x: Variable, y: Variable, name: str | None = None) -> Var
 
 @fluid_op("sequence_concat")
 def _sequence_concat(X: list[LoDValue]) -> LoDValue:
-    stacked, outer = concatenate(tuple(part.value for part in X), 0), X[0].lod[:-1]
+    parts, outer = tuple(part.value for part in X), X[0].lod[:-1]
     for part in X[1:]:
         if not isinstance(part, Declared):
             require(len(part.lod) == len(X[0].lod), "the inputs must have equally many LoD levels")
             outer = tuple(map(same_offsets, outer, part.lod))
-    rows, bounds = joined_rows(tuple(map(offsets, X)), stacked.shape[0])
-    return LoDValue(copy_rows(stacked, rows), (*outer, bounds))
+    bounds, *targets = joined_rows(tuple(map(offsets, X)), tuple(part.shape[0] for part in parts))
+    return LoDValue(merge_rows(parts, tuple(targets)), (*outer, bounds))
 
 
 def sequence_concat(input: Sequence[Variable], name: str | None = None) -> Variable:

@@ -16,15 +16,15 @@ from graphcore_ops.elementwise import cast, maximum
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.rows import INDEX
-from graphcore_ops.scoring import count_chunks, curve_area, edit_distances, score_histogram, slide_counts
+from graphcore_ops.scoring import curve_area, edit_distances, score_chunks, tally_scores
 from graphcore_ops.sequence import same_offsets, sequence_count, sequence_lengths
-from graphcore_ops.shaping import expand_dims, expect_shape, flatten, narrow, reshape, split
-from graphcore_ops.sizes import may_equal
+from graphcore_ops.shaping import expand_dims, flatten, narrow, reshape
+from graphcore_ops.sizes import may_equal, require_dtype
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["auc", "chunk_eval", "edit_distance"]
 
-_SHARE = np.dtype("float32")
+_DISTANCE = np.dtype("float32")
 _CHUNK_OUTPUTS = ("Precision", "Recall", "F1-Score", "NumInferChunks", "NumLabelChunks", "NumCorrectChunks")
 
 
@@ -41,10 +41,8 @@ def _chunk_eval(
     labels, bounds = pack_tokens(Label, SeqLength)
     guesses, guess_bounds = pack_tokens(Inference, SeqLength)
     tags = (cast(guesses, INDEX), cast(labels, INDEX), same_offsets(bounds, guess_bounds))
-    counts = count_chunks(*tags, scheme=chunk_scheme, types=num_chunk_types, excluded=tuple(excluded_chunk_types))
-    guessed, true, correct = split(cast(counts, _SHARE), 0, (1, 1, 1))
-    shares = (correct / maximum(guessed, 1), correct / maximum(true, 1), 2 * correct / maximum(guessed + true, 1))
-    return dict(zip(_CHUNK_OUTPUTS, (*shares, *split(counts, 0, (1, 1, 1))), strict=True))
+    scores = score_chunks(*tags, scheme=chunk_scheme, types=num_chunk_types, excluded=tuple(excluded_chunk_types))
+    return dict(zip(_CHUNK_OUTPUTS, scores, strict=True))
 
 
 def chunk_eval(
@@ -81,9 +79,9 @@ def _edit_distance(
     normalized: bool = False,
 ) -> dict[str, Value]:
     (guesses, guess_bounds), (labels, bounds) = pack_tokens(Hyps, HypsLength), pack_tokens(Refs, RefsLength)
-    distances = cast(edit_distances(cast(guesses, INDEX), guess_bounds, cast(labels, INDEX), bounds), _SHARE)
+    distances = cast(edit_distances(cast(guesses, INDEX), guess_bounds, cast(labels, INDEX), bounds), _DISTANCE)
     if normalized:
-        distances /= maximum(cast(sequence_lengths(bounds), _SHARE), 1)
+        distances /= maximum(cast(sequence_lengths(bounds), _DISTANCE), 1)
     return {"Out": expand_dims(distances, 1), "SequenceNum": from_sizes((sequence_count(bounds),), INDEX)}
 
 
@@ -126,13 +124,10 @@ def _auc(
     require(num_thresholds > 0 and slide_steps >= 0, "num_thresholds must be positive, and slide_steps not negative")
     fits = Predict.ndim == 2 and any(may_equal(Predict.shape[1], width) for width in (1, 2))
     require(fits, "the input must be [batch, 1 or 2], with the positive class's probability last")
+    require_dtype("iu", Label)
     buckets = num_thresholds + 1
-    histograms = score_histogram(Predict, expect_shape(flatten(Label), Predict.shape[:1]), buckets=buckets)
-    pairs = zip((StatPos, StatNeg), histograms, strict=True)
-    if slide_steps:
-        stats = [slide_counts(flatten(old), new, steps=slide_steps) for old, new in pairs]
-    else:
-        stats = [expect_shape(flatten(old), new.shape) + new for old, new in pairs]
+    counters = (flatten(StatPos), flatten(StatNeg))
+    stats = tally_scores(Predict, flatten(Label), *counters, buckets=buckets, steps=slide_steps)
     return {
         "AUC": curve_area(*[narrow(each, 0, slide_steps * buckets, buckets) for each in stats], curve=curve),
         "StatPosOut": reshape(stats[0], StatPos.shape),

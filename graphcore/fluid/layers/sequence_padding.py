@@ -7,7 +7,7 @@ from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer
 from graphcore.program.variable import Variable
 from graphcore.registry import Declared, fluid_op, offsets
-from graphcore_ops.creation import arange, constant, full
+from graphcore_ops.creation import arange, constant
 from graphcore_ops.elementwise import cast
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Value
@@ -88,7 +88,7 @@ def _sequence_mask(
     if MaxLenTensor is not None:
         width = to_size(validated(MaxLenTensor, MaxLenTensor >= 0, problem="maxlen cannot be {}"), 0)
     elif maxlen < 0:
-        width = to_size(reduce_max(concatenate((flatten(X), full((1,), 0, X.dtype)), 0), (0,)), 0)
+        width = to_size(reduce_max(concatenate((flatten(X), constant([0], X.dtype)), 0), (0,)), 0)
     lengths = X if X.dtype.kind == "f" else cast(X, INDEX)
     return cast(arange(width, lengths.dtype) < expand_dims(lengths, -1), numpy_type(out_dtype))
 

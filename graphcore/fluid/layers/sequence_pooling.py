@@ -5,14 +5,14 @@ from graphcore.fluid.layer_helper import Layer
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op, offsets
 from graphcore_ops.creation import constant
-from graphcore_ops.elementwise import cast, exp, maximum, sqrt, where
+from graphcore_ops.elementwise import cast, maximum, sqrt, where
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.segments import copy_rows, segment_max, sum_rows
 from graphcore_ops.sequence import row_owners, sequence_count, sequence_lengths
+from graphcore_ops.sequence_filters import segment_softmax
 from graphcore_ops.sequence_rows import end_rows
-from graphcore_ops.shaping import expect_shape, reshape, stop_gradient
-from graphcore_ops.sizes import require_dtype
+from graphcore_ops.shaping import expect_shape, reshape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["sequence_first_step", "sequence_last_step", "sequence_pool", "sequence_softmax"]
@@ -64,11 +64,9 @@ def sequence_last_step(input: Variable) -> Variable:
 
 @fluid_op("sequence_softmax", lod="X", inert=["data_format"])
 def _sequence_softmax(X: LoDValue) -> Value:
-    require_dtype("f", X.value)
-    bounds, rows = offsets(X), X.value.shape[0]
-    x, owners = expect_shape(X.value, (rows, *[1] * (X.value.ndim - 1))), row_owners(bounds, rows)
-    weights = exp(x - copy_rows(segment_max(stop_gradient(x), bounds), owners))
-    return weights / copy_rows(sum_rows(weights, owners, sequence_count(bounds)), owners)
+    rows, *row = X.value.shape
+    scores = reshape(expect_shape(X.value, (rows, *[1] * len(row))), (rows,))
+    return reshape(segment_softmax(scores, offsets(X)), X.value.shape)
 
 
 def sequence_softmax(input: Variable, use_cudnn: bool = False, name: str | None = None) -> Variable:

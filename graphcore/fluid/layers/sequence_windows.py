@@ -13,20 +13,14 @@ from graphcore_ops.creation import arange, constant
 from graphcore_ops.elementwise import cast, floor_divide
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
-from graphcore_ops.reduction import reduce_sum
 from graphcore_ops.rows import INDEX
 from graphcore_ops.segments import copy_rows
-from graphcore_ops.sequence_rows import neighbour_rows, patch_rows
+from graphcore_ops.sequence_filters import lookahead, step_windows
+from graphcore_ops.sequence_rows import patch_rows
 from graphcore_ops.shaping import expect_shape, flatten, reshape, swap_axes, transpose
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["im2sequence", "row_conv", "sequence_conv", "sequence_enumerate"]
-
-
-def _windows(x: Value, bounds: Value, first: int, width: int, fill: Value | None = None) -> Value:
-    """[rows, width, ...]: for each row, the rows from `first` steps after it, with `fill` beyond its sequence."""
-    require(width > 0, f"a window cannot be {width} steps wide")
-    return copy_rows(x, neighbour_rows(bounds, x.shape[0], first=first, width=width), fill=fill)
 
 
 def _feature_count(layer: str, x: Variable) -> int:
@@ -48,7 +42,8 @@ def _sequence_conv(
 ) -> Value:
     require(contextStride == 1 and not paddingTrainable, "a stride or trainable padding is not supported")
     require(X.value.ndim == 2, "the input must be [rows, features]")
-    return flatten(_windows(X.value, offsets(X), contextStart, contextLength), 1) @ Filter
+    require(contextLength > 0, f"the filter cannot be {contextLength} steps wide")
+    return flatten(step_windows(X.value, offsets(X), contextStart, contextLength), 1) @ Filter
 
 
 def sequence_conv(
@@ -82,12 +77,12 @@ def sequence_conv(
 
 @fluid_op("row_conv", lod="X")
 def _row_conv(X: LoDValue, Filter: Value) -> Value:
-    x, (taps, features) = X.value, Filter.shape
+    x = X.value
     require(x.ndim in (2, 3), "the input must be [rows, features] with a LoD, or [batch, steps, features]")
-    require(isinstance(taps, int), "the filter's shape must be known")
+    require(Filter.ndim == 2, "the filter must be [steps, features]")
     bounds = offsets(X) if x.ndim == 2 else arange(x.shape[0] + 1, INDEX) * x.shape[1]
-    rows = flatten(expect_shape(x, (*x.shape[:-1], features)), x.ndim - 1)
-    return reshape(reduce_sum(_windows(rows, bounds, 0, taps) * Filter, (1,)), x.shape)
+    rows = flatten(expect_shape(x, (*x.shape[:-1], Filter.shape[1])), x.ndim - 1)
+    return reshape(lookahead(rows, Filter, bounds), x.shape)
 
 
 def row_conv(
@@ -104,7 +99,8 @@ def row_conv(
 
 @fluid_op("sequence_enumerate", lod="X", inert=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@"])
 def _sequence_enumerate(X: LoDValue, *, win_size: int, pad_value: int = 0) -> Value:
-    return _windows(*pack_tokens(X), 0, win_size, constant(pad_value, X.value.dtype))
+    require(win_size > 0, f"win_size must be positive, not {win_size}")
+    return step_windows(*pack_tokens(X), 0, win_size, fill=pad_value)
 
 
 def sequence_enumerate(input: Variable, win_size: int, pad_value: int = 0, name: str | None = None) -> Variable:

@@ -1,4 +1,4 @@
-"""Counting chunks and edits."""
+"""Counting chunks, edits and scores."""
 
 import functools
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.jit import inline, kernel
-from graphcore_ops.errors import require
+from graphcore_ops.errors import OperandError, require
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.rows import INDEX, check_indices
 from graphcore_ops.scoring import CHUNK_SCHEMES
@@ -22,7 +22,7 @@ def _tag_table(scheme: str, types: int, excluded: tuple[int, ...]) -> Array:
     return np.array([*tags, (_OUTSIDE, False, False)], INDEX)
 
 
-def count_chunks(
+def score_chunks(
     xp: ArrayModule,
     guesses: Array,
     labels: Array,
@@ -35,7 +35,9 @@ def count_chunks(
     table = _tag_table(scheme, types, excluded)
     check_indices(guesses, len(table), "tag")
     check_indices(labels, len(table), "tag")
-    return np.array(_count_chunks(*map(xp.ascontiguousarray, (guesses, labels, offsets)), table), INDEX)
+    counts = guessed, true, correct = _count_chunks(*map(xp.ascontiguousarray, (guesses, labels, offsets)), table)
+    shares = correct / max(guessed, 1), correct / max(true, 1), 2 * correct / max(guessed + true, 1)
+    return *[np.array([share], np.float32) for share in shares], *[np.array([count], INDEX) for count in counts]
 
 
 @inline
@@ -90,3 +92,57 @@ def _edit(guesses: Array, guess_offsets: Array, labels: Array, offsets: Array, r
                 left = min(left + 1, min(above + 1, diagonal + (token != label[j])))
                 row[j], diagonal = left, above
         distances[sequence] = left
+
+
+def tally_scores(
+    xp: ArrayModule, scores: Array, labels: Array, positives: Array, negatives: Array, *, buckets: int, steps: int
+) -> tuple[Array, Array]:
+    size = (steps + 1) * buckets + (steps > 0)
+    if not len(positives) == len(negatives) == size:
+        raise OperandError(f"the counters must hold {size} numbers, not {len(positives)} and {len(negatives)}")
+    if scores.shape[1] not in (1, 2) or len(scores) != len(labels):
+        raise OperandError(f"the scores must be [{len(labels)}, 1 or 2], not {list(scores.shape)}")
+    chances = scores[:, -1].astype(np.float64 if scores.itemsize == 8 else np.float32)
+    positives, negatives = positives.copy(), negatives.copy()
+    wrong = _tally(chances, chances.dtype.type(buckets - 1), labels.astype(INDEX), positives, negatives, buckets, steps)
+    if wrong >= 0:
+        raise OperandError(f"probability {chances[wrong]} is outside [0, 1]")
+    return positives, negatives
+
+
+@kernel
+def _tally(
+    chances: Array, scale: float, labels: Array, positives: Array, negatives: Array, buckets: int, steps: int
+) -> int:
+    """Returns the first row that is no probability, or -1. `scale` has the precision of `chances`."""
+    totals, newest = steps * buckets, positives[-1] % steps * buckets if steps else 0
+    if steps:
+        for counts in (positives, negatives):
+            total, oldest = counts[totals:], counts[newest:]
+            for bucket in range(buckets):
+                total[bucket] -= oldest[bucket]
+                oldest[bucket] = 0
+            counts[-1] += 1
+    for row in range(len(chances)):
+        if not 0 <= chances[row] <= 1:
+            return row
+        if labels[row] >= 0:
+            counts, bucket = positives if labels[row] else negatives, min(int(chances[row] * scale), buckets - 1)
+            counts[totals + bucket] += 1
+            counts[newest + bucket] += steps > 0
+    return -1
+
+
+def curve_area(xp: ArrayModule, positives: Array, negatives: Array, *, curve: str) -> Any:
+    return np.array([_area(xp.ascontiguousarray(positives), xp.ascontiguousarray(negatives), curve == "ROC")])
+
+
+@kernel
+def _area(positives: Array, negatives: Array, is_roc: bool) -> float:
+    true, false, area = 0, 0, 0.0
+    for bucket in range(len(positives) - 1, -1, -1):  # as the threshold falls
+        hits, misses = positives[bucket], negatives[bucket]
+        if hits | misses:
+            true, false = true + hits, false + misses
+            area += misses * (true - hits / 2) if is_roc else hits * (true / (true + false))
+    return area / true / (false if is_roc else 1) if area else 0.0

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcore_ops import segments
 from graphcore_ops.cpu.jit import kernel
+from graphcore_ops.cpu.simd import pointer
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.errors import OperandError
 from graphcore_ops.primitive import Array, ArrayModule
@@ -16,17 +17,20 @@ from graphcore_ops.segments import GAP
 # Moving one element takes about as long as this many multiply-adds.
 _WORK_PER_ELEMENT = 32
 
-# A copy cares only for the size of an element, so one compiled kernel serves all dtypes of that size.
 _BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_ZERO = {size: np.zeros(1, bits) for size, bits in _BITS.items()}
+
+
+def as_bits(x: Array) -> Array:
+    """A copy cares only for the size of an element, so one compiled kernel serves all dtypes of that size."""
+    return x.ravel().view(_BITS[x.itemsize])
 
 
 def copy_rows(xp: ArrayModule, x: Array, sources: Array, *, fill: Array | None = None) -> Any:
-    row, bits = x.shape[1:], _BITS[x.itemsize]
-    result, count, width = xp.empty(sources.shape + row, x.dtype), sources.size, math.prod(row)
-    filler = _ZERO[x.itemsize] if fill is None else fill.flatten().view(bits)
-    table = xp.ascontiguousarray(x).reshape(len(x), width).view(bits)
-    operands = (table, xp.ascontiguousarray(sources).ravel(), filler, result.reshape(count, width).view(bits))
+    row, count = x.shape[1:], sources.size
+    result, width = xp.empty(sources.shape + row, x.dtype), math.prod(row)
+    filler = np.zeros(1, x.dtype) if fill is None or not width else fill.copy()
+    table, sources = as_bits(xp.ascontiguousarray(x)), xp.ascontiguousarray(sources).ravel()
+    operands = (table, len(x), width, sources, as_bits(filler), as_bits(result))
     if (tasks := task_count(_WORK_PER_ELEMENT * result.size, count)) == 1:
         _copy(*operands, 0, count)
     else:
@@ -35,20 +39,21 @@ def copy_rows(xp: ArrayModule, x: Array, sources: Array, *, fill: Array | None =
 
 
 @kernel
-def _copy(table: Array, sources: Array, filler: Array, result: Array, start: int, stop: int) -> None:
-    height, width = table.shape
+def _copy(
+    table: Array, height: int, width: int, sources: Array, filler: Array, result: Array, start: int, stop: int
+) -> None:
+    x, y, rows, number = pointer(table), pointer(result), pointer(sources), filler[0]
     if width == 1:
         for i in range(start, stop):
-            result[i, 0] = table[sources[i], 0] if 0 <= sources[i] < height else filler[0]
+            y[i] = x[rows[i]] if 0 <= rows[i] < height else number
         return
     for i in range(start, stop):
-        target, real = result[i], 0 <= sources[i] < height
+        target, real = y + i * width, 0 <= rows[i] < height
         if real or len(filler) == width:
-            source = table[sources[i]] if real else filler
+            source = x + rows[i] * width if real else pointer(filler)
             for j in range(width):
                 target[j] = source[j]
         else:
-            number = filler[0]
             for j in range(width):
                 target[j] = number
 
@@ -59,25 +64,42 @@ def sum_rows(xp: ArrayModule, x: Array, targets: Array, height: int) -> Any:
     if x.shape[: targets.ndim] != targets.shape:
         raise OperandError(f"there are {list(targets.shape)} indices for rows of shape {list(x.shape)}")
     row = x.shape[targets.ndim :]
-    totals, width = xp.zeros((height, *row), x.dtype), math.prod(row)
-    rows = xp.ascontiguousarray(x).reshape(targets.size, width)
-    _sum(rows, xp.ascontiguousarray(targets).ravel(), totals.reshape(height, width))
+    totals = xp.zeros((height, *row), x.dtype)
+    _sum(xp.ascontiguousarray(x).ravel(), xp.ascontiguousarray(targets).ravel(), totals.ravel(), height, math.prod(row))
     return totals
 
 
 @kernel
-def _sum(rows: Array, targets: Array, totals: Array) -> None:
-    height, width = totals.shape
+def _sum(terms: Array, targets: Array, totals: Array, height: int, width: int) -> None:
+    x, y = pointer(terms), pointer(totals)
     if width == 1:
-        for i in range(len(targets)):
-            if 0 <= targets[i] < height:
-                totals[targets[i], 0] += rows[i, 0]
+        for i, row in enumerate(targets):
+            if 0 <= row < height:
+                y[row] += x[i]
         return
-    for i in range(len(targets)):
-        if 0 <= targets[i] < height:
-            total, row = totals[targets[i]], rows[i]
+    for i, row in enumerate(targets):
+        if 0 <= row < height:
+            total, term = y + row * width, x + i * width
             for j in range(width):
-                total[j] += row[j]
+                total[j] += term[j]
+
+
+def merge_rows(xp: ArrayModule, parts: tuple[Array, ...], targets: tuple[Array, ...]) -> Any:
+    row = parts[0].shape[1:]
+    merged = xp.empty((sum(map(len, parts)), *row), parts[0].dtype)
+    for part, rows in zip(parts, targets, strict=True):
+        if part.shape[1:] != row:
+            raise OperandError(f"cannot join rows of shapes {list(row)} and {list(part.shape[1:])}")
+        _place(as_bits(xp.ascontiguousarray(part)), xp.ascontiguousarray(rows), as_bits(merged), math.prod(row))
+    return merged
+
+
+@kernel
+def _place(part: Array, targets: Array, merged: Array, width: int) -> None:
+    for i, row in enumerate(targets):
+        target, source = pointer(merged) + row * width, pointer(part) + i * width
+        for j in range(width):
+            target[j] = source[j]
 
 
 def segment_argmax(xp: ArrayModule, x: Array, offsets: Array) -> Any:
