@@ -24,7 +24,7 @@ def _count(name: str, given: ArrayLike) -> Any:
     """One number that is not negative. A fetched array of one element stays an array, as in Fluid."""
     array = _numbers(name, given)
     if array.size != 1 or not array.item() >= 0:
-        raise fail(f"{name} must be one number, and not negative, but it is {given}")
+        raise fail(f"{name} must be one number, and not negative, but it is {array}")
     return array if array.ndim else array.item()
 
 

@@ -78,13 +78,12 @@ def _winners(x: Value, offsets: Value) -> TensorType:
 def segment_argmax(xp: ArrayModule, x: Array, offsets: Array) -> Any:
     """For each sequence and column, the flat index in `x` of the first NaN or largest element, or GAP."""
     (height, width), shape = x.shape, (len(offsets) - 1, x.shape[1])
-    rows, unordered = xp.arange(height), xp.isnan(x)
-    owners = xp.searchsorted(offsets, rows, "right") - 1
+    owners, unordered = xp.searchsorted(offsets, xp.arange(height), "right") - 1, xp.isnan(x)
     # Both searches use `maximum.at` on float64, since CuPy has it for few other types.
     top, best = xp.full(shape, -np.inf), xp.full(shape, -np.inf)
     xp.maximum.at(top, owners, xp.where(unordered, -np.inf, x).astype(np.float64))
-    merit = xp.where(unordered, height, xp.where(x == top[owners], 0, -np.inf)) - rows[:, None]
-    xp.maximum.at(best, owners, merit)
+    rows = xp.arange(height, dtype=np.float64)[:, None]
+    xp.maximum.at(best, owners, xp.where(unordered, height - rows, xp.where(x == top[owners], -rows, -np.inf)))
     first = xp.where(best > 0, height - best, -best)
     return xp.where(xp.isinf(best), GAP, first * width + xp.arange(width)).astype(INDEX)
 

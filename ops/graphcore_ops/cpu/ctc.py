@@ -46,7 +46,7 @@ def ctc_cost(
     widest, largest = int(states.max(initial=0)) + 2, int(cells.max(initial=0))
 
     def workspace() -> tuple[Array, ...]:
-        return xp.empty((widest,), INDEX), xp.empty((2, widest), _FLOAT), xp.empty((largest, 3), _FLOAT)
+        return xp.empty((widest,), INDEX), xp.empty((2, widest), _FLOAT), xp.empty((largest, 3), log_probs.dtype)
 
     spans = even_ranges(count, task_count(_WORK_PER_STATE * int(cells.sum()), count))
     run_tasks(_align, [(*operands, *workspace(), *span) for span in spans])
@@ -82,7 +82,7 @@ def _align(
         top = max(best[end], best[end - 1])
         in_blank, in_token = _worth(best, paths, end, top), _worth(best, paths, end - 1, top)
         total = in_blank + in_token
-        costs[sequence] = -(top + math.log(total))
+        costs[sequence] = 0 - top - math.log(total)
         if top != -np.inf:
             scale = -1 / (total * (stop - start if per_step else 1))
             for s in range(end):
