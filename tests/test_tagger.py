@@ -1,11 +1,13 @@
 import gzip
 import re
 
+import numpy as np
 import pytest
 import tag_sequences
 from tagging import scoring, spacing
-from tagging.corpus import Corpus, CorpusError, read_corpus
-from tagging.features import Features, shape
+from tagging.corpus import Corpus, CorpusError, read_corpus, read_untagged
+from tagging.features import Features, shape, window_templates
+from tagging.text import read_text
 
 COLUMNS = "He PRP B-NP\npaid VBD B-VP\n\n# # B-NP\n5 CD I-NP\n\n"
 SENTENCES = [[("He", "PRP", "B-NP"), ("paid", "VBD", "B-VP")], [("#", "#", "B-NP"), ("5", "CD", "I-NP")]]
@@ -127,31 +129,32 @@ def test_shapes_need_no_alphabet():
 
 
 def test_features_do_not_see_tags_or_other_sentences():
-    features = Features(Corpus(SENTENCES * 2))
+    features = Features.learn(window_templates(2), Corpus(SENTENCES * 2))
     together = features.encode(Corpus(SENTENCES))
     alone = features.encode(Corpus([[(*token[:-1], "?") for token in SENTENCES[1]]]))
     assert together[2:].tolist() == alone.tolist()
 
 
 def test_new_words_get_ids_of_their_own():
-    features = Features(Corpus([[("a", "X"), ("z", "Y")]] * 2))
+    features = Features.learn(window_templates(1), Corpus([[("a", "X"), ("z", "Y")]] * 2))
     known, new = (features.encode(Corpus([[(word, "X") for word in text]])) for text in ("az", "語語"))
     here = [index for index, template in enumerate(features.templates) if any(at == 0 for _, at in template)]
     assert not set(known[:, here].flat) & set(new[:, here].flat)
     assert new.max() < features.count
 
 
-def test_learns_chunks_and_counts_unseen_tags_as_errors(write, run):
+@pytest.mark.parametrize("model", ["bilstm", "linear"])
+def test_learns_chunks_and_counts_unseen_tags_as_errors(write, run, model):
     train = write(COLUMNS)
-    assert run("--model", "linear", "--train", train, "--test", train)[-1] == "accuracy 100.00 f1 100.00"
+    assert run("--model", model, "--train", train, "--test", train)[-1] == "accuracy 100.00 f1 100.00"
     test = write(COLUMNS.replace("B-VP", "B-NEW"), "test.txt")
-    assert run("--train", train, "--test", test)[-1] == "accuracy 75.00 f1 66.67"
+    assert run("--model", model, "--train", train, "--test", test)[-1] == "accuracy 75.00 f1 66.67"
 
 
 def test_learns_transitions(write, run):
     # In the middle of these sentences, only the previous tag tells the tokens apart.
     path = write("x even\nx odd\n" * 8 + "\n")
-    assert run("--train", path, "--test", path)[-1] == "accuracy 100.00"
+    assert run("--model", "linear", "--train", path, "--test", path)[-1] == "accuracy 100.00"
 
 
 def test_a_training_file_alone_is_split(write, run):
@@ -180,8 +183,78 @@ def test_the_manual_is_held_out_cleanly():
     assert not set(map(tuple, train.sentences)) & set(map(tuple, test.sentences))
 
 
-def test_with_no_files_it_restores_spaces_repeatably(run):
-    lines = run("--epochs", 3)
+def test_with_no_files_it_restores_spaces(run):
+    lines = run("--epochs", 2)
     assert any(line.startswith("-> ") for line in lines)
+    assert float(re.fullmatch(r"accuracy (\S+) f1 \S+", lines[-1])[1]) > 88
+
+
+def test_a_seed_fixes_the_bilstm(write, run, tmp_path):
+    def weights(seed):
+        run("--train", write(COLUMNS), "--epochs", 3, "--seed", seed, "--save", tmp_path / "tagger")
+        with np.load(tmp_path / "tagger") as arrays:
+            return arrays["lstm_0.w_0"].tobytes()
+
+    assert weights(0) == weights(0) != weights(1)
+
+
+def test_the_linear_model_restores_spaces_repeatably(run):
+    options = ["--model", "linear", "--epochs", 3]
+    lines = run(*options)
     assert float(re.fullmatch(r"accuracy (\S+) f1 \S+", lines[-1])[1]) > 92
-    assert run("--epochs", 3) == lines != run("--epochs", 3, "--seed", 1)
+    assert run(*options) == lines != run(*options, "--seed", 1)
+
+
+def test_the_bilstm_sees_further_than_any_window(write, run):
+    sentence = "{0} O\n" + "x O\n" * 5 + "y {0}\nx O\nx O\n\n"
+    path = write((sentence.format("p") + sentence.format("q")) * 16)
+    assert run("--train", path, "--test", path)[-1] == "accuracy 100.00"
+
+
+@pytest.mark.parametrize("model", ["bilstm", "linear"])
+def test_a_saved_tagger_tags_unknown_words_by_their_endings(write, run, tmp_path, model):
+    stems = ["кот", "дом", "лес", "мир", "сад", "лист", "ход", "вид"]
+    train = write("".join(f"{stem}ать VERB\n\n{stem}ость NOUN\n\n" for stem in stems))
+    rows, saved = write("зубость\n\nзубать\n", "new.txt"), tmp_path / "tagger.npz"  # noqa: RUF001
+    tagged = run("--model", model, "--train", train, "--test", train, "--save", saved, "--tag", rows)
+    assert [line.partition("\t")[2] for line in tagged] == ["NOUN", "", "VERB", ""]
+    assert run("--load", saved, "--tag", rows) == run("--load", saved, "--tag-text", rows) == tagged
+    assert run("--load", saved, "--test", train)[-1] == "accuracy 100.00"
+
+
+def test_rows_to_tag_may_have_tags_or_not(write):
+    words = [[token[:2] for token in sentence] for sentence in SENTENCES]
+    for text in (COLUMNS, re.sub(r" \S+\n", "\r\n", COLUMNS)):
+        assert [[token[:-1] for token in each] for each in read_untagged(write(text), 2).sentences] == words
+    assert read_untagged(write(CONLLU.replace("AUX", "_")), 1).column(0) == ["do", "#", "1 000"]
+    with pytest.raises(CorpusError, match=r":2: expected 1 column.*found 2; for running text use --tag-text"):
+        read_untagged(write("in\nNew York\n.\n"), 1)
+
+
+def test_text_is_cut_as_the_training_corpus_was(write):
+    def tokens(text, words):
+        return [[word for word, _ in sentence] for sentence in read_text(write(text), words).sentences]
+
+    cut = ['"', "Well", "...", "the", "U.S.", "isn't", "(", "e-mail", ")", "3.14", ".", ":-)"]
+    assert tokens("\ufeff\"Well... the U.S. isn't (e-mail) 3.14. :-)\r\n\r\nok", ["u.s.", ":-)"]) == [cut, ["ok"]]
+    assert tokens("中文 分词", ["中", "文"]) == [["中", "文", "分", "词"]]
+
+
+def test_saving_and_loading_fail_with_a_message(write, run, tmp_path, capsys):
+    train, saved = write(COLUMNS), tmp_path / "tagger"
+    run("--train", train, "--epochs", 1, "--save", saved)
+    with pytest.raises(SystemExit, match="reads 2 columns, and text has only words"):
+        run("--load", saved, "--tag-text", train)
+    with pytest.raises(SystemExit, match=r"has 1 column.* the tagger reads 2"):
+        run("--load", saved, "--test", write("He B-NP\n", "test.txt"))
+    for damaged in (train, write(saved.read_bytes()[:-100], "short"), write("", "empty")):
+        with pytest.raises(SystemExit, match="not a whole tagger"):
+            run("--load", damaged, "--tag", train)
+    for options, message in [
+        (["--load", saved, "--epochs", 2], "--epochs is for training"),
+        (["--train", train, "--save", train], "would overwrite"),
+        (["--save", tmp_path / "missing" / "tagger"], "a folder that can be written to"),
+    ]:
+        with pytest.raises(SystemExit):
+            run(*options)
+        assert message in capsys.readouterr().err

@@ -4,7 +4,7 @@ import gzip
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -19,6 +19,7 @@ TABS = re.compile(r" *\t[ \t]*")
 SPACES = re.compile(" +")
 CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 CONLLU_WIDTH = 10
+NO_TAG = "_"
 
 
 class CorpusError(Exception):
@@ -69,9 +70,23 @@ class Row(NamedTuple):
 
 def read_corpus(path: Path, encoding: str = "utf-8") -> Corpus:
     """The sentences of a CoNLL or CoNLL-U file, gzipped or not."""
-    rows = [_split(line, text) for line, text in enumerate(LINE_END.split(_read_text(path, encoding)), 1)]
-    parse = _conllu_tokens if _is_conllu(path, rows) else _column_tokens
-    sentences = [list(tokens) for filled, tokens in groupby(parse(path, rows), bool) if filled]
+    rows = _read_rows(path, encoding)
+    return gather(path, (_conllu_tokens if _is_conllu(path, rows) else _column_tokens)(path, rows))
+
+
+def read_untagged(path: Path, width: int, encoding: str = "utf-8") -> Corpus:
+    """Sentences to be tagged by a model that reads `width` columns. Any tags that they have are dropped."""
+    rows = _read_rows(path, encoding)
+    if not _is_conllu(path, rows):
+        return gather(path, _untagged_tokens(path, rows, width))
+    if width != 1:
+        raise CorpusError(f"{path}: CoNLL-U gives only the word, but this tagger reads {width} columns")
+    return gather(path, (token and (token[0], NO_TAG) for token in _conllu_tokens(path, rows, tagged=False)))
+
+
+def gather(path: Path, tokens: Iterable[Token]) -> Corpus:
+    """The sentences of a file, from its tokens with () between sentences."""
+    sentences = [list(sentence) for filled, sentence in groupby(tokens, bool) if filled]
     if not sentences:
         raise CorpusError(f"{path}: there are no tokens in this file")
     return Corpus(sentences)
@@ -85,10 +100,14 @@ def read_pair(train_path: Path, test_path: Path, encoding: str = "utf-8") -> tup
     return train, test
 
 
-def _read_text(path: Path, encoding: str) -> str:
+def _read_rows(path: Path, encoding: str) -> list[Row]:
+    return [_split(line, text) for line, text in enumerate(read_lines(path, encoding), 1)]
+
+
+def read_lines(path: Path, encoding: str) -> list[str]:
     try:
         data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-        return data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
+        return LINE_END.split(data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}"))
     except UnicodeDecodeError as error:
         line = len(LINE_END.split(error.object[: error.start].decode(encoding)))
         raise CorpusError(f"{path}:{line}: this is not {encoding} text; name its encoding with --encoding") from None
@@ -110,7 +129,7 @@ def _is_conllu(path: Path, rows: list[Row]) -> bool:
     return ".conllu" in path.suffixes or 2 * fitting > len(sample)
 
 
-def _conllu_tokens(path: Path, rows: list[Row]) -> Iterator[Token]:
+def _conllu_tokens(path: Path, rows: list[Row], tagged: bool = True) -> Iterator[Token]:
     """Each word with its UPOS tag, and () between sentences. The other columns would give the tag away."""
     for line, fields, _ in rows:
         if not fields:
@@ -122,14 +141,30 @@ def _conllu_tokens(path: Path, rows: list[Row]) -> Iterator[Token]:
         elif not CONLLU_ID.fullmatch(fields[0]):
             raise CorpusError(f"{path}:{line}: {fields[0]!r} is not a CoNLL-U word number")
         elif fields[0].isdigit():  # ranges and decimals are not words
-            if fields[3] == "_":
+            if tagged and fields[3] == "_":
                 raise CorpusError(f"{path}:{line}: {fields[1]!r} has no UPOS tag")
             yield fields[1], fields[3]
 
 
+def _without_document_marks(rows: list[Row]) -> list[Row]:
+    return [row._replace(fields=()) if row.fields[:1] == ("-DOCSTART-",) else row for row in rows]
+
+
+def _untagged_tokens(path: Path, rows: list[Row], width: int) -> Iterator[Token]:
+    """Either every row has a tag or none has, so that a word with a space in it is never cut short."""
+    rows = _without_document_marks(rows)
+    widths = Counter(len(row.fields) for row in rows)
+    expected = width + (widths[width + 1] > widths[width])
+    for line, fields, _ in rows:
+        if fields and len(fields) != expected:
+            hint = "; for running text use --tag-text" if width == 1 else ""
+            raise CorpusError(f"{path}:{line}: expected {expected} column(s), found {len(fields)}{hint}")
+        yield fields and (*fields[:width], NO_TAG)
+
+
 def _column_tokens(path: Path, rows: list[Row]) -> Iterator[Token]:
     """Each row, and () between sentences. There are no comments, since `#` is a word like any other."""
-    rows = [row._replace(fields=()) if row.fields[:1] == ("-DOCSTART-",) else row for row in rows]
+    rows = _without_document_marks(rows)
     widths = Counter(len(row.fields) for row in rows if len(row.fields) > 1)
     width = max(widths, key=widths.__getitem__, default=2)
     tabbed_tags = {row.fields[-1] for row in rows if row.fields and row.tabbed}

@@ -6,10 +6,10 @@ Views are computed once for each different word. Combining and looking them up i
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tagging.corpus import Corpus
 
@@ -23,7 +23,8 @@ class Vocabulary:
     """Numbers for some strings, leaving room for UNKNOWN and BOUNDARY."""
 
     def __init__(self, strings: Iterable[str]) -> None:
-        self._ids = {string: index for index, string in enumerate(dict.fromkeys(strings), BOUNDARY + 1)}
+        self.strings = list(dict.fromkeys(strings))
+        self._ids = {string: index for index, string in enumerate(self.strings, BOUNDARY + 1)}
         self.size = BOUNDARY + 1 + len(self._ids)
 
     def encode(self, strings: Iterable[str]) -> Ids:
@@ -58,14 +59,27 @@ def ngrams(view: View, n: int, reach: int = REACH) -> list[Template]:
     return [[(view, first + step) for step in range(n)] for first in range(-reach, reach - n + 2)]
 
 
-def templates(width: int) -> list[Template]:
-    """What the linear model sees of a corpus with `width` columns before the tag."""
-    columns = [View(0, fold), *(View(column, str) for column in range(1, width))]
-    context = [template for view in columns for n in (1, 2, 3) for template in ngrams(view, n)]
-    shapes = ngrams(View(0, shape), 1, reach=1)
-    prefixes = [[(affix(slice(n)), 0)] for n in (1, 2, 3)]
-    suffixes = [[(affix(slice(-n, None)), 0)] for n in (1, 2, 3, 4)]
-    return context + shapes + prefixes + suffixes
+WORD, SHAPE = View(0, fold), View(0, shape)
+AFFIXES = [*(affix(slice(n)) for n in (1, 2, 3)), *(affix(slice(-n, None)) for n in (1, 2, 3, 4))]
+
+
+def _columns(width: int) -> list[View]:
+    return [WORD, *(View(column, str) for column in range(1, width))]
+
+
+def token_templates(width: int) -> list[Template]:
+    """Each view of the token alone, in a corpus with `width` columns before the tag."""
+    return [[(view, 0)] for view in (*_columns(width), SHAPE, *AFFIXES)]
+
+
+def window_templates(width: int) -> list[Template]:
+    """The token together with its neighbours, for a model that cannot see them otherwise."""
+    context = [template for view in _columns(width) for n in (1, 2, 3) for template in ngrams(view, n)]
+    return context + ngrams(SHAPE, 1, reach=1) + [[(view, 0)] for view in AFFIXES]
+
+
+def _views(templates: list[Template]) -> list[View]:
+    return list(dict.fromkeys(view for template in templates for view, _ in template))
 
 
 class Features:
@@ -75,16 +89,33 @@ class Features:
     too: they would fill most of the table, and teach next to nothing.
     """
 
-    def __init__(self, train: Corpus) -> None:
-        self.templates = templates(train.width)
+    def __init__(self, templates: list[Template], strings: Iterable[Iterable[str]], kept: Iterable[ArrayLike]) -> None:
+        """`strings` holds what each view has seen, and `kept` the keys that each template has an id for."""
+        self.templates = templates
+        self._vocabularies = dict(zip(_views(templates), map(Vocabulary, strings), strict=True))
+        self._kept = [np.asarray(keys, np.int64) for keys in kept]
+        self.spare_ids = np.cumsum([len(keys) + 1 for keys in self._kept]) - 1
+        self.count = sum(len(keys) + 1 for keys in self._kept)
+
+    @classmethod
+    def learn(cls, templates: list[Template], train: Corpus) -> "Features":
         different = [dict.fromkeys(train.column(column)) for column in range(train.width)]
-        views = dict.fromkeys(view for template in self.templates for view, _ in template)
-        self._vocabularies = {view: Vocabulary(map(view.of, different[view.column])) for view in views}
-        self._kept: list[Ids] = []
-        for template, keys in zip(self.templates, self._keys(train), strict=True):
+        strings = [list(map(view.of, different[view.column])) for view in _views(templates)]
+        kept = []
+        for template, keys in zip(templates, cls(templates, strings, [])._keys(train), strict=True):
             seen, counts = np.unique(keys, return_counts=True)
-            self._kept.append(seen if len(template) == 1 else seen[counts > 1])
-        self.count = sum(len(kept) + 1 for kept in self._kept)
+            kept.append(seen if len(template) == 1 else seen[counts > 1])
+        return cls(templates, strings, kept)
+
+    def learned(self) -> dict[str, Any]:
+        """The arguments besides the templates that rebuild these features, in types that JSON has."""
+        strings = [vocabulary.strings for vocabulary in self._vocabularies.values()]
+        return {"strings": strings, "kept": [keys.tolist() for keys in self._kept]}
+
+    @property
+    def words(self) -> list[str]:
+        """The folded words of the training corpus."""
+        return self._vocabularies[WORD].strings
 
     def encode(self, corpus: Corpus) -> Ids:
         """Feature ids, with shape [tokens, templates]."""

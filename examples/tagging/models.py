@@ -1,44 +1,87 @@
-"""Models: each turns tokens into ids, and ids into a score for every tag. The CRF on top is the tagger's."""
+"""Models: each turns a token's feature ids into a score for every tag. The CRF on top is the tagger's."""
 
-from collections.abc import Callable
 from typing import Protocol
 
+import numpy as np
+
 import graphcore.fluid as fluid
-from tagging.corpus import Corpus
-from tagging.features import Features, Ids
+from tagging.features import Features, Ids, Template, token_templates, window_templates
 
 
 class Model(Protocol):
-    ids_per_token: int
+    def templates(self, width: int) -> list[Template]:
+        """What the network sees of a corpus with `width` columns before the tag."""
 
-    def encode(self, corpus: Corpus) -> Ids:
-        """The network's input, with shape [tokens, ids_per_token]."""
-
-    def scores(self, ids: fluid.Variable, tags: int) -> fluid.Variable:
+    def scores(self, ids: fluid.Variable, features: int, tags: int) -> fluid.Variable:
         """Add the network to the current program. Its result has shape [tokens, tags], and the LoD of `ids`."""
 
-    def optimizer(self) -> fluid.optimizer.Optimizer:
-        """What trains this network well."""
+    def epochs(self, batches: int) -> int:
+        """How often to pass over a corpus of this many batches."""
+
+    def optimizer(self, steps: int) -> fluid.optimizer.Optimizer:
+        """What trains this network well in that many steps."""
+
+    def disguise(self, ids: Ids, features: Features, random: np.random.Generator) -> Ids:
+        """The training corpus's ids as one epoch shows them."""
+
+
+class BiLSTM:
+    """A token is the sum of its features' vectors. One LSTM reads those from the left, and one from the right."""
+
+    EMBEDDING, HIDDEN, DROPOUT = 128, 128, 0.4
+
+    def templates(self, width: int) -> list[Template]:
+        return token_templates(width)
+
+    def scores(self, ids: fluid.Variable, features: int, tags: int) -> fluid.Variable:
+        small = fluid.ParamAttr(initializer=fluid.initializer.Normal(scale=0.05))
+        vectors = fluid.embedding(ids, size=[features, self.EMBEDDING], is_sparse=True, param_attr=small)
+        tokens = self._dropout(fluid.layers.reduce_sum(vectors, dim=1))
+        both = [self._read(tokens, backwards) for backwards in (False, True)]
+        return fluid.layers.fc(self._dropout(fluid.layers.concat(both, axis=1)), tags)
+
+    def _read(self, tokens: fluid.Variable, backwards: bool) -> fluid.Variable:
+        gates = fluid.layers.fc(tokens, 4 * self.HIDDEN, bias_attr=False)
+        hidden, _ = fluid.layers.dynamic_lstm(gates, 4 * self.HIDDEN, use_peepholes=False, is_reverse=backwards)
+        return hidden
+
+    def _dropout(self, x: fluid.Variable) -> fluid.Variable:
+        return fluid.layers.dropout(x, self.DROPOUT, dropout_implementation="upscale_in_train")
+
+    def epochs(self, batches: int) -> int:
+        return max(250 // batches, 12)
+
+    def optimizer(self, steps: int) -> fluid.optimizer.Optimizer:
+        # A rate that falls to nothing lets the last weights be used as they are, with no data spent on choosing.
+        rate = fluid.layers.polynomial_decay(0.008, steps, end_learning_rate=0.0)
+        return fluid.optimizer.Adam(rate, beta2=0.99, lazy_mode=True)
+
+    def disguise(self, ids: Ids, features: Features, random: np.random.Generator) -> Ids:
+        """Hide features, the rarer the more often, so that the network learns what to make of unknown words."""
+        counts = np.bincount(ids.ravel())[ids]
+        return np.where(random.random(ids.shape) < 1 / (1 + counts), features.spare_ids, ids)
 
 
 class Linear:
     """A weight for each feature and tag. A tag's score is the sum of its weights over the token's features."""
 
-    def __init__(self, train: Corpus) -> None:
-        self._features = Features(train)
-        self.ids_per_token = len(self._features.templates)
+    def templates(self, width: int) -> list[Template]:
+        return window_templates(width)
 
-    def encode(self, corpus: Corpus) -> Ids:
-        return self._features.encode(corpus)
-
-    def scores(self, ids: fluid.Variable, tags: int) -> fluid.Variable:
+    def scores(self, ids: fluid.Variable, features: int, tags: int) -> fluid.Variable:
         zeros = fluid.ParamAttr(initializer=fluid.initializer.Constant(0.0))
-        weights = fluid.embedding(ids, size=[self._features.count, tags], is_sparse=True, param_attr=zeros)
+        weights = fluid.embedding(ids, size=[features, tags], is_sparse=True, param_attr=zeros)
         return fluid.layers.reduce_sum(weights, dim=1)
 
-    def optimizer(self) -> fluid.optimizer.Optimizer:
+    def epochs(self, batches: int) -> int:
+        return min(max(1000 // batches, 4), 20)
+
+    def optimizer(self, steps: int) -> fluid.optimizer.Optimizer:
         # Adagrad takes long steps for rare features and short ones for common features.
         return fluid.optimizer.Adagrad(learning_rate=0.1, initial_accumulator_value=0.1)
 
+    def disguise(self, ids: Ids, features: Features, random: np.random.Generator) -> Ids:
+        return ids
 
-MODELS: dict[str, Callable[[Corpus], Model]] = {"linear": Linear}
+
+MODELS: dict[str, Model] = {"bilstm": BiLSTM(), "linear": Linear()}

@@ -1,56 +1,63 @@
 """A model with a CRF on top: the programs that train it and decode with it, and the loops that run them."""
 
+import json
 import math
+import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 import graphcore.fluid as fluid
-from tagging.corpus import Corpus
-from tagging.features import Ids
-from tagging.models import Model
+from tagging.corpus import Corpus, CorpusError
+from tagging.features import Features, Ids
+from tagging.models import MODELS
 
 BATCH_SIZE = 32  # sentences
 PLACE = fluid.CPUPlace()
 
 
 class Tagger:
-    """Learns to give every token one of `tags`."""
+    """Gives every token one of `tags`, from its first `width` columns. `untrained` and `load` make one."""
 
-    def __init__(self, model: Model, tags: list[str], seed: int) -> None:
-        self._model, self._tags = model, tags
-        self._random = np.random.default_rng(seed)
-        self._training, startup = fluid.Program(), fluid.Program()
-        # Drawn rather than copied, since Fluid takes a seed of 0 to mean "unseeded".
-        self._training.random_seed = startup.random_seed = int(self._random.integers(1, 2**31))
-
-        with fluid.program_guard(self._training, startup), fluid.unique_name.guard():
-            ids = fluid.data("ids", [None, model.ids_per_token], "int64", lod_level=1)
-            scores = model.scores(ids, len(tags))
+    def __init__(self, model: str, width: int, tags: list[str], features: Features) -> None:
+        self.model, self.width, self.tags, self.features = model, width, tags, features
+        self._training, self._startup = fluid.Program(), fluid.Program()
+        with fluid.program_guard(self._training, self._startup), fluid.unique_name.guard():
+            ids = fluid.data("ids", [None, len(features.templates)], "int64", lod_level=1)
+            scores = MODELS[model].scores(ids, features.count, len(tags))
             gold = fluid.data("gold", [None, 1], "int64", lod_level=1)
             # Every token's gradient reaches the transitions, which would make their steps too short.
             transitions = fluid.ParamAttr("transitions", fluid.initializer.Constant(0.0), learning_rate=3.0)
             self._cost = fluid.layers.reduce_sum(fluid.layers.linear_chain_crf(scores, gold, transitions))
             self._best_path = fluid.layers.crf_decoding(scores, transitions)
-            self._decoding = self._training.clone(for_test=True)
-            model.optimizer().minimize(self._cost)
-
+        self._decoding = self._training.clone(for_test=True)
         self._executor, self._scope = fluid.Executor(PLACE), fluid.Scope()
-        self._executor.run(startup, scope=self._scope)
 
-    def train(self, corpus: Corpus, epochs: int | None = None) -> None:
-        """Pass over the corpus `epochs` times: by default 4, or up to 20 if it is small."""
+    @classmethod
+    def untrained(cls, model: str, corpus: Corpus) -> "Tagger":
+        features = Features.learn(MODELS[model].templates(corpus.width), corpus)
+        return cls(model, corpus.width, sorted(set(corpus.column(-1))), features)
+
+    def train(self, corpus: Corpus, epochs: int | None, seed: int) -> None:
+        """Start from new weights, and pass over the corpus `epochs` times, or as often as suits the model."""
+        model, random = MODELS[self.model], np.random.default_rng(seed)
         batches = math.ceil(len(corpus.sentences) / BATCH_SIZE)
-        epochs = epochs or min(max(1000 // batches, 4), 20)
-        numbers = {tag: number for number, tag in enumerate(self._tags)}
-        labels = np.array([numbers[tag] for tag in corpus.column(-1)], np.int64)[:, None]
-        ids, gold = _by_sentence(self._model.encode(corpus), corpus), _by_sentence(labels, corpus)
+        epochs = epochs or model.epochs(batches)
+        # Drawn rather than copied, since Fluid takes a seed of 0 to mean "unseeded".
+        self._training.random_seed = self._startup.random_seed = int(random.integers(1, 2**31))
+        with fluid.program_guard(self._training, self._startup), fluid.unique_name.guard("training/"):
+            model.optimizer(epochs * batches).minimize(self._cost)
+        self._executor.run(self._startup, scope=self._scope)
 
+        numbers = {tag: number for number, tag in enumerate(self.tags)}
+        labels = np.array([numbers[tag] for tag in corpus.column(-1)], np.int64)[:, None]
+        encoded, gold = self.features.encode(corpus), _by_sentence(labels, corpus)
         with tqdm(total=epochs * batches, desc="training", unit="batch") as progress:
             for epoch in range(1, epochs + 1):
-                total = 0.0
-                for batch in _batches(self._random.permutation(len(ids))):
+                ids, total = _by_sentence(model.disguise(encoded, self.features, random), corpus), 0.0
+                for batch in _batches(random.permutation(len(ids))):
                     feed = {"ids": _pack(ids, batch), "gold": _pack(gold, batch)}
                     (cost,) = self._executor.run(self._training, feed, [self._cost], scope=self._scope)
                     total += cost.item()
@@ -59,13 +66,43 @@ class Tagger:
 
     def tag(self, corpus: Corpus) -> list[list[str]]:
         """The most likely tags for each sentence."""
-        ids = _by_sentence(self._model.encode(corpus), corpus)
+        ids = _by_sentence(self.features.encode(corpus), corpus)
         paths = []
         for batch in _batches(np.arange(len(ids))):
             feed = {"ids": _pack(ids, batch)}
             paths += self._executor.run(self._decoding, feed, [self._best_path], scope=self._scope, return_numpy=False)
         numbers = np.concatenate([np.array(path).ravel() for path in paths])
-        return [[self._tags[number] for number in path] for path in _by_sentence(numbers, corpus)]
+        return [[self.tags[number] for number in path] for path in _by_sentence(numbers, corpus)]
+
+    def save(self, path: Path) -> None:
+        """Write the weights and the vocabulary as one NumPy archive. An old file lasts until the new one is whole."""
+        about = {"model": self.model, "width": self.width, "tags": self.tags, "features": self.features.learned()}
+        arrays = {p.name: np.array(self._tensor(p)) for p in self._decoding.all_parameters()}
+        partial = path.with_name(path.name + ".partial")
+        try:
+            with partial.open("wb") as file:
+                np.savez(file, about=json.dumps(about).encode(), **arrays)
+            partial.replace(path)
+        except OSError as error:
+            raise CorpusError(f"{path}: {error.strerror}") from None
+
+    @classmethod
+    def load(cls, path: Path) -> "Tagger":
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                about = json.loads(arrays["about"].item())
+                features = Features(MODELS[about["model"]].templates(about["width"]), **about["features"])
+                tagger = cls(about["model"], about["width"], about["tags"], features)
+                for parameter in tagger._decoding.all_parameters():
+                    tagger._tensor(parameter).set(arrays[parameter.name].reshape(parameter.shape), PLACE)
+        except OSError as error:
+            raise CorpusError(f"{path}: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+            raise CorpusError(f"{path}: this is not a whole tagger as --save writes it") from None
+        return tagger
+
+    def _tensor(self, parameter: fluid.Variable) -> fluid.LoDTensor:
+        return self._scope.var(parameter.name).get_tensor()
 
 
 def _by_sentence(rows: Ids, corpus: Corpus) -> list[Ids]:
