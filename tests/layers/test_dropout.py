@@ -5,6 +5,7 @@ from support import check_gradients, evaluate, fresh, started
 from graphcore import fluid
 from graphcore.errors import ProgramError
 from graphcore.fluid import layers
+from graphcore_ops.cpu import fused
 
 ONES = np.ones((100, 100), "float32")
 
@@ -48,3 +49,8 @@ def test_second_derivative():
 def test_the_probability_is_checked():
     with pytest.raises(ProgramError, match=r"between 0 and 1, not 1\.5"):
         layers.dropout(fluid.data("x", [2]), 1.5)
+
+
+def test_training_still_works_once_the_mask_is_in_a_compiled_kernel(monkeypatch):
+    monkeypatch.setattr(fused, "_HOT", 0)
+    check_gradients(lambda x: layers.dropout(x * x, 0.5, seed=1), x=np.linspace(-1, 1, 12).reshape(3, 4))

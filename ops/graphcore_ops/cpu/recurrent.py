@@ -51,7 +51,7 @@ def recur(
     reverse: bool = False,
     unused: tuple[int, ...] = (),
 ) -> list[Any]:
-    code, dense = _compiled(step, tuple([each is not None for each in initial]), unused), xp.ascontiguousarray
+    code, dense = _compiled(step, tuple([each is not None for each in initial]), unused, reverse), xp.ascontiguousarray
     rows, count, dtype = len(inputs[0]), len(offsets) - 1, code.dtype
     operands = [*inputs, *[shared[position] for position in code.shared_rows], *initial]
     arrays = [dense(each) for each in operands if each is not None]

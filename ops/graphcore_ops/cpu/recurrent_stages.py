@@ -18,7 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from graphcore_ops.cpu.lanes import Lanes, evaluate
-from graphcore_ops.cpu.simd import I64, VECTOR_BYTES, filled, padded
+from graphcore_ops.cpu.simd import I32, I64, VECTOR_BYTES, filled, limits, padded
 from graphcore_ops.creation import known_number
 from graphcore_ops.graph import Node, Value
 from graphcore_ops.matmul import matmul
@@ -52,8 +52,8 @@ class CompiledStep:
     the left operand and the result. The first stage starts the states, and the last hands them over.
     """
 
-    def __init__(self, step: Step, given: tuple[bool, ...], unused: tuple[int, ...]) -> None:
-        self._step, self.dtype = step, step.states[0].dtype
+    def __init__(self, step: Step, given: tuple[bool, ...], unused: tuple[int, ...], reverse: bool) -> None:
+        self._step, self.dtype, self._onward = step, step.states[0].dtype, -1 if reverse else 1
         self._arrays, self.scratch_width = itertools.count(), 0
         wanted = [value for position, value in enumerate(step.values) if position not in unused]
         self._nodes = step.nodes([*wanted, *step.updated])
@@ -143,7 +143,7 @@ class CompiledStep:
                     base, index, stride = builder.load(builder.gep(arrays, [I64(home.array)])), row, home.stride
                 starts[home] = builder.gep(base, [builder.mul(index, I64(stride))])
             for span, stores in loops.items():
-                columns = functools.partial(_Columns, builder, stage.sources, starts)
+                columns = functools.partial(_Columns, builder, stage.sources, starts, self._onward)
                 if whole := span - span % chunk:
                     with cgutils.for_range_slice(builder, I64(0), I64(whole), I64(chunk)) as (first, _):
                         columns(first, ir.VectorType(number, chunk)).store(stores)
@@ -161,7 +161,10 @@ def _width(value: Value) -> int:
 class _Columns:
     """Emits the work on a few columns, from `first` on, of each gate of one row."""
 
-    def __init__(self, builder: Any, sources: dict[Value, Home], starts: dict[Home, Any], first: Any, vector: Any):
+    def __init__(
+        self, builder: Any, sources: dict[Value, Home], starts: dict[Home, Any], onward: int, first: Any, vector: Any
+    ) -> None:
+        self._onward = onward
         self._builder, self._sources, self._starts, self._first, self._vector = builder, sources, starts, first, vector
         self._emitted: dict[tuple[Any, int], Lanes] = {}
 
@@ -173,7 +176,17 @@ class _Columns:
 
     def _address(self, home: Home, offset: int) -> Any:
         at = self._builder.gep(self._starts[home], [self._builder.add(self._first, I64(offset))])
+        if home.stride:
+            self._prefetch(self._builder.gep(at, [I64(self._onward * home.stride)]))
         return self._builder.bitcast(at, self._vector.as_pointer())
+
+    def _prefetch(self, at: Any) -> None:
+        """Ask for the next time step's row. The processor cannot follow so many short streams by itself."""
+        builder, start = self._builder, self._builder.bitcast(at, cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [start.type, I32, I32, I32])
+        prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        for byte in range(0, self._vector.count * limits(self._vector).bits // 8, _CACHE_LINE):
+            builder.call(prefetch, [builder.gep(start, [I64(byte)]), I32(0), I32(2), I32(1)])  # data, into level 2
 
     def _get(self, value: Any, offset: int) -> Lanes:
         if (value, offset) not in self._emitted:
