@@ -1,9 +1,11 @@
 """Every test gets fresh programs and a fresh scope, and every pooled buffer starts out as NaN."""
 
 import pytest
+import support
 from hypothesis import settings
 
 from graphcore import fluid
+from graphcore_runtime import cuda
 from graphcore_runtime.buffers import BufferPool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -19,6 +21,27 @@ def _poisoned_empty(pool, shape, dtype):
 
 
 BufferPool.empty = _poisoned_empty
+
+
+def pytest_addoption(parser):
+    help_ = "where programs run; `standin` is CUDAPlace on a strict imitation of CuPy, which needs no GPU"
+    parser.addoption("--place", choices=["cpu", "cuda", "standin"], default="cpu", help=help_)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: it tests the CPU place itself, or runs no program in this process")
+    config.addinivalue_line("markers", "too_long_to_emulate: it runs on a GPU, but not on the stand-in")
+    if config.option.place == "standin":
+        import standin
+
+        cuda.import_cupy = lambda: standin.cupy
+    if config.option.place != "cpu":
+        support.PLACE = fluid.CUDAPlace(0)
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = {"cpu": [], "cuda": ["cpu_only"], "standin": ["cpu_only", "too_long_to_emulate"]}[config.option.place]
+    items[:] = [item for item in items if not any(map(item.get_closest_marker, left_out))]
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Variable
 from graphcore_runtime.errors import NodeError
-from graphcore_runtime.places import CPUPlace, Place
+from graphcore_runtime.places import CPUPlace, Place, to_host
 from graphcore_runtime.scope import Scope
 from graphcore_runtime.tensor import LoDTensor
 
@@ -90,7 +90,7 @@ class Executor:
                 results = job.run(feed, scope or _scope)
         except NodeError as error:
             raise explain(error) from None
-        return [array for array, _ in results] if return_numpy else list(map(LoDTensor, results))
+        return [to_host(array) for array, _ in results] if return_numpy else list(map(LoDTensor, results))
 
     def _job(
         self, program: Program, feed: Mapping[str, Any], fetch_list: list[Any], use_prune: bool, return_numpy: bool

@@ -1,6 +1,7 @@
 """Programs and their parts, under the module name that Fluid gave them."""
 
 import os
+from collections.abc import Sequence
 
 from graphcore.dtypes import var_type as convert_np_dtype_to_dtype_
 from graphcore.fluid.backward import grad_var_name
@@ -8,6 +9,7 @@ from graphcore.program.block import Block
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program, default_startup_program, name_scope, program_guard
 from graphcore.program.variable import Parameter, Variable
+from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
 from graphcore_runtime.places import CPUPlace
 
 __all__ = [
@@ -18,6 +20,8 @@ __all__ = [
     "Variable",
     "convert_np_dtype_to_dtype_",
     "cpu_places",
+    "cuda_pinned_places",
+    "cuda_places",
     "default_main_program",
     "default_startup_program",
     "grad_var_name",
@@ -30,6 +34,17 @@ __all__ = [
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
     """`device_count` CPU places; by default as many as the environment's CPU_NUM, or one."""
     return [CPUPlace()] * (int(os.environ.get("CPU_NUM", 1)) if device_count is None else device_count)
+
+
+cuda_pinned_places = cpu_places
+
+
+def cuda_places(device_ids: int | Sequence[int] | None = None) -> list[CUDAPlace]:
+    """These GPUs; by default those in the environment's FLAGS_selected_gpus, or all. Having none is an error."""
+    if device_ids is None:
+        selected = os.environ.get("FLAGS_selected_gpus")  # noqa: SIM112
+        device_ids = [int(each) for each in selected.split(",")] if selected else range(get_cuda_device_count() or 1)
+    return [CUDAPlace(each) for each in (device_ids if isinstance(device_ids, Sequence) else [device_ids])]
 
 
 def in_dygraph_mode() -> bool:

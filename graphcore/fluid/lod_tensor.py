@@ -25,7 +25,7 @@ def create_lod_tensor(data: Any, recursive_seq_lens: Sequence[Sequence[int]], pl
         rows = np.array([row for sequence in data for row in sequence] or np.empty(0, "int64"))
         data = rows[..., None]
     tensor = LoDTensor()
-    tensor.set(data, place)
+    tensor.set(data)  # host data waits for the run, which needs the ids and lengths there too
     try:
         tensor.set_recursive_sequence_lengths(recursive_seq_lens)
     except ValueError as error:

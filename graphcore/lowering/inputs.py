@@ -9,6 +9,8 @@ from graphcore.errors import ProgramError, error_at
 from graphcore.program.variable import Parameter, Variable
 from graphcore_ops.primitive import Array
 from graphcore_runtime.computation import Layout
+from graphcore_runtime.placement import is_counter
+from graphcore_runtime.places import Place, is_on_device, to_host
 from graphcore_runtime.scope import Scope
 from graphcore_runtime.tensor import Contents, LoDTensor
 
@@ -22,7 +24,7 @@ def _problem(variable: Variable, text: str) -> ProgramError:
 def convert(variable: Variable, given: Any) -> Array:
     """`given` as an array of the variable's dtype. Floats may be rounded; integers must come through exactly."""
     try:
-        array = np.asarray(given)
+        array = np.asarray(to_host(given) if is_on_device(given) and not isinstance(given, LoDTensor) else given)
     except ValueError:
         raise _problem(variable, f"was given rows of unequal lengths, {reprlib.repr(given)}") from None
     if array.dtype.kind not in "biuf":
@@ -37,25 +39,35 @@ def convert(variable: Variable, given: Any) -> Array:
     return converted
 
 
-def check_feed(variable: Variable, given: Any, keep_dtype: bool) -> LoDTensor:
+def check_feed(variable: Variable, given: Any, keep_dtype: bool, place: Place) -> LoDTensor:
     """A feed in the form that plans take. With `keep_dtype`, an array for an unchecked variable stays as it is."""
     array, lod = given.contents if isinstance(given, LoDTensor) else (given, ())
     is_checked = variable.need_check_feed or variable.persistable
-    as_given = keep_dtype and not is_checked and isinstance(array, np.ndarray) and array.dtype.isbuiltin == 1
-    array = np.asarray(array) if as_given and array.dtype.char in "?bBhilqfd" else convert(variable, array)
-    tensor = LoDTensor((np.atleast_1d(array), lod))
+    if is_on_device(array):
+        array = place.adopt(array)
+    elif isinstance(array, np.ndarray):
+        array = np.asarray(array)
+    dtype = array.dtype if is_on_device(array) or isinstance(array, np.ndarray) else np.dtype(object)
+    as_given = keep_dtype and not is_checked and dtype.isbuiltin == 1 and dtype.char in "?bBhilqfd"
+    if not as_given and dtype != variable.layout.dtype:
+        array = convert(variable, array)
+    tensor = LoDTensor((array if array.ndim else array.reshape(1), lod))
     _check(variable, tensor, is_checked, "was fed")
     return tensor
 
 
-def check_state(variable: Variable, scope: Scope) -> Contents:
-    """The variable's contents in the scope. An array that was set with another dtype is converted there."""
+def check_state(variable: Variable, scope: Scope, place: Place | None = None) -> Contents:
+    """The variable's contents in the scope. An array of another dtype or place is converted there."""
     tensor = scope.tensors[variable.name]
     if not tensor._is_initialized():
         raise _problem(variable, "has no value in the scope; run the startup program first")
     _check(variable, tensor, isinstance(variable, Parameter), "is stored with")
     if variable.layout.shape and tensor.contents[0].dtype != variable.layout.dtype:
         tensor.set(convert(variable, tensor.contents[0]))
+    array, lod = tensor.contents
+    stays = not is_on_device(array) and is_counter(array.shape, array.dtype)
+    if place and not stays and (moved := place.adopt(array)) is not array:
+        tensor.contents = moved, lod
     return tensor.contents
 
 
@@ -72,4 +84,4 @@ def layout_of(variable: Variable, contents: Contents) -> Layout:
     array, lod = contents
     declared = variable.layout.shape if len(variable.layout.shape) == array.ndim else (None,) * array.ndim
     shape = tuple([dim if dim == actual else None for dim, actual in zip(declared, array.shape, strict=True)])
-    return Layout(shape, array.dtype, len(lod))
+    return Layout(shape, array.dtype, len(lod), is_on_device(array))

@@ -78,9 +78,9 @@ class Job:
     def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Contents]:
         """The slow way in, for when the latest plan declines: check the inputs and find their plan."""
         while True:  # repeats only if another thread sets a tensor of another shape meanwhile
-            tensors = {v.name: check_feed(v, feed[v.name], self._keep_dtypes) for v in self._fed}
+            tensors = {v.name: check_feed(v, feed[v.name], self._keep_dtypes, self._place) for v in self._fed}
             feeds = {v.name: layout_of(v, tensors[v.name].contents) for v in self._fed}
-            state = {v.name: layout_of(v, check_state(v, scope)) for v in self._state}
+            state = {v.name: layout_of(v, check_state(v, scope, self._place)) for v in self._state}
             key = (*feeds.values(), *state.values())
             try:
                 plan = self._plans.get(key) or self._compile(feeds, state)

@@ -2,5 +2,6 @@
 
 # The operators of Value and Size find these primitives by name.
 from graphcore_ops import elementwise as elementwise
+from graphcore_ops import lists as lists
 from graphcore_ops import matmul as matmul
 from graphcore_ops import sizes as sizes

@@ -5,18 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from graphcore_ops.graph import Dim, DType, Shape, TensorType, Value
+from graphcore_ops.graph import PRIMITIVES, Dim, DType, Shape, TensorList, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, made_by, primitive
 from graphcore_ops.shaping import broadcast_to
 
 
-@primitive(infer=lambda shape, dtype: TensorType(shape, dtype), impure=True)
-def placeholder(xp: ArrayModule, shape: tuple[int | None, ...], dtype: DType) -> None:
+@primitive(infer=lambda shape, dtype, on_device: TensorType(shape, dtype), impure=True)
+def placeholder(xp: ArrayModule, shape: tuple[int | None, ...], dtype: DType, *, on_device: bool = False) -> None:
     """An input of the graph. The plan binds it, so it has no kernel."""
 
 
-@primitive(infer=lambda array: TensorType(array.shape, array.dtype))
-def literal(xp: ArrayModule, array: Array) -> Any:
+@primitive(infer=lambda type_: type_, impure=True, container=True)
+def parameter(xp: ArrayModule, type_: Any) -> None:
+    """An input of a loop's body: a tensor, a list or, for None, a Size."""
+
+
+@primitive(infer=lambda array, on_device: TensorType(array.shape, array.dtype))
+def literal(xp: ArrayModule, array: Array, *, on_device: bool = False) -> Any:
     """A tensor known at compile time. The plan makes it once, not on each run."""
     return xp.asarray(array)
 
@@ -31,7 +36,8 @@ def full(shape: Shape, fill: float, dtype: DTypeLike) -> Value:
 
 
 def zeros_like(x: Value) -> Value:
-    return full(x.shape, 0, x.dtype)
+    empty: Value = PRIMITIVES["empty_list"](x.type) if isinstance(x, TensorList) else full(x.shape, 0, x.dtype)
+    return empty
 
 
 def known_number(x: object) -> float | None:

@@ -28,6 +28,26 @@ class TensorType(NamedTuple):
     shape: tuple[Dim | None, ...]
     dtype: DType
 
+    def __str__(self) -> str:
+        return f"{self.dtype}{[-1 if dim is None else dim for dim in self.shape]}"
+
+
+class ListType(NamedTuple):
+    """The type of a list of tensors, of lists, or (for None) of Sizes. It mentions no Size itself."""
+
+    item: Any
+
+    @property
+    def shape(self) -> tuple[()]:
+        return ()
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype("int64") if self.item is None else np.dtype(self.item.dtype)
+
+    def __str__(self) -> str:
+        return f"an array of {self.item}"
+
 
 class Symbol:
     """One output of a node."""
@@ -122,6 +142,21 @@ class Value(Symbol):
     __matmul__ = _operator("matmul")
 
 
+class TensorList(Value):
+    """A list of tensors, to which only the primitives in `lists` and `loops` apply."""
+
+    __slots__ = ("type",)
+    type: Any
+
+    def __init__(self, node: Node, type_: ListType) -> None:
+        self.node, self.dtype, self.shape, self.type = node, type_.dtype, (), type_
+
+    def __repr__(self) -> str:
+        return str(self.type)
+
+    __add__ = _operator("add_lists")
+
+
 Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 Operand: TypeAlias = Value | Size | float
@@ -139,7 +174,7 @@ class Node:
         primitive: Primitive[Any],
         args: tuple[Any, ...],
         attrs: Mapping[str, Any],
-        types: Sequence[TensorType] | None,
+        types: Sequence[Any] | None,
         origin: object,
     ) -> None:
         """`types` is None for a node that yields a Size. `origin` tells errors where the node came from."""
@@ -147,7 +182,16 @@ class Node:
         self.primitive, self.args, self.attrs, self.origin = primitive, args, attrs, origin
         # The sizes of the results count as inputs too, since buffers are made from them.
         self.inputs = symbols_in((*args, *attrs.values(), *[type_.shape for type_ in types or ()]))
-        self.outputs: tuple[Any, ...] = (Size(self),) if types is None else tuple([Value(self, t) for t in types])
+        self.outputs: tuple[Any, ...] = (
+            (Size(self),)
+            if types is None
+            else tuple([TensorList(self, t) if type(t) is ListType else Value(self, t) for t in types])
+        )
+
+
+def next_serial() -> int:
+    """A number above that of every node so far, and below that of every later one."""
+    return next(_serials)
 
 
 def symbols_in(tree: Iterable[Any]) -> list[Symbol]:
@@ -194,7 +238,8 @@ class Builder:
 
     def apply(self, primitive: Primitive[Any], args: tuple[Any, ...], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
         types = primitive.infer(*args, **attrs)
-        return Node(primitive, args, attrs, [types] if isinstance(types, TensorType) else types, self.origin).outputs
+        is_one = isinstance(types, TensorType | ListType)
+        return Node(primitive, args, attrs, [types] if is_one else types, self.origin).outputs
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

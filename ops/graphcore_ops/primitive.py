@@ -36,8 +36,12 @@ class Traits(TypedDict, total=False):
     scalar: str
     # It runs on the host whatever the place, since it works on offsets or its results' sizes depend on data.
     host: bool
+    # These operands stay on the host, where they steer the kernel's loops.
+    steered_by: tuple[str, ...]
     # The kernel is told the positions of the results that nothing reads, as `unused`, and may give None for them.
     sparing: bool
+    # It puts operands into lists or takes them out, so its results may share memory with anything.
+    container: bool
     # The function is no kernel: it spells the primitive out in other primitives.
     composite: bool
 

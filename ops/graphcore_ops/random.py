@@ -26,13 +26,13 @@ def _drawn(key: Key, shape: Shape, dtype: DType, **_: float) -> TensorType:
     return TensorType(shape, dtype)
 
 
-@primitive(infer=_drawn)
+@primitive(infer=_drawn, tuned="random")
 def uniform(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], dtype: DType) -> Any:
     """Uniform on [0, 1)."""
     return xp.random.default_rng(key).random(shape, dtype, out=xp.empty(shape, dtype))
 
 
-@primitive(infer=_drawn)
+@primitive(infer=_drawn, tuned="random")
 def normal(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], dtype: DType, *, bound: float = 0) -> Any:
     """Standard normal. With a `bound`, numbers beyond it are drawn again."""
     generator = xp.random.default_rng(key)

@@ -16,13 +16,14 @@ from graphcore_ops.primitive import Array, ArrayModule, made_by, primitive
 from graphcore_ops.reduction import reduce_sum
 from graphcore_ops.shaping import concatenate, expect_shape, flatten, identity, reshape, sum_to
 from graphcore_ops.sizes import may_equal, require_dtype, same_type, static_size
+from graphcore_ops.validation import all_within
 
 INDEX = np.dtype("int64")
 
 
 def check_indices(indices: Array, count: int, what: str = "index") -> None:
     """Refuse any index outside [0, count)."""
-    if indices.size and (indices.min() < 0 or indices.max() >= count):
+    if not all_within(indices, 0, count):
         culprit = indices[(indices < 0) | (indices >= count)][0]
         raise OperandError(f"{what} {culprit} is outside [0, {count})")
 
@@ -37,7 +38,9 @@ def _taken(table: Value, ids: Value, sparse: bool) -> TensorType:
 def take_rows(xp: ArrayModule, table: Array, ids: Array, *, sparse: bool = False, out: Array | None = None) -> Any:
     """`table[ids]`. With `sparse`, lazy optimizers may skip the rows that were not taken."""
     check_indices(ids, len(table))
-    return table.take(ids, 0, out, "wrap")  # the default mode would copy through a temporary
+    if isinstance(table, np.ndarray):
+        return table.take(ids, 0, out, "wrap")  # the default mode would copy through a temporary
+    return table.take(ids, 0, out)
 
 
 def _spread(rows: Value, ids: Value, height: Dim, sparse: bool) -> TensorType:
@@ -73,7 +76,7 @@ def _distinct(ids: Value) -> tuple[TensorType, TensorType]:
     return TensorType((None,), INDEX), TensorType(ids.shape, INDEX)
 
 
-@primitive(infer=_distinct, several=True, tuned="rows")
+@primitive(infer=_distinct, several=True, tuned="rows", host=True)
 def distinct(xp: ArrayModule, ids: Array) -> tuple[Array, Array]:
     """The different ids, in no set order, and each id's position among them."""
     values, positions = xp.unique(ids, return_inverse=True)

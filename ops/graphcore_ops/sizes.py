@@ -8,16 +8,16 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from graphcore_ops.errors import DtypeError, OperandError, require
-from graphcore_ops.graph import Dim, Node, Shape, Size, TensorType, Value, current_builder
+from graphcore_ops.graph import Dim, Node, Shape, Size, Symbol, TensorType, Value, current_builder
 from graphcore_ops.primitive import Array, ArrayModule, Primitive, Rule, Traits
 
 
-def size_primitive(function: Rule, impure: bool = False) -> Primitive[Dim]:
+def size_primitive(function: Rule, **traits: Unpack[Traits]) -> Primitive[Dim]:
     """Declare a primitive whose kernel returns a Python integer."""
-    return Primitive(function, lambda *_, **__: None, False, Traits(impure=impure))
+    return Primitive(function, lambda *_, **__: None, False, traits)
 
 
 @size_primitive
@@ -28,10 +28,10 @@ def dimension(xp: ArrayModule, x: Array, axis: int) -> int:
 dimension.rewrite(lambda x, axis: x.shape[axis])
 
 
-@size_primitive
+@functools.partial(size_primitive, host=True)
 def to_size(xp: ArrayModule, x: Array, index: int) -> int:
     """One element of an integer tensor, counted in row-major order."""
-    return int(x.ravel()[index])
+    return int(x.item(index))
 
 
 class _Arithmetic(Primitive[Dim]):
@@ -101,6 +101,11 @@ divide_sizes = _Arithmetic(
 broadcast_sizes = _Arithmetic("broadcast_sizes", _broadcast, _known_broadcast, True)
 larger = _Arithmetic("larger", max, _same_if_equal, True)
 smaller = _Arithmetic("smaller", min, _same_if_equal, True)
+
+
+def is_derived_size(symbol: Symbol) -> bool:
+    """Whether it is a Size that follows from shapes alone, and so can be worked out again anywhere."""
+    return symbol.node.primitive is dimension or isinstance(symbol.node.primitive, _Arithmetic)
 
 
 def product(dims: Iterable[Dim]) -> Dim:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphcore_ops.creation import placeholder
-from graphcore_ops.graph import DType, Node, Value, ancestors, symbols_in
+from graphcore_ops.graph import DType, Node, Symbol, Value, ancestors, symbols_in
 from graphcore_ops.rows import INDEX
 
 
@@ -22,6 +22,7 @@ class Layout(NamedTuple):
     shape: tuple[int | None, ...]
     dtype: DType
     lod_depth: int
+    on_device: bool = False
 
     def admits(self, shape: tuple[int | None, ...]) -> bool:
         """Whether a tensor of `shape` can have this layout's shape."""
@@ -30,16 +31,19 @@ class Layout(NamedTuple):
 
     def placeholder(self) -> LoDValue:
         offsets = tuple(placeholder((None,), INDEX) for _ in range(self.lod_depth))
-        return LoDValue(placeholder(self.shape, self.dtype), offsets)
+        return LoDValue(placeholder(self.shape, self.dtype, on_device=self.on_device), offsets)
 
 
 class Computation(NamedTuple):
     """Inputs and state are (name, value) pairs. The names are only keys: none of them becomes code."""
 
-    feeds: tuple[tuple[str, LoDValue], ...]
-    reads: tuple[tuple[str, LoDValue], ...]
-    fetches: tuple[LoDValue, ...]
-    writes: tuple[tuple[str, LoDValue], ...]
+    feeds: tuple[tuple[str, LoDValue], ...] = ()
+    reads: tuple[tuple[str, LoDValue], ...] = ()
+    fetches: tuple[LoDValue, ...] = ()
+    writes: tuple[tuple[str, LoDValue], ...] = ()
+    # A loop's body has only these two. A whole run's `results` are computed just for their effects.
+    parameters: tuple[Symbol, ...] = ()
+    results: tuple[Any, ...] = ()
 
     def nodes(self) -> list[Node]:
         """The inputs and all that the results depend on, in order. The rest of the graph is dead."""

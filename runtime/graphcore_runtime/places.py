@@ -2,22 +2,56 @@
 
 import functools
 import types
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 
-from graphcore_ops.primitive import ArrayModule
+from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_runtime.buffers import BufferPool
+
+_HOST_TYPES = (np.ndarray, np.generic)
+
+
+def is_on_device(array: object) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def to_host(array: Any) -> Array:
+    """A NumPy array as it is, or a copy of a CuPy one."""
+    result: Array = array if isinstance(array, _HOST_TYPES) else array.get()
+    return result
+
+
+def overriding(module: types.ModuleType, **functions: Any) -> ArrayModule:
+    """An array module like this one, but for some functions."""
+    result = types.ModuleType(module.__name__)
+    vars(result).update(vars(module), **functions)
+    return result
 
 
 class Place:
     """A device. `device` also names the package under graphcore_ops that has its tuned kernels."""
 
     device: ClassVar[str]
+    device_id = 0
+    has_own_memory: ClassVar[bool] = False
 
     @property
     def xp(self) -> ArrayModule:
         raise NotImplementedError
+
+    def adopt(self, array: Any) -> Array:
+        """The array in this place's memory. It is copied only if it is elsewhere."""
+        return to_host(array)
+
+    def selecting(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, made to run with this device as the current one."""
+        return function
+
+    def checking(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        """`compute`, made to raise by the time it returns if its kernels met bad data."""
+        return compute
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Place) and repr(other) == repr(self)
@@ -28,10 +62,8 @@ class Place:
 
 @functools.cache
 def _pooled_numpy() -> ArrayModule:
-    module, pool = types.ModuleType("numpy"), BufferPool()
-    vars(module).update(vars(np), empty=pool.empty, zeros=pool.zeros, copy=pool.copy)
-    vars(module).update(ascontiguousarray=pool.ascontiguousarray)
-    return module
+    pool = BufferPool()
+    return overriding(np, empty=pool.empty, zeros=pool.zeros, copy=pool.copy, ascontiguousarray=pool.ascontiguousarray)
 
 
 class CPUPlace(Place):

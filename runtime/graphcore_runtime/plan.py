@@ -1,6 +1,7 @@
 """A plan is a compiled computation. Running it either changes all the state it should, or none."""
 
 import contextvars
+import functools
 import itertools
 import linecache
 import traceback
@@ -10,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_runtime.bodies import trim_loops
 from graphcore_runtime.codegen import Source
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
 from graphcore_runtime.fusion import fuse
+from graphcore_runtime.placement import place_values
 from graphcore_runtime.places import Place
-from graphcore_runtime.schedule import schedule
 from graphcore_runtime.scope import Scope, Tensors
 from graphcore_runtime.simplify import simplify
 from graphcore_runtime.tensor import Contents
@@ -34,11 +36,15 @@ class Plan:
     """One generated function, good for any sizes that fit its inputs' layouts."""
 
     def __init__(self, computation: Computation, place: Place, passes: Sequence[Pass] = PASSES) -> None:
-        for transform in passes:
-            computation = transform(computation, place.device)
-        source = Source(computation, schedule(computation), place)
-        self.source = "\n".join(source.lines) + "\n"
-        self._origins = {line: node.origin for line, node in source.nodes_by_line.items()}
+        def optimise(graph: Computation) -> Computation:
+            for transform in (*passes, place_values) if place.has_own_memory else passes:
+                graph = transform(graph, place.device)
+            return graph
+
+        computation = optimise(trim_loops(computation, place.device))
+        source = Source(computation, place, optimise)
+        self.source = "".join(text + "\n" for text, _ in source.lines)
+        self._origins = {number: node.origin for number, (_, node) in enumerate(source.lines, 1) if node}
         self.reads = {name for name, _ in computation.reads}
         self._writes = bool(computation.writes)
 
@@ -46,32 +52,32 @@ class Plan:
         linecache.cache[self._filename] = (len(self.source), None, self.source.splitlines(True), self._filename)
         weakref.finalize(self, linecache.cache.pop, self._filename, None)
         exec(compile(self.source, self._filename, "exec"), source.globals)
-        self._compute = source.globals.pop("run")
+        compute = place.checking(source.globals.pop("run"))
+        self._step = place.selecting(functools.partial(_compute_and_commit, compute) if self._writes else compute)
 
     def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Contents] | None:
         """The fetches, or None, with nothing done, if the inputs are not laid out as this plan expects."""
         try:
-            if self._writes:
-                results = scope.gate.write(_QUIET.copy().run, self._compute_and_commit, feed, scope.tensors)
-            else:
-                results = scope.gate.read(_QUIET.copy().run, self._compute, feed, scope.tensors)
+            enter = scope.gate.write if self._writes else scope.gate.read
+            results = enter(_QUIET.copy().run, self._step, feed, scope.tensors)
         except DATA_ERRORS as error:
-            for frame, line in traceback.walk_tb(error.__traceback__):
+            for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
                 if frame.f_code.co_filename == self._filename and line in self._origins:
                     raise NodeError(self._origins[line]) from error
             raise
         fetches: list[Contents] | None = results and results[0]
         return fetches
 
-    def _compute_and_commit(self, feed: Mapping[str, Any], state: Tensors) -> Any:
-        if results := self._compute(feed, state):
-            try:
-                _commit(state, *results[1:])
-            except BaseException:
-                # Only a signal such as Ctrl-C gets here. Committing again is harmless, and completes the step.
-                _commit(state, *results[1:])
-                raise
-        return results
+
+def _compute_and_commit(compute: Callable[..., Any], feed: Mapping[str, Any], state: Tensors) -> Any:
+    if results := compute(feed, state):
+        try:
+            _commit(state, *results[1:])
+        except BaseException:
+            # Only a signal such as Ctrl-C gets here. Committing again is harmless, and completes the step.
+            _commit(state, *results[1:])
+            raise
+    return results
 
 
 def _commit(state: Tensors, writes: list[tuple[str, Contents]], updates: list[Callable[[], object]]) -> None:

@@ -4,14 +4,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from graphcore_ops.creation import literal, placeholder
-from graphcore_ops.graph import Node, Symbol, Value, symbols_in
-from graphcore_ops.sizes import dimension, static_size
+from graphcore_ops.creation import literal, parameter, placeholder
+from graphcore_ops.graph import Node, Symbol, TensorList, Value, symbols_in
+from graphcore_ops.sizes import dimension, is_derived_size, static_size
 from graphcore_runtime.buffers import SMALLEST_POOLED_BYTES
 from graphcore_runtime.computation import Computation
 
 # How a result becomes the caller's or the scope's own array.
 Handover = Literal["as is", "made dense", "copied"]
+
+_GIVEN = (placeholder, parameter, literal)
 
 
 @dataclass
@@ -36,7 +38,7 @@ def schedule(computation: Computation) -> Schedule:
     nodes = computation.nodes()
     updates = _updates_in_place(computation, nodes)
     deferred = set(updates.values())
-    steps = [Step(node) for node in nodes if node not in deferred and node.primitive not in (placeholder, literal)]
+    steps = [Step(node) for node in nodes if node not in deferred and node.primitive not in _GIVEN]
     owners = _owners(nodes)
 
     kept = set(symbols_in(computation)).union(*(node.inputs for node in deferred))
@@ -50,13 +52,27 @@ def schedule(computation: Computation) -> Schedule:
             memory_last_use[owners[symbol]] = max(index, memory_last_use.get(owners[symbol], 0))
             if index < len(steps) and not _is_small(symbol) and symbol.node.primitive is not literal:
                 steps[index].releases.append(symbol)
+    for node in nodes:
+        if node.primitive.traits.get("container"):
+            memory_last_use.update((owners[x], len(steps)) for x in node.inputs if isinstance(x, Value))
 
     for index, step in enumerate(steps):
         if step.node.primitive.takes_out and not step.node.primitive.several:
             dying = [v for v in _overwritable(step.node, owners) if memory_last_use[v] == index]
             step.overwrites = dying[0] if dying else None
             step.pooled = not dying and _worth_pooling(step.node.outputs[0])
-    return Schedule(steps, updates, _handovers(computation, owners))
+    return Schedule(_without_idle_sizes(steps, kept), updates, _handovers(computation, owners))
+
+
+def _without_idle_sizes(steps: list[Step], kept: set[Symbol]) -> list[Step]:
+    """Most Sizes only describe a result, and need computing only if a buffer is made from them."""
+    read, busy = set(kept), []
+    for step in reversed(steps):
+        node = step.node
+        if node.outputs[0] in read or step.releases or not is_derived_size(node.outputs[0]):
+            read.update(node.inputs if step.pooled else symbols_in((*node.args, *node.attrs.values())))
+            busy.append(step)
+    return busy[::-1]
 
 
 def _updates_in_place(computation: Computation, nodes: list[Node]) -> dict[str, Node]:
@@ -75,7 +91,7 @@ def _owners(nodes: list[Node]) -> dict[Value, Value | None]:
     owners: dict[Value, Value | None] = {}
     for node in nodes:
         for output in node.outputs:
-            if node.primitive in (placeholder, literal):
+            if node.primitive in _GIVEN or node.primitive.traits.get("container"):
                 owners[output] = None
             elif isinstance(output, Value):
                 owners[output] = owners[node.args[0]] if node.primitive.traits.get("view") else output
@@ -98,7 +114,7 @@ def _overwritable(node: Node, owners: dict[Value, Value | None]) -> list[Value]:
 
 
 def _is_small(value: Value) -> bool:
-    size = static_size(value.shape)
+    size = None if isinstance(value, TensorList) else static_size(value.shape)
     return size is not None and size * value.dtype.itemsize < SMALLEST_POOLED_BYTES
 
 

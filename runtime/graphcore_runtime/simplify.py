@@ -35,8 +35,8 @@ class Expander(Builder):
         self.rebuilt: dict[Symbol, Any] = {}
         self._read: set[Symbol] = set()
 
-    def rebuild(self, computation: Computation) -> Computation:
-        nodes = computation.nodes()
+    def rebuild(self, computation: Computation, nodes: list[Node] | None = None) -> Computation:
+        nodes = computation.nodes() if nodes is None else nodes
         self._read = set(symbols_in(computation)).union(*(node.inputs for node in nodes))
         with self.active(), blaming(lambda: self.origin):
             for node in nodes:
@@ -98,7 +98,7 @@ def _fold(outputs: tuple[Any, ...]) -> tuple[Any, ...]:
     if (
         len(outputs) > 1
         or node.primitive in (literal, broadcast_to)
-        or node.primitive.traits.keys() & {"tuned", "impure"}
+        or node.primitive.traits.keys() & {"tuned", "impure", "container"}
     ):
         return outputs
     known = {symbol: _known_array(symbol) for symbol in node.inputs}

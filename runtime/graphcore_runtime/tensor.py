@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphcore_ops.primitive import Array
-from graphcore_runtime.places import Place
+from graphcore_runtime.cuda import CUDAPlace
+from graphcore_runtime.places import CPUPlace, Place, is_on_device, to_host
 
 # An array with its offsets, outermost level first. Offsets are never changed or shown to users.
 Contents: TypeAlias = tuple[Array, tuple[Array, ...]]
@@ -28,11 +29,27 @@ class LoDTensor:
         self.contents = contents
 
     def set(self, array: ArrayLike, place: Place | None = None) -> None:
-        """Hold a copy of `array`. The LoD stays as it is."""
-        copy = np.array(array, order="C", ndmin=1)
+        """Hold a copy of `array`, on `place` or else where the array is. The LoD stays as it is."""
+        given: Any = array.contents[0] if isinstance(array, LoDTensor) else array
+        copy = given.reshape(given.shape or 1).copy() if is_on_device(given) else np.array(array, order="C", ndmin=1)
         if copy.dtype.kind not in "biuf":
             raise TypeError(f"a tensor holds numbers, not {reprlib.repr(array)}")
-        self.contents = copy, self.contents[1]
+        self.contents = copy if place is None else place.adopt(copy), self.contents[1]
+
+    def _place(self) -> Place:
+        array: Any = self.contents[0]
+        return CUDAPlace(array.device.id) if is_on_device(array) else CPUPlace()
+
+    def _copy(self, place: Place) -> "LoDTensor":
+        """A copy on `place`."""
+        result = LoDTensor(self.contents)
+        result.set(self, place)
+        return result
+
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        """Lets CuPy, PyTorch and others see a tensor that is on a GPU without a copy."""
+        return self.contents[0].__cuda_array_interface__  # type: ignore[attr-defined]
 
     def lod(self) -> list[list[int]]:
         """The offsets of each level."""
@@ -76,6 +93,7 @@ class LoDTensor:
         array = self.contents[0]
         if array is NOTHING[0]:
             raise ValueError("this tensor has not been given a value")
+        array = to_host(array)
         return array.copy() if copy and dtype is None else np.array(array, dtype, copy=copy)
 
     def __repr__(self) -> str:

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from probe import CASES
+from probe import CASES, Probe
 from run import compare, evaluate
+from support import PLACE
 
 from graphcore import fluid
 
 HERE = Path(__file__).parent
+Probe.chosen_place = PLACE
 
 # Results that differ from Fluid's on purpose.
 DELIBERATE = {"core_tensor.fluid_data_checks_the_feed": {"other dtype": np.array(True)}}  # float64 feeds are converted

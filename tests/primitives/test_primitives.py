@@ -19,7 +19,7 @@ from graphcore_ops.reduction import all_axes, reduce_sum
 from graphcore_ops.rows import INDEX
 from graphcore_ops.shaping import reshape
 from graphcore_runtime.computation import Computation, Layout, LoDValue
-from graphcore_runtime.places import CPUPlace
+from graphcore_runtime.places import CPUPlace, to_host
 from graphcore_runtime.plan import Plan
 from graphcore_runtime.scope import Scope
 from graphcore_runtime.simplify import expand
@@ -48,7 +48,7 @@ def compiled(inputs, outputs, place=PLACE, **options):
 
     def run(arrays):
         results = plan.run({str(index): np.asarray(array) for index, array in enumerate(arrays)}, Scope())
-        return [np.asarray(array) for array, _ in results]
+        return [np.asarray(to_host(array)) for array, _ in results]
 
     return run
 
@@ -87,7 +87,7 @@ def test_the_table_covers_every_primitive():
         inputs = placeholders(case.inputs(Draw(), 3), known=False)
         covered |= {node.primitive.name for node in ancestors(with_gradients(case, inputs))}
     built_in = {name for name, each in PRIMITIVES.items() if each.function.__module__.startswith("graphcore")}
-    assert built_in - covered == {"fused"}  # which only a pass builds; see test_optimisation.py
+    assert built_in - covered == {"fused", "upload", "download"}  # which only passes build
 
 
 @every_case
@@ -132,18 +132,22 @@ def _has_a_portable_form(primitive):
     return primitive.traits.get("composite") or primitive.function.__annotations__.get("return") is not None
 
 
-def _is_tuned_and_portable(case):
+def _has_a_second_opinion(case):
     nodes = ancestors(with_gradients(case, placeholders(case.inputs(Draw(), 3))))
-    tuned = [node.primitive for node in nodes if "tuned" in node.primitive.traits]
+    tuned = [node.primitive for node in nodes if node.primitive.tuned_module(PLACE.device)]
+    if CPUPlace() != PLACE:  # each place has random streams of its own
+        return all(each.traits["tuned"] != "random" for each in tuned)
     return tuned and all(map(_has_a_portable_form, tuned))
 
 
-@pytest.mark.parametrize("case", list(filter(_is_tuned_and_portable, CASES)), ids=lambda case: case.name)
-def test_tuned_kernels_agree_with_portable_ones(case):
+@pytest.mark.parametrize("case", list(filter(_has_a_second_opinion, CASES)), ids=lambda case: case.name)
+def test_kernels_agree_with_other_ones(case):
+    """The CPU's tuned kernels are held to the portable ones, and a GPU's to the CPU's."""
+    other = PortablePlace() if CPUPlace() == PLACE else CPUPlace()
     arrays = case.inputs(Draw(), 3)
     inputs = placeholders(arrays)
     outputs = with_gradients(case, inputs)
-    assert_all_close(compiled(inputs, outputs)(arrays), compiled(inputs, outputs, PortablePlace())(arrays))
+    assert_all_close(compiled(inputs, outputs)(arrays), compiled(inputs, outputs, other)(arrays))
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.order], ids=lambda case: case.name)

@@ -1,0 +1,27 @@
+"""Launching the CRF's recurrences: a whole batch at once, one block for each sequence."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from graphcore_ops.cuda.launch import C_TYPES, WARP, compile_source, read_source
+from graphcore_ops.graph import DType
+from graphcore_ops.primitive import Array, ArrayModule
+
+DOUBLE = np.dtype("float64")
+_TEAM = 4
+# At this size even the most registers that a thread may take fit in a block.
+_LARGEST_BLOCK = 256
+
+
+@functools.cache
+def _kernels(xp: ArrayModule, file: str, dtype: DType) -> Any:
+    return compile_source(xp, f"typedef {C_TYPES[dtype]} T;\n{read_source('chains.cuh')}{read_source(file)}")
+
+
+def run_chains(xp: ArrayModule, file: str, name: str, emission: Array, offsets: Array, *arguments: Any) -> None:
+    if sequences := len(offsets) - 1:
+        threads = min(-(-_TEAM * emission.shape[1] // WARP) * WARP, _LARGEST_BLOCK)
+        dense = tuple(x if isinstance(x, int) else xp.ascontiguousarray(x) for x in arguments)
+        _kernels(xp, file, emission.dtype)(name)((sequences,), (threads,), dense)

@@ -1,0 +1,86 @@
+"""Builds CUDA source twice: with NVRTC, to prove that it compiles, and for the host, to run it."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import threading
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+BUILT = HERE.parents[1] / ".pytest_cache" / "cuda"
+_one_grid_at_a_time = threading.Lock()
+
+
+class CompileError(Exception):
+    pass
+
+
+def compile_with_nvrtc(source, options=(), architecture="compute_75"):
+    """An architecture such as "sm_90" goes all the way to machine code."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    program = nvrtc.createProgram(source, "kernels.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, [*options, f"--gpu-architecture={architecture}"])
+    except nvrtc.NVRTCError:
+        raise CompileError(nvrtc.getProgramLog(program)) from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def _library(source, *flags, check=lambda: None):
+    path = BUILT / f"{hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:24]}.so"
+    if not path.exists():
+        check()
+        BUILT.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
+        command = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", *flags, "-x", "c++", "-", "-o", draft]
+        done = subprocess.run(command, input=source, text=True, capture_output=True)
+        if done.returncode:
+            raise CompileError(done.stderr)
+        draft.replace(path)
+    return str(path)
+
+
+@functools.cache
+def _scheduler():
+    library = ctypes.CDLL(_library((HERE / "emulation.cpp").read_text(), "-O2", "-U_FORTIFY_SOURCE"), os.RTLD_GLOBAL)
+    library.launch.restype = ctypes.c_bool
+    return library
+
+
+class Module:
+    def __init__(self, source, options=()):
+        self._own = source[source.index("KERNEL ", source.index("#define FOR_EACH")) :]
+        self._cooperates = "__syncthreads" in self._own or "_over(" in self._own
+        exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"KERNEL (\w+)", self._own))
+        flags = ["-O1" if self._cooperates else "-O0", "-ffp-contract=off", "-nostdlib", "-Wl,-Bsymbolic-functions"]
+        text = (HERE / "emulation.h").read_text() + source + exports
+        _scheduler()
+        self._library = ctypes.CDLL(_library(text, *flags, "-lm", check=lambda: compile_with_nvrtc(source, options)))
+
+    def launch(self, name, blocks, threads, arguments):
+        """Arrays are NumPy's. Numbers are passed as CuPy passes them, and must be what the kernel declares."""
+        assert 0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0, (blocks, threads)
+        declared = ctypes.create_string_buffer(1024)
+        self._library[f"describe_{name}"](declared)
+        given, slots = "", np.zeros(len(arguments), np.uint64)
+        for position, argument in enumerate(arguments):
+            if isinstance(argument, np.ndarray):
+                assert argument.flags.c_contiguous, f"argument {position} of {name} is not dense"
+                given += "*" + argument.dtype.char
+                slots[position] = argument.ctypes.data
+            else:
+                number = np.array([argument], {int: "int64", float: "float64"}[type(argument)])
+                given += number.dtype.char
+                slots[position] = number.view(np.uint64)[0]
+        assert given.replace("l", "q") == declared.value.decode(), f"{name} takes {declared.value}, not {given}"
+        with _one_grid_at_a_time:
+            entry, pointer = self._library[f"call_{name}"], ctypes.c_void_p(slots.ctypes.data)
+            together = _scheduler().launch(entry, pointer, blocks, threads, self._cooperates)
+        assert together, f"the threads of {name} diverged at a barrier or a shuffle"
