@@ -21,17 +21,17 @@ def require_blank(blank: int, classes: object) -> None:
     )
 
 
-def _cost_types(log_probs: Value, offsets: Value, *_: Value, blank: int, per_step: bool) -> tuple[TensorType, ...]:
-    require_dtype("f", log_probs)
-    require(log_probs.dtype.itemsize >= 4, f"the scores must be float32 or float64, not {log_probs.dtype}")
-    require_blank(blank, log_probs.shape[1])
-    return TensorType((sequence_count(offsets),), log_probs.dtype), log_probs.type
+def _cost_types(scores: Value, offsets: Value, *_: Value, blank: int, per_step: bool) -> tuple[TensorType, ...]:
+    require_dtype("f", scores)
+    require(scores.dtype.itemsize >= 4, f"the scores must be float32 or float64, not {scores.dtype}")
+    require_blank(blank, scores.shape[1])
+    return TensorType((sequence_count(offsets),), scores.dtype), scores.type
 
 
 @primitive(infer=_cost_types, several=True, tuned="ctc", host=True)
 def ctc_cost(
     xp: ArrayModule,
-    log_probs: Array,
+    scores: Array,
     offsets: Array,
     labels: Array,
     label_offsets: Array,
@@ -39,7 +39,7 @@ def ctc_cost(
     blank: int,
     per_step: bool,
 ) -> None:
-    """Each sequence's cost, and its slope for each of `log_probs`: minus the chance that the step emits that class.
+    """Each sequence's cost, and its slope for each score: the softmax, less the chance that the step emits that class.
 
     With `per_step`, the slopes are divided by the sequence's length.
     """
@@ -47,7 +47,7 @@ def ctc_cost(
 
 @ctc_cost.joint_gradient
 def _cost_gradient(
-    g: tuple[Value, Value | None], results: tuple[Value, Value], log_probs: Value, offsets: Value, *_: Any, **__: Any
+    g: tuple[Value, Value | None], results: tuple[Value, Value], scores: Value, offsets: Value, *_: Any, **__: Any
 ) -> tuple[Value]:
     require(g[1] is None, "the second derivative of the CTC cost is not supported")
-    return (results[1] * expand_dims(copy_rows(g[0], row_owners(offsets, log_probs.shape[0])), 1),)
+    return (results[1] * expand_dims(copy_rows(g[0], row_owners(offsets, scores.shape[0])), 1),)

@@ -256,6 +256,7 @@ def test_one_long_sequence_among_many_is_not_padded(name):
 X, ZERO = batch([2, 1], 3), np.zeros(1)
 MISTAKES = {
     "no LoD": (lambda x: layers.sequence_pool(x, "sum"), [np.ones((2, 2))]),
+    "it needs sequences": (lambda x: layers.row_conv(x, 1), [np.ones((2, 2))]),
     "'MEDIAN' is not one of": (lambda x: layers.sequence_pool(x, "median"), [X]),
     r"expected shape \[-1, 1\]": (layers.sequence_softmax, [X]),
     "length 2 cannot be padded to 1": (lambda x, zero: layers.sequence_pad(x, zero[0], 1), [X, ZERO]),

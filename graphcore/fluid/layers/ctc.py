@@ -16,7 +16,6 @@ from graphcore_ops.segments import copy_rows
 from graphcore_ops.sequence import sequence_lengths, unpadded_rows
 from graphcore_ops.sequence_rows import kept_rows, padded_rows
 from graphcore_ops.shaping import expand_dims, flatten
-from graphcore_ops.softmax import log_softmax
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["ctc_greedy_decoder", "warpctc"]
@@ -46,7 +45,7 @@ def _warpctc(
         real, bounds = unpadded_rows(flatten(LogitsLength), batch, steps)
         scores = copy_rows(flatten(Logits.value, 2), fmod(real, steps) * batch + floor_divide(real, steps))
     labels, label_bounds = pack_tokens(Label, LabelLength)
-    operands = (log_softmax(scores, 1), bounds, cast(labels, INDEX), label_bounds)
+    operands = (scores, bounds, cast(labels, INDEX), label_bounds)
     return expand_dims(ctc_cost(*operands, blank=blank, per_step=bool(norm_by_times))[0], 1)
 
 

@@ -13,6 +13,8 @@ import math
 import numpy as np
 
 from graphcore_ops.cpu.jit import helper, inline, kernel
+from graphcore_ops.cpu.sequence_filters import softmax_run
+from graphcore_ops.cpu.simd import pointer
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.ctc import require_blank
 from graphcore_ops.errors import require
@@ -26,7 +28,7 @@ _FLOAT = np.dtype("float64")
 
 def ctc_cost(
     xp: ArrayModule,
-    log_probs: Array,
+    scores: Array,
     offsets: Array,
     labels: Array,
     label_offsets: Array,
@@ -36,17 +38,17 @@ def ctc_cost(
 ) -> tuple[Array, Array]:
     count = len(offsets) - 1
     require(len(label_offsets) - 1 == count, f"there are {len(label_offsets) - 1} labels for {count} sequences")
-    require_blank(blank, log_probs.shape[1])
-    check_indices(labels, log_probs.shape[1], "label")
+    require_blank(blank, scores.shape[1])
+    check_indices(labels, scores.shape[1], "label")
     require(blank not in labels, f"a label holds the blank, {blank}")
     states = 2 * (label_offsets[1:] - label_offsets[:-1]) + 1
     cells = states * (offsets[1:] - offsets[:-1])
-    costs, slopes = xp.empty((count,), log_probs.dtype), xp.zeros(log_probs.shape, log_probs.dtype)
-    operands = (*map(xp.ascontiguousarray, (log_probs, offsets, labels, label_offsets)), blank, per_step, costs, slopes)
+    costs, slopes = xp.empty((count,), scores.dtype), xp.empty(scores.shape, scores.dtype)
+    operands = (*map(xp.ascontiguousarray, (scores, offsets, labels, label_offsets)), blank, per_step, costs, slopes)
     widest, largest = int(states.max(initial=0)) + 2, int(cells.max(initial=0))
 
     def workspace() -> tuple[Array, ...]:
-        return xp.empty((widest,), INDEX), xp.empty((2, widest), _FLOAT), xp.empty((largest, 3), log_probs.dtype)
+        return xp.empty((widest,), INDEX), xp.empty((2, widest), _FLOAT), xp.empty((largest, 3), scores.dtype)
 
     spans = even_ranges(count, task_count(_WORK_PER_STATE * int(cells.sum()), count))
     run_tasks(_align, [(*operands, *workspace(), *span) for span in spans])
@@ -55,7 +57,7 @@ def ctc_cost(
 
 @kernel
 def _align(
-    log_probs: Array,
+    scores: Array,
     offsets: Array,
     labels: Array,
     label_offsets: Array,
@@ -76,19 +78,18 @@ def _align(
         for s in range(len(states)):
             states[s] = label[(s - 3) // 2] if s % 2 and s > 2 else blank
         best, paths = totals[0], totals[1]
-        _forward(log_probs[start:stop], states, best, paths, shares)
+        _forward(scores[start:stop], slopes[start:stop], states, best, paths, shares)
 
         end = len(states) - 1
         top = max(best[end], best[end - 1])
         in_blank, in_token = _worth(best, paths, end, top), _worth(best, paths, end - 1, top)
         total = in_blank + in_token
         costs[sequence] = 0 - top - math.log(total)
-        if top != -np.inf:
-            scale = -1 / (total * (stop - start if per_step else 1))
-            for s in range(end):
-                paths[s] = 0
-            paths[end], paths[end - 1] = in_blank * scale, in_token * scale
-            _backward(slopes[start:stop], states, paths, shares)
+        for s in range(end):
+            paths[s] = 0
+        paths[end], paths[end - 1] = in_blank / total, in_token / total
+        scale = 0.0 if top == -np.inf else 1 / (stop - start) if per_step else 1.0
+        _backward(slopes[start:stop], scale, states, paths, shares)
 
 
 @inline
@@ -105,11 +106,13 @@ def _live_states(step: int, steps: int, count: int) -> tuple[int, int]:
 
 
 @helper
-def _forward(log_probs: Array, states: Array, best: Array, paths: Array, shares: Array) -> None:
+def _forward(scores: Array, softmax: Array, states: Array, best: Array, paths: Array, shares: Array) -> None:
     for s in range(len(states)):
         best[s], paths[s] = 0 if s == 2 else -np.inf, 1
-    for step in range(len(log_probs)):
-        low, high = _live_states(step, len(log_probs), len(states))
+    for step in range(len(scores)):
+        peak, weight = softmax_run(pointer(scores[step]), pointer(softmax[step]), scores.shape[1])
+        log_total = np.float64(peak) + math.log(np.float64(weight))
+        low, high = _live_states(step, len(scores), len(states))
         for s in range(high - 1, low - 1, -1):  # downwards, so that the states before are still the last step's
             can_skip = states[s] != states[s - 2]
             top = max(best[s], best[s - 1], best[s - 2] if can_skip else -np.inf)
@@ -120,17 +123,20 @@ def _forward(log_probs: Array, states: Array, best: Array, paths: Array, shares:
             share[0], share[1], share[2] = stay * inverse, move * inverse, skip * inverse
             if total > _MOST_PATHS:
                 top, total = top + math.log(total), 1.0
-            best[s], paths[s] = top + log_probs[step, states[s]], total
+            best[s], paths[s] = top + (scores[step, states[s]] - log_total), total
 
 
 @helper
-def _backward(slopes: Array, states: Array, chances: Array, shares: Array) -> None:
-    """`chances` says how likely a path is to end in each state. Hand that back to the predecessors, step by step."""
+def _backward(slopes: Array, scale: float, states: Array, chances: Array, shares: Array) -> None:
+    """Hand each state's chance of being on the path back to its predecessors. `slopes` starts as the softmax."""
     for step in range(len(slopes) - 1, -1, -1):
         low, high = _live_states(step, len(slopes), len(states))
         for s in range(low, high):
             chance, share = chances[s], shares[step * (len(states) - 2) + s - 2]
-            slopes[step, states[s]] += chance
+            slopes[step, states[s]] -= chance
             chances[s] = chance * share[0]
             chances[s - 1] += chance * share[1]
             chances[s - 2] += chance * share[2]
+        if scale != 1:
+            for j in range(slopes.shape[1]):
+                slopes[step, j] *= scale

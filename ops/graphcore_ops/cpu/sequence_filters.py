@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from graphcore_ops.cpu.jit import kernel
+from graphcore_ops.cpu.jit import inline, kernel
 from graphcore_ops.cpu.segments import as_bits
 from graphcore_ops.cpu.simd import (
+    Pointer,
     all_max,
     all_sum,
     exp_of_negative,
+    first_lane,
     fma,
     lanes,
     load_first,
@@ -34,21 +36,28 @@ def segment_softmax(xp: ArrayModule, x: Array, offsets: Array) -> Array:
 
 
 @kernel
-def _softmax(scores: Array, offsets: Array, results: Array) -> None:
-    x, y = pointer(scores), pointer(results)
-    absent = zero(x) - np.inf
+def _softmax(x: Array, offsets: Array, y: Array) -> None:
     for sequence in range(len(offsets) - 1):
-        start, stop, top, total = offsets[sequence], offsets[sequence + 1], absent, zero(x)
-        for i in range(start, stop, lanes(x)):
-            top = maximum(top, load_first(x + i, stop - i, absent))
-        top = all_max(top)
-        for i in range(start, stop, lanes(x)):
-            weights = exp_of_negative(load_first(x + i, stop - i, absent) - top)
-            store_first(y + i, stop - i, weights)
-            total += weights
-        total = all_sum(total)
-        for i in range(start, stop, lanes(x)):
-            store_first(y + i, stop - i, load_first(y + i, stop - i, total) / total)
+        start = offsets[sequence]
+        softmax_run(pointer(x) + start, pointer(y) + start, offsets[sequence + 1] - start)
+
+
+@inline
+def softmax_run(x: Pointer, y: Pointer, count: int) -> tuple[float, float]:
+    """Write the softmax of `count` scores. Return their maximum, and the sum of `exp(score - maximum)`."""
+    absent, total = zero(x) - np.inf, zero(x)
+    top = absent
+    for i in range(0, count, lanes(x)):
+        top = maximum(top, load_first(x + i, count - i, absent))
+    top = all_max(top)
+    for i in range(0, count, lanes(x)):
+        weights = exp_of_negative(load_first(x + i, count - i, absent) - top)
+        store_first(y + i, count - i, weights)
+        total += weights
+    total = all_sum(total)
+    for i in range(0, count, lanes(x)):
+        store_first(y + i, count - i, load_first(y + i, count - i, total) / total)
+    return first_lane(top), first_lane(total)
 
 
 def segment_softmax_backward(xp: ArrayModule, y: Array, g: Array, offsets: Array) -> Array:
