@@ -14,6 +14,7 @@ from graphcore_ops.recurrent_step import split_gates
 
 Activation: TypeAlias = Callable[[Any], Any]
 
+# In the order in which Fluid's gru_unit numbers them.
 ACTIVATIONS: dict[str, Activation] = {
     "identity": lambda x: x,
     "sigmoid": sigmoid,

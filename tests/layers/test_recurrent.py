@@ -138,6 +138,16 @@ def test_gradients_of_a_large_batch(three_threads):
     check_gradients(lambda x: layers.dynamic_gru(x, 19), x=batch(lengths, 57))
 
 
+def test_single_precision_gradients_at_a_width_of_whole_vectors():
+    def slope(x):
+        fixed = fluid.initializer.NumpyArrayInitializer(np.sin(np.arange(256.0)).reshape(8, 32) / 4)
+        return fluid.gradients(layers.dynamic_lstm(x, 32, param_attr=fixed, dtype=x.dtype)[0], x)[0]
+
+    rows = rng.standard_normal((5, 32))
+    single, double = (evaluate(slope, x=sequences(rows.astype(dtype), [5])) for dtype in ("float32", "float64"))
+    assert_close([single], [double], "float32")
+
+
 def test_second_derivatives():
     check_gradients(lambda x: layers.dynamic_gru(x, 2, bias_attr=False), order=2, x=batch([3, 2], 6))
 

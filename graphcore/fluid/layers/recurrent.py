@@ -10,7 +10,7 @@ from graphcore.fluid.layers.dense import fc
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op, offsets
-from graphcore_ops.errors import require
+from graphcore_ops.errors import OperandError, require
 from graphcore_ops.graph import Dim, Value
 from graphcore_ops.recurrent import run_cell
 from graphcore_ops.recurrent_cells import ACTIVATIONS, GRU, LSTM, Activation, ProjectedLSTM
@@ -42,8 +42,9 @@ def _state(name: str, state: Value | None, like: Value, starts: Value, width: in
 
 def _extent(weight: Value, axis: int) -> int:
     size = weight.shape[axis] if weight.ndim == 2 else None
-    require(isinstance(size, int) and size > 0, f"a weight must be a matrix of known size, not {weight}")
-    return size  # type: ignore[return-value]
+    if not isinstance(size, int) or not size:
+        raise OperandError(f"a weight must be a matrix of known size, not {weight}")
+    return size
 
 
 def _gate_width(layer: str, size: int, gates: int) -> int:
@@ -75,7 +76,7 @@ def _lstm(
 ) -> dict[str, Value]:
     size, starts = _extent(Weight, 0), offsets(Input)
     x = shaped("the input", Input.value, Weight, Input.value.shape[0], 4 * size)
-    cell = LSTM(*map(_activation, (gate_activation, candidate_activation, cell_activation)))
+    cell = LSTM(_activation(gate_activation), _activation(candidate_activation), _activation(cell_activation))
     initial = [_state("h_0", H0, x, starts, size), _state("c_0", C0, x, starts, size)]
     shared = _lstm_parameters(x, Weight, Bias, size, size, use_peepholes)
     (h, c), _ = run_cell(cell, x, starts, initial, shared, state_widths=(size, size), reverse=is_reverse)
@@ -270,8 +271,8 @@ def _gru_unit(
     origin_mode: bool = False,
 ) -> dict[str, Value]:
     size, x, shared = _gru_operands(Input, Weight, Bias)
-    names: dict[int, Any] = dict(enumerate(ACTIVATIONS))
-    cell = GRU(_activation(names.get(gate_activation)), _activation(names.get(activation)), origin_mode)  # type: ignore[arg-type]
+    gate, candidate = (dict(enumerate(ACTIVATIONS)).get(code, str(code)) for code in (gate_activation, activation))
+    cell = GRU(_activation(gate), _activation(candidate), origin_mode)
     hidden, reset, gates = cell.step(x, shaped("hidden", HiddenPrev, x, x.shape[0], size), *shared)
     return {"Gate": join_gates(gates), "ResetHiddenPrev": reset, "Hidden": hidden}
 

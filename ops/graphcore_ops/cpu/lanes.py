@@ -62,10 +62,7 @@ def _at_most(x: Lanes, bound: float) -> Lanes:
 
 
 def exp(x: Lanes) -> Lanes:
-    """Within two ulp. It overflows a factor of √2 early, and never falls below the normal numbers.
-
-    Neither matters to a sigmoid.
-    """
+    """For sigmoids, to which it matters little that it overflows a factor of √2 early and never reaches zero."""
     info = limits(x.vector.type)
     lowest = math.log(info.tiny) + 1
     bounded = _at_most(select(x < lowest, x.like(lowest), x), info.maxexp * math.log(2))
@@ -74,7 +71,7 @@ def exp(x: Lanes) -> Lanes:
 
 
 def tanh(x: Lanes) -> Lanes:
-    """Within three ulp: e / (e + 2), where e = exp(2 |x|) - 1 is found without cancellation."""
+    """e / (e + 2), where e = exp(2 |x|) - 1 is found without cancellation."""
     builder = x.builder
     size = _at_most(Lanes(builder, emit_intrinsic(builder, "fabs", x.vector)), 20)
     r, series, two_to_n = (Lanes(builder, part) for part in emit_exp_parts(builder, (size + size).vector))

@@ -2,8 +2,8 @@
 
 A stage is a native function `(arrays, scratch, rows, count)`. For each of `count` sequences it reads and
 writes that sequence's row of `scratch`, and row `rows[i]` of the arrays whose addresses `arrays` lists.
-Stages are written straight in LLVM's language, which takes a tenth of the time that Numba would, so a
-new kind of cell is ready at once.
+Stages are written straight in LLVM's language. That compiles in hundredths of a second, so they need no
+cache on disk, and Numba compiles only the one loop that calls them.
 """
 
 import functools
@@ -70,7 +70,9 @@ class CompiledStep:
         states = [(state, self._homes[state], _width(state)) for state in step.states]
         finals = [state for position, state in enumerate(step.states, len(step.values)) if position not in unused]
 
-        stages = [_Stage(initial, [(state if state in initial else None, *rest) for state, *rest in states])]  # type: ignore[misc]
+        stages = [
+            _Stage(initial, [(state if state in initial else None, home, width) for state, home, width in states])
+        ]
         stages += [self._before(node) for node in products]
         updates = [(new, home, width) for new, (_, home, width) in zip(step.updated, states, strict=True)]
         stages.append(_Stage(self._homes, [*updates, *self._take_records(wanted)]))
