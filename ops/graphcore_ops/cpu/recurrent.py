@@ -51,7 +51,7 @@ def recur(
     reverse: bool = False,
     unused: tuple[int, ...] = (),
 ) -> list[Any]:
-    code, dense = _compiled(step, tuple([each is not None for each in initial]), unused, reverse), xp.ascontiguousarray
+    code, dense = _compiled(step, tuple([each is not None for each in initial]), unused), xp.ascontiguousarray
     rows, count, dtype = len(inputs[0]), len(offsets) - 1, code.dtype
     operands = [*inputs, *[shared[position] for position in code.shared_rows], *initial]
     arrays = [dense(each) for each in operands if each is not None]
@@ -68,7 +68,7 @@ def recur(
         layouts += layout
         work += shared[position].size
     numbers = np.array([*layouts, *map(_address, arrays)])
-    common = (code.table, numbers, dense(offsets), reverse)
+    common = (code.table, numbers, dense(offsets), -1 if reverse else 1)
     order, tasks = longest_first(offsets), task_count(rows * work, count)
     scratch_shape = (min(count, _GROUP) + 1, code.scratch_width)
     run_tasks(_sweep, [(*common, dense(order[task::tasks]), xp.empty(scratch_shape, dtype)) for task in range(tasks)])
@@ -113,26 +113,26 @@ def _pack(matrix: Array, transposed: bool, strips: Array) -> Any:
 
 
 @kernel
-def _sweep(table: Array, numbers: Array, offset_array: Array, reverse: bool, order: Array, memory: Array) -> None:
+def _sweep(table: Array, numbers: Array, offset_array: Array, onward: int, order: Array, memory: Array) -> None:
     """Run the sequences in `order`, which lists the longest first."""
     offsets, scratch, stride, products = pointer(offset_array), aligned(memory), memory.shape[1], len(table) - 3
     arrays, rows = pointer(numbers) + 5 * products, on_stack(_GROUP, np.int64)
     for first in range(0, len(order), _GROUP):
         members, count = pointer(order) + first, min(_GROUP, len(order) - first)
-        _call(table[0, 0], arrays, scratch, members, count)
+        _call(table[0, 0], arrays, scratch, members, count, 0)
         active = count
         for t in range(length(offsets, members[0])):
             while length(offsets, members[active - 1]) <= t:
                 active -= 1
             for slot in range(active):
-                rows[slot] = offsets[members[slot] + 1] - 1 - t if reverse else offsets[members[slot]] + t
+                rows[slot] = offsets[members[slot] + 1] - 1 - t if onward < 0 else offsets[members[slot]] + t
             for product in range(products):
                 stage, b = pointer(table) + 3 * (product + 1), pointer(numbers) + 5 * product
-                _call(stage[0], arrays, scratch, rows, active)
+                _call(stage[0], arrays, scratch, rows, active, onward)
                 left, result, strips = scratch + stage[1], scratch + stage[2], _to_pointer(b[0], scratch)
                 multiply_strips(result, stride, left, stride, strips, b[3], b[4], active, b[2], b[1])
-            _call(table[products + 1, 0], arrays, scratch, rows, active)
-        _call(table[products + 2, 0], arrays, scratch, members, count)
+            _call(table[products + 1, 0], arrays, scratch, rows, active, onward)
+        _call(table[products + 2, 0], arrays, scratch, members, count, 0)
 
 
 @instruction(lambda at: types.int64)
@@ -146,7 +146,7 @@ def _to_pointer(builder: Any, address: Any, like: Any) -> Any:
 
 
 @instruction(lambda *_: types.void)
-def _call(builder: Any, address: Any, arrays: Any, scratch: Any, rows: Any, count: Any) -> None:
-    arguments = (arrays, scratch, rows, count)
+def _call(builder: Any, address: Any, arrays: Any, scratch: Any, rows: Any, count: Any, onward: Any) -> None:
+    arguments = (arrays, scratch, rows, count, onward)
     stage = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     builder.call(builder.inttoptr(address, stage.as_pointer()), arguments)

@@ -1,9 +1,11 @@
 """Compiles a step into stages: the fused elementwise work that comes before each of its matrix products.
 
-A stage is a native function `(arrays, scratch, rows, count)`. For each of `count` sequences it reads and
-writes that sequence's row of `scratch`, and row `rows[i]` of the arrays whose addresses `arrays` lists.
-Stages are written straight in LLVM's language. That compiles in hundredths of a second, so they need no
-cache on disk, and Numba compiles only the one loop that calls them.
+A stage is a native function `(arrays, scratch, rows, count, onward)`. For each of `count` sequences it
+reads and writes that sequence's row of `scratch`, and row `rows[i]` of the arrays whose addresses `arrays`
+lists. The next time step's row is `onward` from there.
+
+Stages are written straight in LLVM's language. That takes about a tenth of a second for a cell, so they need
+no cache on disk, and Numba compiles only the one loop that calls them.
 """
 
 import functools
@@ -52,8 +54,8 @@ class CompiledStep:
     the left operand and the result. The first stage starts the states, and the last hands them over.
     """
 
-    def __init__(self, step: Step, given: tuple[bool, ...], unused: tuple[int, ...], reverse: bool) -> None:
-        self._step, self.dtype, self._onward = step, step.states[0].dtype, -1 if reverse else 1
+    def __init__(self, step: Step, given: tuple[bool, ...], unused: tuple[int, ...]) -> None:
+        self._step, self.dtype = step, step.states[0].dtype
         self._arrays, self.scratch_width = itertools.count(), 0
         wanted = [value for position, value in enumerate(step.values) if position not in unused]
         self._nodes = step.nodes([*wanted, *step.updated])
@@ -115,19 +117,20 @@ class CompiledStep:
 
     def _compile(self, stages: list[_Stage]) -> list[int]:
         number = ir.FloatType() if self.dtype.itemsize == 4 else ir.DoubleType()
-        parameters = [number.as_pointer().as_pointer(), number.as_pointer(), I64.as_pointer(), I64]
+        parameters = [number.as_pointer().as_pointer(), number.as_pointer(), I64.as_pointer(), I64, I64]
         with global_compiler_lock:
             self._library = cpu_target.target_context.codegen().create_library("recurrent_stages")
             module = self._library.create_ir_module("recurrent_stages")
             names = [f"graphcore_stage_{next(_stage_numbers)}" for _ in stages]
             for name, stage in zip(names, stages, strict=True):
                 function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
+                function.attributes.add("optsize")  # its loops are as unrolled as they need be
                 self._emit(ir.IRBuilder(function.append_basic_block()), number, stage)
             self._library.add_ir_module(module)
             return [self._library.get_pointer_to_function(name) for name in names]
 
     def _emit(self, builder: Any, number: Any, stage: _Stage) -> None:
-        arrays, scratch, rows, count = builder.function.args
+        arrays, scratch, rows, count, onward = builder.function.args
         gate, chunk = self._step.gate_width, _INTERLEAVED * VECTOR_BYTES // self.dtype.itemsize
         # One loop covers the same columns of every gate. A projection, of another width, gets its own.
         loops: dict[int, list[tuple[Value | None, Home, int]]] = {}
@@ -145,7 +148,7 @@ class CompiledStep:
                     base, index, stride = builder.load(builder.gep(arrays, [I64(home.array)])), row, home.stride
                 starts[home] = builder.gep(base, [builder.mul(index, I64(stride))])
             for span, stores in loops.items():
-                columns = functools.partial(_Columns, builder, stage.sources, starts, self._onward)
+                columns = functools.partial(_Columns, builder, stage.sources, starts, onward)
                 if whole := span - span % chunk:
                     with cgutils.for_range_slice(builder, I64(0), I64(whole), I64(chunk)) as (first, _):
                         columns(first, ir.VectorType(number, chunk)).store(stores)
@@ -164,7 +167,7 @@ class _Columns:
     """Emits the work on a few columns, from `first` on, of each gate of one row."""
 
     def __init__(
-        self, builder: Any, sources: dict[Value, Home], starts: dict[Home, Any], onward: int, first: Any, vector: Any
+        self, builder: Any, sources: dict[Value, Home], starts: dict[Home, Any], onward: Any, first: Any, vector: Any
     ) -> None:
         self._onward = onward
         self._builder, self._sources, self._starts, self._first, self._vector = builder, sources, starts, first, vector
@@ -179,7 +182,7 @@ class _Columns:
     def _address(self, home: Home, offset: int) -> Any:
         at = self._builder.gep(self._starts[home], [self._builder.add(self._first, I64(offset))])
         if home.stride:
-            self._prefetch(self._builder.gep(at, [I64(self._onward * home.stride)]))
+            self._prefetch(self._builder.gep(at, [self._builder.mul(self._onward, I64(home.stride))]))
         return self._builder.bitcast(at, self._vector.as_pointer())
 
     def _prefetch(self, at: Any) -> None:
