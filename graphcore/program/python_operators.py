@@ -94,7 +94,9 @@ def _span(x: Variable, axis: int, item: Any) -> tuple[Any, Any, Any]:
             raise fail(f"slicing {x.describe()} by a variable step needs both a start and a stop")
         first, last = (_TO_THE_END, -_TO_THE_END) if isinstance(step, int) and step < 0 else (0, _TO_THE_END)
         start = first if item.start is None else _integer(x, item.start)
-        return start, last if item.stop is None else _integer(x, item.stop), step
+        stop = last if item.stop is None else _integer(x, item.stop)
+        # Going backwards, Python stops at once at -1, where the op would run to the front.
+        return start, _TO_THE_END if last < 0 and isinstance(stop, int) and stop == -1 else stop, step
     start, size = _integer(x, item), x.shape[axis]
     if not isinstance(start, int):
         return start, start + 1 + cast(start == -1, start.dtype) * _TO_THE_END, 1

@@ -1,8 +1,10 @@
-"""Cutting a tensor into pieces."""
+"""Cutting a tensor into pieces, and joining the offsets of pieces."""
+
+from typing import Any
 
 from graphcore_ops.creation import zeros_like
 from graphcore_ops.graph import Dim, TensorType, Value
-from graphcore_ops.primitive import primitive
+from graphcore_ops.primitive import Array, ArrayModule, primitive
 from graphcore_ops.shaping import concatenate, reshape, split
 
 
@@ -22,3 +24,9 @@ def _cut_gradient(
 ) -> tuple[Value]:
     parts = tuple(zeros_like(piece) if part is None else part for part, piece in zip(g, pieces, strict=True))
     return (reshape(concatenate(parts, axis), x.shape),)
+
+
+@primitive(infer=lambda parts: TensorType((sum(part.shape[0] - 1 for part in parts) + 1,), parts[0].dtype), host=True)
+def chained_offsets(xp: ArrayModule, parts: tuple[Array, ...]) -> Any:
+    """The offsets of several batches of sequences that are laid end to end."""
+    return xp.concatenate([parts[0][:1], *map(xp.diff, parts)]).cumsum()

@@ -33,7 +33,7 @@ def _leading_positions(x: Any, count: Dim, descending: bool) -> TensorType:
     return TensorType((*x.shape[:-1], count), INDEX)
 
 
-@primitive(infer=_leading_positions)
+@primitive(infer=_leading_positions, tuned="searching")
 def sorted_positions(xp: ArrayModule, x: Array, count: int, *, descending: bool = False) -> Any:
     """The positions of the `count` elements that come first when the last axis is sorted."""
     _leading_positions(x, count, descending)

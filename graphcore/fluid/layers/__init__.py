@@ -15,6 +15,7 @@ from graphcore.fluid.layers.ctc import *
 from graphcore.fluid.layers.dense import *
 from graphcore.fluid.layers.dropouts import *
 from graphcore.fluid.layers.embeddings import *
+from graphcore.fluid.layers.grids import *
 from graphcore.fluid.layers.images import *
 from graphcore.fluid.layers.indexing import *
 from graphcore.fluid.layers.inputs import *

@@ -10,19 +10,16 @@ from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
 from graphcore.fluid.initializer import Constant, Initializer
 from graphcore.fluid.layer_helper import Layer, initialize
 from graphcore.fluid.layers.runtime_integers import Integers, batch_size_like, pass_integers, read_shape
-from graphcore.fluid.layers.shapes import expand, unsqueeze
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
 from graphcore.program.variable import Parameter, Variable
 from graphcore.registry import fluid_op
-from graphcore_ops.creation import arange, constant, full
-from graphcore_ops.elementwise import cast, ceil, equal, floor_divide, keep, not_equal
+from graphcore_ops.creation import constant
+from graphcore_ops.creation import full as filled
+from graphcore_ops.elementwise import cast
 from graphcore_ops.errors import require
-from graphcore_ops.graph import Dim, DType, Value
-from graphcore_ops.rows import INDEX
+from graphcore_ops.graph import DType, Value
 from graphcore_ops.sequence import sequence_count
-from graphcore_ops.shaping import broadcast_to, expect_shape, flatten, reshape
-from graphcore_ops.sizes import larger, to_size
-from graphcore_ops.validation import validated
+from graphcore_ops.shaping import broadcast_to, reshape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = [
@@ -30,15 +27,13 @@ __all__ = [
     "create_global_var",
     "create_parameter",
     "create_tensor",
-    "diag",
-    "eye",
     "fill_constant",
     "fill_constant_batch_size_like",
+    "full",
+    "full_like",
     "increment",
-    "linspace",
     "ones",
     "ones_like",
-    "range",
     "zeros",
     "zeros_like",
 ]
@@ -66,7 +61,7 @@ def _fill_constant(
 ) -> Value:
     dims = read_shape(shape, ShapeTensor, ShapeTensorList)
     if ValueTensor is None:
-        return full(dims, _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
+        return filled(dims, _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
     return broadcast_to(cast(reshape(ValueTensor, ()), numpy_type(dtype)), dims)
 
 
@@ -95,6 +90,21 @@ def ones(shape: Integers, dtype: DTypeSpec, force_cpu: bool = False) -> Variable
     return fill_constant(shape, dtype, 1.0)
 
 
+def full(
+    shape: Integers,
+    fill_value: float | Variable,
+    out: Variable | None = None,
+    dtype: DTypeSpec | None = None,
+    device: str | None = None,
+    stop_gradient: bool = True,
+    name: str | None = None,
+) -> Variable:
+    """`fill_constant`, in float32 by default. The executor's place decides the device."""
+    result = fill_constant(shape, "float32" if dtype is None else dtype, fill_value, out=out)
+    result.stop_gradient = stop_gradient
+    return result
+
+
 @fluid_op("fill_constant_batch_size_like")
 def _fill_constant_batch_size_like(
     Input: LoDValue,
@@ -109,7 +119,7 @@ def _fill_constant_batch_size_like(
     dims = list(batch_size_like(Input.value, shape, input_dim_idx, output_dim_idx))
     if Input.lod and input_dim_idx == 0:
         dims[output_dim_idx] = sequence_count(Input.lod[-1])
-    return full(tuple(dims), _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
+    return filled(tuple(dims), _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
 
 
 def fill_constant_batch_size_like(
@@ -133,7 +143,8 @@ def fill_constant_batch_size_like(
 @fluid_op("fill_any_like", lod="X")
 @fluid_op("fill_zeros_like", lod="X")
 def _fill_any_like(X: Value, *, value: float = 0.0, dtype: int = -1) -> Value:
-    return full(X.shape, value, X.dtype if dtype == -1 else numpy_type(dtype))
+    element = X.dtype if dtype == -1 else numpy_type(dtype)
+    return filled(X.shape, _number(value, "", element), element)
 
 
 def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
@@ -148,6 +159,22 @@ def ones_like(x: Variable, out: Variable | None = None) -> Variable:
     return Layer("ones_like").op("fill_any_like", {"X": x}, into=out, value=1.0)
 
 
+def full_like(
+    input: Variable,
+    fill_value: float,
+    out: Variable | None = None,
+    dtype: DTypeSpec | None = None,
+    device: str | None = None,
+    stop_gradient: bool = True,
+    name: str | None = None,
+) -> Variable:
+    """`fill_value` with the shape and LoD of `input`, and by default its dtype."""
+    stated = None if dtype is None else var_type(dtype)
+    result = Layer("full_like", name).op("fill_any_like", {"X": input}, into=out, value=fill_value, dtype=stated)
+    result.stop_gradient = stop_gradient
+    return result
+
+
 @fluid_op("increment", lod="X")
 def _increment(X: Value, *, step: float = 1.0) -> Value:
     return X + (step if X.dtype.kind == "f" else int(step))
@@ -156,79 +183,6 @@ def _increment(X: Value, *, step: float = 1.0) -> Value:
 def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:
     """Add `value` to the counter `x`, or to a copy of it."""
     return Layer("increment").op("increment", {"X": x}, into=x if in_place else None, step=float(value))
-
-
-def _as_variable(number: float | Variable, dtype: DTypeSpec) -> Variable:
-    if not isinstance(number, Variable):
-        return fill_constant([1], dtype, number)
-    return number if number.dtype == var_type(dtype) else number.astype(dtype)
-
-
-@fluid_op("range")
-def _range(Start: Value, End: Value, Step: Value) -> Value:
-    start, end, step = (expect_shape(flatten(bound), (1,)) for bound in (Start, End, Step))
-    step = validated(step, not_equal(step, 0), problem="the step must not be {}")
-    steps = ceil((end - start) / step) if step.dtype.kind == "f" else -floor_divide(start - end, step)
-    return start + arange(larger(to_size(cast(steps, INDEX), 0), 0), step.dtype) * step
-
-
-def range(start: float | Variable, end: float | Variable, step: float | Variable, dtype: DTypeSpec) -> Variable:
-    """The numbers from `start` up to, but without, `end`."""
-    bounds = {"Start": start, "End": end, "Step": step}
-    result = Layer("range").op("range", {slot: _as_variable(bound, dtype) for slot, bound in bounds.items()})
-    result.stop_gradient = True
-    return result
-
-
-@fluid_op("linspace")
-def _linspace(Start: Value, Stop: Value, Num: Value) -> Value:
-    (count,) = read_shape((), Num)
-    fraction = arange(count, Start.dtype) / larger(count - 1, 1)
-    return reshape(Start, ()) * (1 - fraction) + reshape(Stop, ()) * fraction  # exact at both ends
-
-
-def linspace(start: float | Variable, stop: float | Variable, num: int | Variable, dtype: DTypeSpec) -> Variable:
-    """`num` evenly spaced numbers from `start` to `stop`, both included."""
-    inputs = {"Start": _as_variable(start, dtype), "Stop": _as_variable(stop, dtype), "Num": _as_variable(num, "int32")}
-    return Layer("linspace").op("linspace", inputs)
-
-
-def _on_diagonal(rows: Dim, columns: Dim) -> Value:
-    return equal(reshape(arange(rows, INDEX), (rows, 1)), arange(columns, INDEX))
-
-
-@fluid_op("eye")
-def _eye(*, num_rows: int, num_columns: int = -1, dtype: int = VarType.FP32) -> Value:
-    return cast(
-        _on_diagonal(*read_shape([num_rows, num_rows if num_columns == -1 else num_columns])), numpy_type(dtype)
-    )
-
-
-def eye(
-    num_rows: int,
-    num_columns: int | None = None,
-    batch_shape: Sequence[int] | None = None,
-    dtype: DTypeSpec = "float32",
-) -> Variable:
-    """An identity matrix, or a batch of them."""
-    result = Layer("eye").op("eye", {}, num_rows=num_rows, num_columns=num_columns, dtype=var_type(dtype))
-    if batch_shape:
-        result = expand(unsqueeze(result, [0] * len(batch_shape)), [*batch_shape, 1, 1])
-    result.stop_gradient = True
-    return result
-
-
-@fluid_op("diag")
-def _diag(Diagonal: Value) -> Value:
-    require(Diagonal.ndim == 1, "the diagonal must be a vector")
-    return keep(_on_diagonal(*Diagonal.shape * 2), Diagonal)
-
-
-def diag(diagonal: Any) -> Variable:
-    """A square matrix with a vector, which may be a NumPy array, on its diagonal. No gradient flows back."""
-    result = Layer("diag").op("diag", {"Diagonal": assign(diagonal) if isinstance(diagonal, np.ndarray) else diagonal})
-    result.stop_gradient = True
-    return result
 
 
 @fluid_op("assign_value")

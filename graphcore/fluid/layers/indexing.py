@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.creation import zeros
+from graphcore.fluid.layers.image_layout import take_along
 from graphcore.fluid.layers.runtime_integers import Integers, read_shape
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
@@ -16,10 +17,21 @@ from graphcore_ops.reduction import reduce_sum
 from graphcore_ops.rows import INDEX, spread_rows, take_rows
 from graphcore_ops.searching import last_mentions
 from graphcore_ops.shaping import concatenate, expand_dims, expect_shape, flatten, reshape
-from graphcore_ops.sizes import may_equal, product, require_dtype
+from graphcore_ops.sizes import may_equal, positive_axis, product, require_dtype
 from graphcore_ops.validation import validated
+from graphcore_runtime.computation import LoDValue
 
-__all__ = ["gather", "gather_nd", "multiplex", "one_hot", "scatter", "scatter_nd", "scatter_nd_add", "shard_index"]
+__all__ = [
+    "gather",
+    "gather_nd",
+    "index_select",
+    "multiplex",
+    "one_hot",
+    "scatter",
+    "scatter_nd",
+    "scatter_nd_add",
+    "shard_index",
+]
 
 
 def _vector(index: Value) -> Value:
@@ -34,7 +46,7 @@ def _within(index: Value, limit: Dim | Value, problem: str) -> Value:
     return validated(index, (index >= 0) & (index < limit), problem=problem)
 
 
-@fluid_op("gather", lod="X", inert=["overwrite"])
+@fluid_op("gather", inert=["overwrite"])
 def _gather(X: Value, Index: Value) -> Value:
     return take_rows(X, _vector(Index))
 
@@ -42,6 +54,17 @@ def _gather(X: Value, Index: Value) -> Value:
 def gather(input: Variable, index: Variable, overwrite: bool = True) -> Variable:
     """The rows of `input` at `index`. The gradients of a repeated row add up, whatever `overwrite` says."""
     return Layer("gather").op("gather", {"X": input, "Index": index}, overwrite=overwrite)
+
+
+@fluid_op("index_select")
+def _index_select(X: LoDValue, Index: Value, *, dim: int = 0) -> LoDValue:
+    axis = positive_axis(dim, X.value.ndim)
+    return LoDValue(take_along(X.value, _vector(Index), axis), X.lod if axis else ())
+
+
+def index_select(input: Variable, index: Variable, dim: int = 0) -> Variable:
+    """`gather` along any axis."""
+    return Layer("index_select").op("index_select", {"X": input, "Index": index}, dim=dim)
 
 
 def _addressed(x: Value, index: Value) -> tuple[Value, Value, tuple[Dim, ...]]:
@@ -82,7 +105,7 @@ def scatter(
     return Layer("scatter", name).op("scatter", {"X": input, "Ids": index, "Updates": updates}, overwrite=overwrite)
 
 
-@fluid_op("scatter_nd_add")
+@fluid_op("scatter_nd_add", lod="X")
 def _scatter_nd_add(X: Value, Index: Value, Updates: Value) -> Value:
     table, ids, shape = _addressed(X, Index)
     rows = reshape(expect_shape(Updates, shape or (1,)), (ids.shape[0], *table.shape[1:]))
@@ -138,7 +161,9 @@ def _one_hot(
     dtype: int = VarType.FP32,
     allow_out_of_range: bool = False,
 ) -> Value:
-    require(may_equal(X.shape[-1], 1), "the ids need a last axis of size 1; fluid.one_hot takes any shape")
+    require(
+        X.ndim > 1 and may_equal(X.shape[-1], 1), "the ids need a last axis of size 1; fluid.one_hot takes any shape"
+    )
     ids = reshape(X, X.shape[:-1])
     return _one_hot_v2(ids, depth_tensor, depth=depth, dtype=dtype, allow_out_of_range=allow_out_of_range)
 

@@ -1,17 +1,19 @@
 """Joining tensors, and splitting them."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
-from graphcore.errors import fail
+from graphcore.errors import fail, unsupported
 from graphcore.fluid.layer_helper import Layer, listed, require_variable
 from graphcore.fluid.layers.runtime_integers import pass_integers, read_integers
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Value
-from graphcore_ops.pieces import cut
+from graphcore_ops.integers import if_minus_one
+from graphcore_ops.pieces import chained_offsets, cut
 from graphcore_ops.shaping import concatenate, expand_dims, expect_shape, reshape
-from graphcore_ops.sizes import may_equal, positive_axis
+from graphcore_ops.sizes import larger, may_equal, positive_axis
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["concat", "split", "stack", "unstack"]
@@ -19,25 +21,29 @@ __all__ = ["concat", "split", "stack", "unstack"]
 
 def _fixed_axis(layer: str, axis: int | Variable) -> int:
     if isinstance(axis, Variable):
-        raise fail(f"{layer}: an axis that is a variable is not supported")
+        raise unsupported(f"{layer} along an axis that is a variable")
     return axis
 
 
 @fluid_op("concat", inert=["use_quantizer"])
 def _concat(X: list[LoDValue], *, axis: int = 0) -> LoDValue:
     axis = positive_axis(axis, X[0].value.ndim)
-    return LoDValue(concatenate(tuple(x.value for x in X), axis), X[0].lod)
+    lod = X[0].lod
+    if axis == 0:
+        alike = all(len(x.lod) == len(lod) for x in X)
+        lod = tuple(map(chained_offsets, zip(*[x.lod for x in X], strict=True))) if alike else ()
+    return LoDValue(concatenate(tuple(x.value for x in X), axis), lod)
 
 
 def concat(input: Sequence[Variable], axis: int = 0, name: str | None = None) -> Variable:
-    """Join tensors along an axis that they already have."""
+    """Join tensors along an axis that they already have. Along axis 0, their sequences follow one another."""
     return Layer("concat", name).op("concat", {"X": listed(input)}, axis=_fixed_axis("concat", axis))
 
 
-@fluid_op("stack")
-def _stack(X: list[Value], *, axis: int = 0) -> dict[str, Value]:
-    axis = positive_axis(axis, X[0].ndim + 1)
-    return {"Y": concatenate(tuple(expand_dims(x, axis) for x in X), axis)}
+@fluid_op("stack", output="Y")
+def _stack(X: list[LoDValue], *, axis: int = 0) -> LoDValue:
+    axis = positive_axis(axis, X[0].value.ndim + 1)
+    return LoDValue(concatenate(tuple(expand_dims(x.value, axis) for x in X), axis), X[0].lod if axis else ())
 
 
 def stack(x: Sequence[Variable], axis: int = 0) -> Variable:
@@ -60,8 +66,10 @@ def _split(
     size = X.value.shape[axis]
     require(num > 0 or sections, "there must be at least one piece")
     lengths = [size // num] * num if num else list(read_integers(sections, None, SectionsTensorList))
-    if -1 in lengths:
-        lengths[lengths.index(-1)] = size - sum(length for length in lengths if length != -1)
+    if not num:
+        require(lengths.count(-1) <= 1, "only one section may be -1")
+        rest = size - sum(larger(length, 0) for length in lengths)
+        lengths = [if_minus_one(length, rest) for length in lengths]
     return [LoDValue(piece, X.lod if axis else ()) for piece in _cut(X.value, axis, lengths)]
 
 
@@ -70,10 +78,11 @@ def split(
 ) -> list[Variable]:
     """Cut an axis into that many equal pieces, or into pieces of those sizes. One size of -1 takes the rest."""
     layer, axis = Layer("split", name), _fixed_axis("split", dim)
-    if not isinstance(num_or_sections, Sequence):
+    if isinstance(num_or_sections, Integral):
         return layer.multi_op("split", {"X": input}, {"Out": int(num_or_sections)}, num=num_or_sections, axis=axis)
-    inputs, attrs = pass_integers(layer, num_or_sections, "sections", "SectionsTensor")
-    return layer.multi_op("split", {"X": input, **inputs}, {"Out": len(num_or_sections)}, axis=axis, **attrs)
+    sections = listed(num_or_sections)
+    inputs, attrs = pass_integers(layer, sections, "sections", "SectionsTensor")
+    return layer.multi_op("split", {"X": input, **inputs}, {"Out": len(sections)}, axis=axis, **attrs)
 
 
 @fluid_op("unstack", output="Y")

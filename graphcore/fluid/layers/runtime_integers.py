@@ -12,7 +12,8 @@ from graphcore.fluid.layer_helper import Layer
 from graphcore.program.variable import Variable
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Shape, Value
-from graphcore_ops.sizes import positive_axis, require_dtype, static_size, to_size
+from graphcore_ops.integers import as_sizes
+from graphcore_ops.sizes import positive_axis, require_dtype, static_size
 
 # A list that may mix integers with one-element variables, or one vector.
 Integers = Variable | Sequence[int | Variable]
@@ -42,13 +43,13 @@ def read_integers(attr: Sequence[int], vector: Value | None, items: Sequence[Val
         require_dtype("iu", vector)
         count = static_size(vector.shape)
         require(count is not None, f"the length of {vector} must be known")
-        return tuple(to_size(vector, index) for index in range(count or 0))
+        return as_sizes(vector, count or 0)
     if not items:
         return tuple(attr)
     for item in items:
         require_dtype("iu", item)
     stated = attr or [-1] * len(items)
-    return tuple(to_size(item, 0) if known == -1 else known for known, item in zip(stated, items, strict=True))
+    return tuple(as_sizes(item, 1)[0] if known == -1 else known for known, item in zip(stated, items, strict=True))
 
 
 def read_shape(attr: Sequence[int], vector: Value | None = None, items: Sequence[Value] = ()) -> Shape:

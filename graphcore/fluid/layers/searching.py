@@ -2,6 +2,7 @@
 
 from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
 from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid.layers.joining import split
 from graphcore.fluid.layers.runtime_integers import read_shape
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
@@ -19,7 +20,7 @@ from graphcore_ops.searching import (
 from graphcore_ops.shaping import reshape, swap_axes
 from graphcore_ops.sizes import positive_axis
 
-__all__ = ["argmax", "argmin", "argsort", "topk", "unique", "unique_with_counts", "where"]
+__all__ = ["argmax", "argmin", "argsort", "nonzero", "topk", "unique", "unique_with_counts", "where"]
 
 
 def _register_extreme(op_type: str, largest: bool) -> None:
@@ -92,6 +93,12 @@ def _where_index(Condition: Value) -> Value:
 def where(condition: Variable) -> Variable:
     """The coordinates of the true elements, one row for each."""
     return Layer("where_index").op("where_index", {"Condition": condition})
+
+
+def nonzero(input: Variable, as_tuple: bool = False) -> Variable | tuple[Variable, ...]:
+    """The coordinates of the elements that are not zero. With `as_tuple`, each axis gets a column of its own."""
+    found = where(input)
+    return tuple(split(found, found.shape[1])) if as_tuple else found
 
 
 @fluid_op("unique")

@@ -9,13 +9,13 @@ from graphcore.dtypes import VarType
 from graphcore.fluid.layer_helper import Layer, listed, require_variable
 from graphcore.fluid.layers.runtime_integers import Integers, pass_integers, read_integers, read_shape
 from graphcore.program.variable import Variable
-from graphcore.registry import fluid_op
+from graphcore.registry import Declared, fluid_op
 from graphcore_ops import shaping
-from graphcore_ops.creation import from_sizes
+from graphcore_ops.creation import from_sizes, placeholder
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Shape, Value
 from graphcore_ops.integers import resolved_shape
-from graphcore_ops.sizes import larger, may_equal, positive_axis, product
+from graphcore_ops.sizes import larger, positive_axis, product, static_size
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["expand", "expand_as", "flatten", "rank", "reshape", "shape", "size", "squeeze", "transpose", "unsqueeze"]
@@ -63,8 +63,16 @@ def _reshaped(x: LoDValue, dims: Shape) -> LoDValue:
 def _reshape(
     X: LoDValue, Shape: Value | None = None, ShapeTensor: Sequence[Value] = (), *, shape: Sequence[int] = ()
 ) -> LoDValue:
-    wanted = read_integers(shape, None if ShapeTensor else Shape, ShapeTensor)
-    return _reshaped(X, resolved_shape(X.value.shape, wanted))
+    old, declaring = X.value.shape, isinstance(X, Declared)
+    require(0 not in shape[len(old) :], f"the shape {list(shape)} has a 0 where there is no size to copy")
+    wanted = read_integers(shape, None if ShapeTensor or (declaring and shape) else Shape, ShapeTensor)
+    result = _reshaped(X, resolved_shape(old, wanted))
+    if ShapeTensor:
+        return LoDValue(result.value)
+    if declaring and -1 in wanted and static_size(old) is None:  # Fluid leaves this size open
+        dims = tuple(None if asked == -1 else dim for asked, dim in zip(wanted, result.value.shape, strict=True))
+        return LoDValue(placeholder(dims, X.value.dtype), result.lod)
+    return result
 
 
 def reshape(
@@ -90,14 +98,13 @@ def reshape(
 @fluid_op("squeeze2")
 def _squeeze(X: LoDValue, *, axes: Sequence[int] = ()) -> LoDValue:
     dims = X.value.shape
-    named = {positive_axis(axis, len(dims)) for axis in axes}
-    dropped = {axis for axis, dim in enumerate(dims) if (axis in named and may_equal(dim, 1) if axes else dim == 1)}
+    dropped = {positive_axis(axis, len(dims)) for axis in axes} or {axis for axis, dim in enumerate(dims) if dim == 1}
     x = shaping.expect_shape(X.value, tuple(1 if axis in dropped else dim for axis, dim in enumerate(dims)))
     return _reshaped(LoDValue(x, X.lod), tuple(dim for axis, dim in enumerate(dims) if axis not in dropped))
 
 
 def squeeze(input: Variable, axes: Sequence[int], name: str | None = None) -> Variable:
-    """Drop those of `axes` that have size 1. With no `axes`, drop each axis that is declared with size 1."""
+    """Drop `axes`, which must have size 1. With no `axes`, drop each axis that is declared with size 1."""
     return _append(Layer("squeeze", name), "squeeze2", {"X": input}, axes=axes)
 
 

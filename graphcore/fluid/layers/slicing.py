@@ -9,11 +9,13 @@ from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Shape, Value
-from graphcore_ops.shaping import WHOLE, embed, expect_shape, reshape, window
-from graphcore_ops.sizes import larger, positive_axis
+from graphcore_ops.integers import if_minus_one
+from graphcore_ops.pieces import cut
+from graphcore_ops.shaping import WHOLE, concatenate, embed, expect_shape, flatten, reshape, window
+from graphcore_ops.sizes import larger, positive_axis, smaller
 from graphcore_runtime.computation import LoDValue
 
-__all__ = ["crop", "crop_tensor", "pad", "pad_constant_like", "reverse", "slice", "strided_slice"]
+__all__ = ["crop", "crop_tensor", "flip", "pad", "pad_constant_like", "reverse", "roll", "slice", "strided_slice"]
 
 
 @fluid_op("slice", inert=["infer_flags"])
@@ -42,6 +44,8 @@ def _slice(
     require(all(len(each) == len(axes) for each in bounds), "there must be one start, end and stride for each axis")
     spans: list[tuple[Dim | None, Dim | None, Dim]] = [WHOLE] * x.ndim
     for axis, start, end, step in zip(axes, *bounds, strict=True):
+        if not isinstance(step, int) or step < 0:  # going backwards, an end of -1 lies before the first element
+            end = if_minus_one(end, smaller(step, 0) * x.shape[axis] - 1)
         whole = start == 0 and step == 1 and isinstance(end, int) and end >= 2**31 - 1
         spans[positive_axis(axis, x.ndim)] = WHOLE if whole else (start, end, step)
     part = window(x, tuple(spans))
@@ -68,7 +72,7 @@ def slice(input: Variable, axes: Sequence[int], starts: Integers, ends: Integers
 def strided_slice(
     input: Variable, axes: Sequence[int], starts: Integers, ends: Integers, strides: Integers
 ) -> Variable:
-    """`input[start:end:stride]` along each of `axes`."""
+    """`input[start:end:stride]` along each of `axes`. With a negative stride, an end of -1 runs to the front."""
     return _append_slice("strided_slice", input, axes, starts=starts, ends=ends, strides=strides)
 
 
@@ -83,14 +87,38 @@ def reverse(x: Variable, axis: int | Sequence[int]) -> Variable:
     return Layer("reverse").op("reverse", {"X": x}, axis=listed(axis))
 
 
+@fluid_op("flip", lod="X")
+def _flip(X: Value, *, dims: Sequence[int]) -> Value:
+    return _reverse(X, axis=dims)
+
+
+def flip(input: Variable, dims: Sequence[int], name: str | None = None) -> Variable:
+    """`input` in the opposite order along each of `dims`."""
+    return Layer("flip", name).op("flip", {"X": input}, dims=listed(dims))
+
+
+@fluid_op("roll", lod="X")
+def _roll(X: Value, *, shifts: Sequence[int], dims: Sequence[int]) -> Value:
+    if not dims:
+        return reshape(_roll(flatten(X), shifts=shifts, dims=[0]), X.shape)
+    require(len(shifts) == len(dims), "there must be one shift for each axis")
+    for shift, dim in zip(shifts, dims, strict=True):
+        axis = positive_axis(dim, X.ndim)
+        size = X.shape[axis]
+        wrapped = shift - shift // larger(size, 1) * larger(size, 1)
+        X = reshape(concatenate(cut(X, axis, (size - wrapped, wrapped))[::-1], axis), X.shape)
+    return X
+
+
+def roll(input: Variable, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Variable:
+    """Move the elements along `dims`, or along the flattened tensor. Those that leave one end enter at the other."""
+    return Layer("roll").op("roll", {"X": input}, shifts=listed(shifts), dims=[] if dims is None else listed(dims))
+
+
 def _cropped(x: Value, shape: Shape, offsets: Shape) -> Value:
     offsets = offsets or (0,) * x.ndim
     require(len(shape) == len(offsets) == x.ndim, "there must be one size and one offset for each axis")
-    # A size of -1 takes all that follows the offset. `larger` finds it, even if it arrives only at run time.
-    shape = tuple(
-        size + larger(0 - size, 0) * (dim - start + 1) if size != -1 else dim - start
-        for size, dim, start in zip(shape, x.shape, offsets, strict=True)
-    )
+    shape = tuple(if_minus_one(size, dim - start) for size, dim, start in zip(shape, x.shape, offsets, strict=True))
     return expect_shape(window(x, tuple((a, a + size, 1) for a, size in zip(offsets, shape, strict=True))), shape)
 
 
@@ -130,8 +158,7 @@ def _crop_tensor(
     shape: Sequence[int] = (),
     offsets: Sequence[int] = (),
 ) -> Value:
-    # Paddle's files mark the sizes that come from ShapeTensor with 0, so the attribute is of no use beside it.
-    sizes = read_integers([size or -1 for size in shape] if ShapeTensor else shape, Shape, ShapeTensor)
+    sizes = read_integers([size or -1 for size in shape], Shape, ShapeTensor)  # Paddle marks a variable with 0
     return _cropped(X, sizes, read_shape(offsets, Offsets, OffsetsTensor))
 
 
