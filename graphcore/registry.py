@@ -8,11 +8,11 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from keyword import iskeyword
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 
 from graphcore_ops.creation import placeholder
 from graphcore_ops.errors import OperandError
-from graphcore_ops.graph import Value
+from graphcore_ops.graph import TensorList, Value
 from graphcore_ops.random import Key
 from graphcore_ops.rows import INDEX
 from graphcore_ops.sequence import covering
@@ -46,10 +46,22 @@ class _Slot(NamedTuple):
     with_lod: bool
 
 
+class Traits(TypedDict, total=False):
+    # It sees what its "Out" variables held, in the slot "Old".
+    in_place: bool
+    # Its inputs may be tensor arrays.
+    arrays: bool
+    # It runs even if nothing needs its outputs. It returns a slot "Effect", whose values are then computed.
+    effect: bool
+
+
 class OpType:
     """An op type's lowering, and how its parameters map to the op's slots and attributes."""
 
-    def __init__(self, function: Callable[..., Any], output: str, lod: str | None, inert: Sequence[str]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], output: str, lod: str | None, inert: Sequence[str], traits: Traits
+    ) -> None:
+        self.in_place, self.arrays, self.effect = (traits.get(name) for name in ("in_place", "arrays", "effect"))
         self.function, self.output, self.lod = function, output, lod
         self.slots: list[_Slot] = []
         self.attributes: set[str] = set()
@@ -75,6 +87,8 @@ class OpType:
             raise OperandError(f"{unknown[0]} is not supported")
         for slot in self.slots:
             given = [each if slot.with_lod else each.value for each in inputs.get(slot.name, ())]
+            if not self.arrays and any(type(each.value) is TensorList for each in inputs.get(slot.name, ())):
+                raise OperandError(f"{slot.name} must be a tensor, not an array; take one out with array_read")
             if given:
                 arguments[slot.name] = given if slot.many else given[0]
             elif slot.required:
@@ -84,21 +98,24 @@ class OpType:
         result = self.function(**arguments)
         lod = inputs[self.lod][0].lod if self.lod else ()
         return {
-            slot: [_bound(each, lod) for each in (given if isinstance(given, list) else [given])]
+            slot: [
+                each if each is None else _bound(each, lod) for each in (given if isinstance(given, list) else [given])
+            ]
             for slot, given in (result if isinstance(result, dict) else {self.output: result}).items()
         }
 
 
 def _bound(result: Value | LoDValue, lod: tuple[Value, ...]) -> LoDValue:
     value, lod = result if isinstance(result, LoDValue) else (result, lod)
-    return LoDValue(value if value.ndim else reshape(value, (1,)), lod)  # Fluid's scalars have shape [1]
+    is_scalar = not value.ndim and not isinstance(value, TensorList)
+    return LoDValue(reshape(value, (1,)) if is_scalar else value, lod)  # Fluid's scalars have shape [1]
 
 
 OP_TYPES: dict[str, OpType] = {}
 
 
 def fluid_op(
-    name: str, *, output: str = "Out", lod: str | None = None, inert: Sequence[str] = ()
+    name: str, *, output: str = "Out", lod: str | None = None, inert: Sequence[str] = (), **traits: Unpack[Traits]
 ) -> Callable[[Function], Function]:
     """Register a function as the lowering of the op type `name`.
 
@@ -114,7 +131,7 @@ def fluid_op(
     def register(function: Function) -> Function:
         if name in OP_TYPES and OP_TYPES[name].function.__module__.startswith("graphcore."):
             raise ValueError(f"op type {name!r} is built in, and cannot be redefined")
-        OP_TYPES[name] = OpType(function, output, lod, inert)
+        OP_TYPES[name] = OpType(function, output, lod, inert, traits)
         return function
 
     return register

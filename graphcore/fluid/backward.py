@@ -47,7 +47,7 @@ def append_backward(
         raise unsupported("append_backward with callbacks or checkpoints")
     block = _block_of([loss])
     if parameter_list is None:
-        parameter_list = [parameter for parameter in block.all_parameters() if parameter.trainable]
+        parameter_list = [parameter for parameter in block.program.all_parameters() if parameter.trainable]
     parameters = [block.var(name) for name in _names(parameter_list)]
     found = _Backward(block, _names(no_grad_set), sources=None).differentiate([loss], [None])
     return [(parameter, found[parameter.name]) for parameter in parameters if parameter.name in found]
@@ -79,14 +79,20 @@ def _block_of(targets: list[Variable]) -> Block:
     for target in targets:
         if not isinstance(target, Variable) or target.layout.dtype.kind != "f":
             raise fail(f"only a floating-point Variable can be differentiated, not {target!r}")
-    return targets[0].block
+    return targets[0].block.program.current_block()
 
 
 class _Backward:
-    """One reverse sweep over a block."""
+    """One reverse sweep over a block and those around it. To it, a loop or branch is one op."""
 
     def __init__(self, block: Block, blocked: Collection[str], sources: Collection[str] | None) -> None:
-        self._block, self._ops = block, list(block.ops)
+        self._block, self._ops, outer = block, list(block.ops), block
+        while outer.parent:
+            outer = outer.parent
+            self._ops[:0] = outer.ops
+        for name in (*blocked, *(sources or ())):
+            if block.find(name) is None and any(each.has_var(name) for each in block.program.blocks):
+                raise fail(f"{name!r} exists only inside a loop or branch; set its stop_gradient, or pass it out")
         self._latest: dict[str, _Version] = {}
         self._reads: dict[int, list[_Version]] = {}
         self._open: set[_Version] = set()  # the versions that a gradient may flow into
@@ -115,7 +121,7 @@ class _Backward:
                 downstream.update(written.values())
 
     def _takes_gradient(self, name: str) -> bool:
-        variable = self._block.vars.get(name)
+        variable = self._block.find(name)
         return variable is not None and not variable.stop_gradient and variable.layout.dtype.kind == "f"
 
     def differentiate(self, targets: list[Variable], seeds: list[Variable | None]) -> dict[str, Variable]:
@@ -174,6 +180,6 @@ class _Backward:
     def _new_variable(self, version: _Version, suffix: str) -> Variable:
         stem = grad_var_name(version.name) + suffix
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count()))
-        variable = self._block.create_var(name=next(name for name in names if name not in self._block.vars))
-        variable.layout = self._block.vars[version.name].layout
+        variable = self._block.create_var(name=next(name for name in names if self._block.find(name) is None))
+        variable.layout = self._block.var(version.name).layout
         return variable

@@ -22,7 +22,7 @@ class Layer:
 
     def temporary(self) -> Variable:
         block = self.program.current_block()
-        while block.has_var(name := names.generate(self.name + ".tmp")):
+        while block.find(name := names.generate(self.name + ".tmp")) is not None:
             pass  # a unique_name.guard has restarted the numbering within one program
         return block.create_var(name=name)
 

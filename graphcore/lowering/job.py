@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from graphcore.errors import ProgramError, error_at, fail
 from graphcore.lowering.inputs import check_feed, check_state, layout_of
 from graphcore.lowering.lower import RANDOM_STEP, lower
-from graphcore.lowering.pruning import prune, state_writers
+from graphcore.lowering.pruning import always_run, prune
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program
 from graphcore_ops.errors import DtypeError
@@ -57,13 +57,17 @@ class Job:
         self._place, self._as_arrays = place, as_arrays
         self._fetches = [name for name in fetches if isinstance(name, str)]
         for name in self._fetches:
+            if name not in block.vars and any(each.has_var(name) for each in program.blocks):
+                raise fail(f"cannot fetch {name!r}: it exists only inside a loop or branch")
+            if name in block.vars and block.vars[name].layout.is_list:
+                raise fail(f"cannot fetch the array {name!r}; use array_read or tensor_array_to_tensor")
             if name not in block.vars:
                 raise fail(f"cannot fetch {name!r}: it is not in the program{_suggestion(name, block.vars)}")
         roots = {op.uid for op in fetches if isinstance(op, Operator)}
         if only_fetched:
             self._pruned = prune(block, self._fetches, roots, given=fed)
         else:
-            self._pruned = prune(block, self._fetches, roots | state_writers(block))
+            self._pruned = prune(block, self._fetches, roots | always_run(block))
         needed = self._pruned.inputs
         self._fed = [block.vars[n] for n in fed if n in needed or (n in block.vars and block.vars[n].persistable)]
         self._state = [block.vars[name] for name in needed if name not in fed]

@@ -1,21 +1,26 @@
 """Walks the ops with a map from each name to its current value. A write rebinds the name."""
 
+import collections
+import functools
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphcore.errors import fail
-from graphcore.lowering.pruning import Pruned
+from graphcore.lowering.pruning import Pruned, always_run, prune
+from graphcore.lowering.sub_blocks import Bindings, SubBlock, Types
 from graphcore.program.block import Block
-from graphcore.program.operator import EMPTY, Operator, Role
+from graphcore.program.operator import EMPTY, PREVIOUS, Operator, Role
 from graphcore.registry import OP_TYPES
 from graphcore_ops.autodiff import backpropagate, is_differentiable
 from graphcore_ops.creation import full, zeros_like
-from graphcore_ops.graph import Builder, Value
+from graphcore_ops.graph import Builder, Size, Value
+from graphcore_ops.lists import empty_list
+from graphcore_ops.primitive import made_by
 from graphcore_ops.random import Key, entropy
-from graphcore_ops.shaping import identity
+from graphcore_ops.shaping import identity, stop_gradient
 from graphcore_ops.sizes import to_size
 from graphcore_runtime.computation import Computation, Layout, LoDValue
 from graphcore_runtime.errors import blaming
@@ -43,21 +48,28 @@ def lower(
     with lowering.active(), blaming(lambda: lowering.origin):
         for op, used in pruned.ops.items():
             lowering.add(op, used)
-    writes = tuple(
+    writes = [
         (name, bound)
         for name, bound in lowering.bindings.items()
-        if (name == RANDOM_STEP or block.vars[name].persistable) and bound is not lowering.reads.get(name)
-    )
-    return Computation(fed, tuple(lowering.reads.items()), tuple(map(lowering.lookup, fetches)), writes)
+        if block.vars[name].persistable and bound is not lowering.reads.get(name)
+    ]
+    if lowering.random_step is not None:
+        writes.append((RANDOM_STEP, LoDValue(lowering.random_step)))
+    reads, fetched = tuple(lowering.reads.items()), tuple(map(lowering.lookup, fetches))
+    return Computation(fed, reads, fetched, tuple(writes), results=tuple(lowering.effects))
 
 
 class _Lowering(Builder):
     def __init__(self, block: Block, pruned: Pruned) -> None:
         self.block = block
-        self.bindings: dict[str, LoDValue] = {}
+        self.bindings: Bindings = {}
         self.reads: dict[str, LoDValue] = {}
-        self._differentiated = {op.forward_uid for op in pruned.ops}
+        self.effects: list[Value] = []
+        self.random_step: Value | None = None
+        self._differentiated = {each.forward_uid for op in pruned.ops for each in op.walk()}
         self._expansions: dict[int, _Expansion] = {}
+        self._loop_indices: list[Size] = []
+        self._carried_types: dict[int, dict[str, Types]] = collections.defaultdict(dict)
 
     def lookup(self, name: str) -> LoDValue:
         if name not in self.bindings:
@@ -74,18 +86,48 @@ class _Lowering(Builder):
 
     def _read(self, op: Operator, name: str) -> LoDValue:
         """An op that is differentiated gets its own copy of each input, which marks where its part ends."""
-        bound = self.lookup(name)
-        if op.uid in self._differentiated and is_differentiable(bound.value):
-            return LoDValue(identity(bound.value), bound.lod)
-        return bound
+        variable = op.block.var(name)
+        is_empty_array = variable.layout.is_list and name not in self.bindings
+        value, lod = variable.layout.lists(empty_list) if is_empty_array else self.lookup(name)
+        if is_differentiable(value) and not made_by(value, empty_list):
+            if variable.stop_gradient and self._loop_indices:  # a sub-block is differentiated as a whole
+                value = stop_gradient(value)
+            if op.uid in self._differentiated:
+                value = identity(value)
+        return LoDValue(value, lod)
 
     def _expand(self, op: Operator) -> _Expansion:
-        inputs = {slot: [self._read(op, name) for name in names] for slot, names in op.inputs.items()}
-        results = OP_TYPES[op.type].lower(inputs, op.attrs, lambda: self._random_key(op))
+        lacking = {name for name in op.input(PREVIOUS) if name not in self.bindings} if op.sub_block else ()
+        inputs: dict[str, list[Any]] = {
+            slot: [None if name in lacking else self._read(op, name) for name in names]
+            for slot, names in op.inputs.items()
+        }
+        listed = [each for given in inputs.values() for each in given]
+        attrs, sub_block = op.attrs, None
+        if op.sub_block:
+            by_name = {name: each for name, each in zip(op.input_arg_names, listed, strict=True) if each}
+            lower_inside = functools.partial(self._lower_sub_block, op)
+            sub_block = SubBlock(op, by_name, lower_inside, self._carried_types[op.uid])
+            attrs = attrs | {"sub_block": sub_block}
+        results = OP_TYPES[op.type].lower(inputs, attrs, lambda: self._random_key(op))
+        self.effects += sub_block.effects if sub_block else [each.value for each in results.get("Effect", ())]
         outputs: list[LoDValue | None] = []
         for slot, names in op.outputs.items():
             outputs += [*results.get(slot, ()), *[None] * len(names)][: len(names)]
-        return _Expansion([each for listed in inputs.values() for each in listed], outputs)
+        return _Expansion(listed, outputs)
+
+    def _lower_sub_block(self, op: Operator, given: Bindings, index: Size) -> tuple[Bindings, list[Value]]:
+        """The bindings after the ops of a sub-block, and their effects."""
+        block, outer = op.attrs["sub_block"], (self.bindings, self.effects)
+        self.bindings, self.effects = dict(given), []
+        self._loop_indices.append(index)
+        wanted = [*op.output_arg_names, *op.attrs.get("states", ())]
+        for inner, used in prune(block, wanted, always_run(block)).ops.items():
+            self.add(inner, used)
+        self._loop_indices.pop()
+        inside = self.bindings, self.effects
+        self.origin, (self.bindings, self.effects) = op, outer
+        return inside
 
     def _differentiate(self, op: Operator, forward_uid: int, used: set[str]) -> _Expansion:
         """The one lowering of all gradient ops: backpropagate through what the forward op lowered to."""
@@ -105,12 +147,12 @@ class _Lowering(Builder):
         if not (seed := self.block.program.random_seed % 2**64):
             return Key((entropy(),))
         if op.role is Role.INITIALIZE:  # the same weights each time, and the series starts over
-            self.bindings[RANDOM_STEP] = LoDValue(full((1,), 0, RANDOM_STEP_LAYOUT.dtype))
+            self.random_step = full((1,), 0, RANDOM_STEP_LAYOUT.dtype)
             return Key((seed, zlib.crc32(op.output_arg_names[0].encode(errors="replace"))))
         if RANDOM_STEP not in self.reads:
             self.reads[RANDOM_STEP] = RANDOM_STEP_LAYOUT.placeholder()
-            self.bindings[RANDOM_STEP] = LoDValue(self.reads[RANDOM_STEP].value + 1)
-        return Key((seed, op.uid, to_size(self.reads[RANDOM_STEP].value + 1, 0)))
+            self.random_step = self.reads[RANDOM_STEP].value + 1
+        return Key((seed, op.uid, to_size(self.reads[RANDOM_STEP].value + 1, 0), *self._loop_indices))
 
 
 def _gradient_of(x: LoDValue, found: Mapping[Value, Value]) -> LoDValue:

@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from graphcore.program.block import Block
-from graphcore.program.operator import EMPTY, Operator
+from graphcore.program.operator import EMPTY, PREVIOUS, Operator
+from graphcore.program.variable import Variable
+from graphcore.registry import OP_TYPES
 
 
 class Pruned(NamedTuple):
@@ -16,7 +18,7 @@ class Pruned(NamedTuple):
 
 def prune(block: Block, fetches: Iterable[str], roots: Collection[int], given: Collection[str] = ()) -> Pruned:
     """Keep what the `fetches` and the ops numbered in `roots` depend on. Nothing recomputes the `given`."""
-    wanted = dict.fromkeys(fetches)
+    wanted = dict.fromkeys(fetches, True)  # False for those that may have no value yet
     needed = set(roots)
     kept: list[tuple[Operator, set[str]]] = []
     for op in reversed(block.ops):
@@ -25,15 +27,26 @@ def prune(block: Block, fetches: Iterable[str], roots: Collection[int], given: C
             kept.append((op, used | {name for name in op.output_arg_names if _persists(block, name)}))
             for name in used:
                 del wanted[name]
-            wanted.update(dict.fromkeys(read_by_name(op)))
-            if op.forward_uid is not None:
-                needed.add(op.forward_uid)
-    return Pruned(dict(reversed(kept)), list(wanted))
+            for name in read_by_name(op):
+                wanted[name] = wanted.get(name) or name not in op.inputs.get(PREVIOUS, ())
+            needed.update(each.forward_uid for each in op.walk() if each.forward_uid is not None)
+    inputs = [name for name, required in wanted.items() if _comes_from_outside(block.var(name), required)]
+    return Pruned(dict(reversed(kept)), inputs)
 
 
-def state_writers(block: Block) -> set[int]:
-    """The numbers of the ops that change the scope, and so run whether or not anything is fetched."""
-    return {op.uid for op in block.ops if any(_persists(block, name) for name in op.output_arg_names)}
+def _comes_from_outside(variable: Variable, required: bool) -> bool:
+    """An array that nothing has written to is just empty."""
+    return variable.persistable or variable.is_data or (required and not variable.layout.is_list)
+
+
+def always_run(block: Block) -> set[int]:
+    """The numbers of the ops that change the scope or have effects, and so run whether or not anything is fetched."""
+    return {
+        op.uid
+        for op in block.ops
+        if any(_persists(block, name) for name in op.output_arg_names)
+        or any(each.type in OP_TYPES and OP_TYPES[each.type].effect for each in op.walk())
+    }
 
 
 def read_by_name(op: Operator) -> list[str]:
@@ -43,4 +56,4 @@ def read_by_name(op: Operator) -> list[str]:
 
 
 def _persists(block: Block, name: str) -> bool:
-    return name != EMPTY and block.vars[name].persistable
+    return name != EMPTY and block.var(name).persistable

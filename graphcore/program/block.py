@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import caller, fail
-from graphcore.program.operator import EMPTY, Operator
+from graphcore.program.operator import EMPTY, PREVIOUS, Operator
 from graphcore.program.variable import Parameter, Variable
 from graphcore.registry import OP_TYPES, Declared
 from graphcore_ops.errors import OperandError
-from graphcore_ops.graph import Size
 from graphcore_ops.random import Key
 from graphcore_runtime.computation import Layout
 
@@ -33,10 +32,21 @@ class Block:
     def has_var(self, name: str) -> bool:
         return name in self.vars
 
+    @property
+    def parent(self) -> Block | None:
+        return self.program.blocks[self.parent_idx] if self.idx else None
+
+    def find(self, name: str) -> Variable | None:
+        """The variable of that name in this block or the nearest around it."""
+        variable = self.vars.get(name)
+        return self.parent.find(name) if variable is None and self.parent else variable
+
     def var(self, name: str) -> Variable:
-        if name not in self.vars:
+        if (variable := self.find(name)) is None:
             raise fail(f"the program has no variable {name!r}")
-        return self.vars[name]
+        return variable
+
+    _var_recursive, _find_var_recursive = var, find
 
     def all_parameters(self) -> list[Parameter]:
         return [variable for variable in self.vars.values() if isinstance(variable, Parameter)]
@@ -83,7 +93,7 @@ class Block:
             self._declare(op)
         for name in op.output_arg_names:
             if name != EMPTY:
-                self.vars[name].op = op
+                self.var(name).op = op
         self.ops.insert(index, op)
         self.program.changed()
         return op
@@ -103,7 +113,9 @@ class Block:
         if not isinstance(given, Variable | str):
             raise fail(f"{op_type}: {slot} must be a Variable, not {type(given).__name__} {reprlib.repr(given)}")
         name = given if isinstance(given, str) else given.name
-        if name not in self.vars and name != EMPTY:
+        if self.find(name) is None and name != EMPTY:
+            if any(block.has_var(name) for block in self.program.blocks):
+                raise fail(f"{op_type}: {name!r} was made inside a loop or branch, and exists only there")
             raise fail(f"{op_type}: {name!r} is not in this program; was it built under another program_guard?")
         return name
 
@@ -111,7 +123,13 @@ class Block:
         """Lower the op on placeholders, which checks it and gives its outputs' layouts."""
         if op.type not in OP_TYPES:
             raise fail(f"op type {op.type!r} is not supported")
-        declared = {name: Declared(*self.vars[name].layout.placeholder()) for name in op.input_arg_names}
+        if OP_TYPES[op.type].in_place:
+            op.inputs.pop(PREVIOUS, None)
+            read = set(op.input_arg_names) if op.sub_block else set()
+            op.inputs[PREVIOUS] = [name for name in op.output("Out") if name not in read]
+        if op.sub_block:  # whose own ops have declared all that it writes
+            return
+        declared = {name: Declared(*self.var(name).layout.placeholder()) for name in op.input_arg_names}
         inputs = {slot: [declared[name] for name in names] for slot, names in op.inputs.items()}
         try:
             results = OP_TYPES[op.type].lower(inputs, op.attrs, lambda: Key((0,)))
@@ -119,13 +137,12 @@ class Block:
             raise op.error(error) from None
         layouts: dict[Variable, Layout] = {}
         for slot, names in op.outputs.items():
-            for name, (value, lod) in zip(names, results.get(slot, ()), strict=False):
-                shape = tuple([None if isinstance(dim, Size) else dim for dim in value.shape])
-                variable, layout = self.vars[name], Layout(shape, value.dtype, len(lod))
+            for name, result in zip(names, results.get(slot, ()), strict=False):
+                variable, layout = self.var(name), Layout.of(result)
                 if not isinstance(variable, Parameter):
                     layouts[variable] = layout
-                elif layout.dtype != variable.layout.dtype or not variable.layout.admits(shape):
-                    raise op.error(f"{value} cannot be stored in parameter {variable.describe()}")
+                elif layout.dtype != variable.layout.dtype or not variable.layout.admits(layout.shape):
+                    raise op.error(f"{result.value} cannot be stored in parameter {variable.describe()}")
         for variable, layout in layouts.items():
             variable.layout = layout
 

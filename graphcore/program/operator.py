@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # Fills a position of a gradient op that has no variable.
 EMPTY = "@EMPTY@"
+# The input slot through which an op that changes its outputs only in part, or not always, sees what they held.
+PREVIOUS = "Old"
 
 
 class Role(enum.Enum):
@@ -51,6 +53,17 @@ class Operator:
     def forward_uid(self) -> int | None:
         """For a gradient op, the number of the op that it differentiates."""
         return self.attrs.get("forward_op")
+
+    @property
+    def sub_block(self) -> Block | None:
+        """The block that a control-flow op runs."""
+        return self.attrs.get("sub_block")
+
+    def walk(self) -> Iterator[Operator]:
+        """This op, and all those that it holds."""
+        yield self
+        for op in self.sub_block.ops if self.sub_block else ():
+            yield from op.walk()
 
     @property
     def idx(self) -> int:
@@ -122,6 +135,8 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _shown(attr: Any) -> str:
+    if hasattr(attr, "ops"):
+        return f"block {attr.idx}"
     return f"{attr:.7g}" if isinstance(attr, float) else " ".join(reprlib.repr(attr).split())
 
 

@@ -26,6 +26,7 @@ class Program:
         # Whatever was compiled from the program as it stands. Any change starts a new, empty dict.
         self.compiled: dict[Any, Any] = {}
         self.blocks = [Block(self)]
+        self.current_block_idx = 0
         self.role = Role.FORWARD
         self.name_scope = ""
         self._random_seed = 0
@@ -61,7 +62,16 @@ class Program:
 
     def current_block(self) -> Block:
         """The block that layers add their ops to."""
-        return self.blocks[0]
+        return self.blocks[self.current_block_idx]
+
+    def _create_block(self) -> Block:
+        """Start a block inside the current one, until `_rollback`."""
+        self.blocks.append(Block(self, len(self.blocks), self.current_block_idx))
+        self.current_block_idx = len(self.blocks) - 1
+        return self.blocks[-1]
+
+    def _rollback(self) -> None:
+        self.current_block_idx = self.current_block().parent_idx
 
     def block(self, index: int) -> Block:
         return self.blocks[index]

@@ -41,13 +41,14 @@ class Variable:
     ) -> None:
         if name is not None and not isinstance(name, str):
             raise fail(f"a variable's name must be a string, not {name!r}")
-        self.block, self.type, self.site = block, type, caller()
+        self.block, self._type, self.site = block, type, caller()
         self.name = names.generate("_generated_var") if name is None else name
         self.stop_gradient, self.is_data, self.need_check_feed = stop_gradient, is_data, need_check_feed
         self.op: Operator | None = None
         self._persistable = bool(persistable)
         dims = () if shape is None else self._dimensions(shape)
-        self.layout = Layout(dims, numpy_type("float32" if dtype is None else dtype), lod_level or 0)
+        is_list = type == VarType.LOD_TENSOR_ARRAY
+        self.layout = Layout(dims, numpy_type("float32" if dtype is None else dtype), lod_level or 0, is_list=is_list)
 
     def _dimensions(self, shape: Sequence[int | None]) -> tuple[int | None, ...]:
         try:
@@ -57,6 +58,10 @@ class Variable:
         if any(dim is not None and dim < 0 for dim in dims):
             raise fail(f"the shape of {self.name!r} is {list(shape)}, but only -1 may be negative")
         return dims
+
+    @property
+    def type(self) -> VarType:
+        return VarType.LOD_TENSOR_ARRAY if self.layout.is_list else self._type
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,6 +93,7 @@ class Variable:
 
     def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
         kind = "param" if isinstance(self, Parameter) else "data" if self.is_data else "var"
+        kind = "array" if self.layout.is_list else kind
         notes = [f"lod_level={self.lod_level}"] if self.lod_level else []
         notes += ["persistable"] if self.persistable and kind != "param" else []
         notes += ["stop_gradient"] if self.stop_gradient and with_details else []

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.errors import OperandError, require
+from graphcore_ops.errors import DtypeError, OperandError, require
 from graphcore_ops.graph import Dim, DType, ListType, Shape, Size, Symbol, TensorList, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, made_by, primitive
 from graphcore_ops.rows import INDEX
@@ -63,7 +63,7 @@ def common_type(a: Any, b: Any) -> Any:
     if isinstance(a, ListType) and isinstance(b, ListType):
         return ListType(common_type(a.item, b.item))
     if type(a) is not type(b) or a.dtype != b.dtype or len(a.shape) != len(b.shape):
-        raise OperandError(f"{a} and {b} cannot take each other's place")
+        raise (DtypeError if a.dtype != b.dtype else OperandError)(f"{a} and {b} cannot take each other's place")
     return TensorType(tuple(x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)), a.dtype)
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphcore_ops.creation import placeholder
-from graphcore_ops.graph import DType, Node, Symbol, Value, ancestors, symbols_in
+from graphcore_ops.creation import parameter, placeholder
+from graphcore_ops.graph import DType, ListType, Node, Symbol, TensorType, Value, ancestors, symbols_in
+from graphcore_ops.lists import empty_list, lasting_type
 from graphcore_ops.rows import INDEX
 
 
@@ -23,13 +25,28 @@ class Layout(NamedTuple):
     dtype: DType
     lod_depth: int
     on_device: bool = False
+    # A tensor array, whose items have this layout. One of no shape has no items.
+    is_list: bool = False
 
     def admits(self, shape: tuple[int | None, ...]) -> bool:
         """Whether a tensor of `shape` can have this layout's shape."""
         pairs = zip(self.shape, shape, strict=False)
         return len(shape) == len(self.shape) and all(None in pair or pair[0] == pair[1] for pair in pairs)
 
+    @classmethod
+    def of(cls, x: LoDValue) -> Layout:
+        type_: Any = lasting_type(x.value)
+        is_list = isinstance(type_, ListType)
+        shape, dtype = type_.item if is_list else type_
+        return cls(shape, dtype, len(x.lod), is_list=is_list)
+
+    def lists(self, make: Callable[[ListType], Value]) -> LoDValue:
+        offsets = tuple(make(ListType(TensorType((None,), INDEX))) for _ in range(self.lod_depth))
+        return LoDValue(make(ListType(TensorType(self.shape, self.dtype))), offsets)
+
     def placeholder(self) -> LoDValue:
+        if self.is_list:
+            return self.lists(parameter if self.shape else empty_list)
         offsets = tuple(placeholder((None,), INDEX) for _ in range(self.lod_depth))
         return LoDValue(placeholder(self.shape, self.dtype, on_device=self.on_device), offsets)
 

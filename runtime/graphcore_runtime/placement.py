@@ -79,7 +79,7 @@ class _Placer(Simplifier):
         types = primitive.infer(*args, **attrs)
         if primitive in (placeholder, literal, upload, download) or not (types or primitive.traits.get("host")):
             return super().apply(primitive, args, attrs)
-        symbols = symbols_in(args)
+        symbols = symbols_in((*args, *attrs.values()))
         tensors = [x for x in symbols if isinstance(x, Value)]
         if primitive.traits.get("container"):
             move = _floats_on_device
@@ -91,7 +91,9 @@ class _Placer(Simplifier):
             move = _on_device
         moved = {symbol: move(symbol) if isinstance(symbol, Value) else symbol for symbol in symbols}
         steering = [args[primitive.operands.index(name)] for name in primitive.traits.get("steered_by", ())]
-        return super().apply(primitive, substitute(args, moved | {x: _on_host(x) for x in steering}), attrs)
+        moved |= {x: _on_host(x) for x in steering}
+        moved_attrs = {name: substitute(attr, moved) for name, attr in attrs.items()}
+        return super().apply(primitive, substitute(args, moved), moved_attrs)
 
 
 def place_values(computation: Computation, device: str) -> Computation:

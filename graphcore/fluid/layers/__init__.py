@@ -5,6 +5,8 @@ import sys as _sys
 
 from graphcore.fluid.layers.activations import *
 from graphcore.fluid.layers.arithmetic import *
+from graphcore.fluid.layers.arrays import *
+from graphcore.fluid.layers.branches import *
 from graphcore.fluid.layers.cells import *
 from graphcore.fluid.layers.class_losses import *
 from graphcore.fluid.layers.comparisons import *
@@ -21,6 +23,7 @@ from graphcore.fluid.layers.indexing import *
 from graphcore.fluid.layers.inputs import *
 from graphcore.fluid.layers.joining import *
 from graphcore.fluid.layers.lambdas import *
+from graphcore.fluid.layers.loops import *
 from graphcore.fluid.layers.losses import *
 from graphcore.fluid.layers.metrics import *
 from graphcore.fluid.layers.normalization import *

@@ -207,9 +207,9 @@ def addcmul(
     return Layer("elementwise_add", name).op("elementwise_add", inputs, into=out)
 
 
-@fluid_op("sum", lod="X")
+@fluid_op("sum", lod="X", arrays=True)
 def _sum(X: list[Value]) -> Value:
-    total: Value = functools.reduce(operator.add, [expect_shape(x, X[0].shape) for x in X])
+    total: Value = functools.reduce(operator.add, [expect_shape(x, X[0].shape) if x.ndim else x for x in X])
     return total
 
 

@@ -202,7 +202,7 @@ def _assign_value(
     return constant(np.reshape(given, shape), numpy_type(dtype))
 
 
-@fluid_op("assign", lod="X")
+@fluid_op("assign", lod="X", arrays=True)
 def _assign(X: Value) -> Value:
     return X
 

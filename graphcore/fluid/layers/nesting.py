@@ -1,0 +1,60 @@
+"""Building the blocks that control-flow ops own, and the nests of variables that they take and give."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from graphcore.errors import fail
+from graphcore.program.block import Block
+from graphcore.program.operator import EMPTY, PREVIOUS
+from graphcore.program.program import default_main_program
+from graphcore.program.rollback import undone_on_error
+from graphcore.program.variable import Variable
+
+
+@contextlib.contextmanager
+def sub_block(finish: Callable[[Block, list[str], list[str]], object]) -> Iterator[Block]:
+    """Layers called inside add to a new block. `finish` then gets it, and the outer names it reads and writes."""
+    program = default_main_program()
+    with undone_on_error():
+        block = program._create_block()
+        yield block
+        program._rollback()
+        reads: dict[str, None] = {}
+        writes: dict[str, None] = {}
+        for op in block.ops:
+            needed = [name for slot, names in op.inputs.items() if slot != PREVIOUS for name in names]
+            reads.update(dict.fromkeys(name for name in needed if name not in writes))
+            writes.update(dict.fromkeys(op.output_arg_names))
+        finish(block, *[[n for n in names if n not in block.vars and n != EMPTY] for names in (reads, writes)])
+
+
+def require_condition(layer: str, condition: object) -> None:
+    is_flag = isinstance(condition, Variable) and condition.layout.dtype == bool
+    if not isinstance(condition, Variable) or not is_flag or any(dim not in (1, -1) for dim in condition.shape):
+        raise fail(f"{layer}: the condition must be a Variable that holds one bool, not {condition!r}")
+
+
+def flatten(nest: Any) -> list[Any]:
+    """The leaves of nested lists, tuples and dicts, the last in the order of their keys."""
+    if isinstance(nest, Mapping):
+        nest = [nest[key] for key in sorted(nest)]
+    return [leaf for item in nest for leaf in flatten(item)] if isinstance(nest, list | tuple) else [nest]
+
+
+def map_structure(function: Callable[..., Any], *nests: Any) -> Any:
+    """A nest like the first, of `function` applied to the matching leaves of all. Lists match tuples."""
+    first = nests[0]
+    if len({_outline(nest) for nest in nests}) > 1:
+        raise fail(f"these must be nested alike: {' and '.join(map(repr, nests))}")
+    if isinstance(first, Mapping):
+        mapped = {key: map_structure(function, *[nest[key] for nest in nests]) for key in sorted(first)}
+        return {key: mapped[key] for key in first}
+    if not isinstance(first, list | tuple):
+        return function(*nests)
+    items = [map_structure(function, *group) for group in zip(*nests, strict=True)]
+    return type(first)(*items) if hasattr(first, "_fields") else type(first)(items)
+
+
+def _outline(nest: Any) -> object:
+    return frozenset(nest) if isinstance(nest, Mapping) else len(nest) if isinstance(nest, list | tuple) else None
