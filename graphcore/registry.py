@@ -79,7 +79,7 @@ class OpType:
                 with_lod = LoDValue in (hint, *typing.get_args(hint))
                 self.slots.append(_Slot(name, parameter.default is parameter.empty, many, with_lod))
 
-    def lower(self, inputs: Slots, attrs: Mapping[str, Any], key: Callable[[], Key]) -> dict[str, list[LoDValue]]:
+    def lower(self, inputs: Slots, attrs: Mapping[str, Any], key: Callable[[], Key]) -> dict[str, list[Any]]:
         """The op's outputs by slot. `key` is asked for only if the op draws random numbers."""
         arguments = {name + "_" * iskeyword(name): attr for name, attr in attrs.items() if name in self.attributes}
         known = self.attributes | self.inert | {slot.name for slot in self.slots}

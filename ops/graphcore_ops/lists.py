@@ -72,11 +72,11 @@ def empty_list(xp: ArrayModule, type_: ListType) -> Items:
     return Items({}, 0)
 
 
-def _written(items: TensorList, index: Dim, x: Value | None) -> ListType:
+def _written(items: TensorList, index: Dim, x: Value | None) -> Any:
     if x is None:
         return items.type
     own = ListType(lasting_type(x))
-    return own if made_by(items, empty_list) else common_type(items.type, own)  # type: ignore[no-any-return]
+    return own if made_by(items, empty_list) else common_type(items.type, own)
 
 
 @primitive(infer=_written, container=True)

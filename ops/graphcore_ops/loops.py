@@ -102,7 +102,8 @@ def _trace(
     nodes: set[Node] = set()
     free: dict[Symbol, None] = {}
     known = {symbol for each in bound for symbol in (each, *getattr(each, "shape", ()))}
-    pending, sizes = [result for result in results if isinstance(result, Symbol)], []
+    pending = symbols_in(results)
+    sizes: list[Symbol] = []
     while pending or sizes:
         # Sizes wait, since a tensor found meanwhile may have them in its shape.
         symbol, waited = (pending.pop(), False) if pending else (sizes.pop(), True)
@@ -205,7 +206,7 @@ def _loop_gradient(g: Sequence[Any], results: Sequence[Value], body: Body, *oper
         back.updated[inner] = found[body.carried[k]] if body.carried[k] in found else zeros_like(body.carried[k])
 
     # A captured value's gradient is a sum over the steps. An embedding's rows are gathered, and spread just once.
-    sparse = {x: rows for x in totals if x in found and (rows := as_rows(found[x]))}
+    sparse = {x: few for x in totals if x in found and (few := as_rows(found[x]))}
     sums = {x: back.carry(zero, x.type) for x, zero in totals.items() if x in found and x not in sparse}
     back.updated.update((inner, inner + found[x]) for x, inner in sums.items())
     per_item: dict[Any, Value] = {x: found[x] for x in body.scanned if x in found}

@@ -36,7 +36,7 @@ class _Liveness:
             carried |= used.intersection(body.carried)
         groups = {"carried": body.carried, "scanned": body.scanned, "captured": body.captured}
         kept = {name: _kept(group, group, used | carried) for name, group in groups.items()}
-        smaller = dataclasses.replace(body, updated=updated, collected=collected, **kept)  # type: ignore[arg-type]
+        smaller = dataclasses.replace(body, updated=updated, collected=collected, **kept)
         operands = [_kept(given, group, used | carried) for given, group in zip(operands, groups.values(), strict=True)]
         self.trimmed[node] = Node(
             loop, (smaller, going, count, *operands), {**node.attrs, "tapes": len(collected)}, (), node.origin
@@ -92,5 +92,5 @@ def open_body(body: Body, device: str) -> Computation:
         elif isinstance(x, Value):
             shape = tuple(copies.get(dim) if isinstance(dim, Size) else dim for dim in x.shape)
             copies[x] = parameter(TensorType(shape, x.dtype))
-            copies.update(pair for pair in zip(x.shape, copies[x].shape, strict=True) if isinstance(pair[0], Size))
+            copies.update((a, b) for a, b in zip(x.shape, copies[x].shape, strict=True) if isinstance(a, Size))
     return trimmer.rebuild(Computation(parameters=body.parameters, results=body.results), body.nodes)

@@ -25,7 +25,7 @@ def upload(xp: ArrayModule, x: Array) -> Any:
 
 
 @primitive(infer=same_type, view=True, host=True)
-def download(xp: ArrayModule, x: Array) -> Array:
+def download(xp: ArrayModule, x: Array) -> Any:
     return to_host(x)
 
 

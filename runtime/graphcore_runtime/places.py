@@ -17,10 +17,9 @@ def is_on_device(array: object) -> bool:
     return hasattr(array, "__cuda_array_interface__")
 
 
-def to_host(array: Any) -> Array:
+def to_host(array: Any) -> Any:
     """A NumPy array as it is, or a copy of a CuPy one."""
-    result: Array = array if isinstance(array, _HOST_TYPES) else array.get()
-    return result
+    return array if isinstance(array, _HOST_TYPES) else array.get()
 
 
 def overriding(module: types.ModuleType, **functions: Any) -> ArrayModule:
@@ -43,7 +42,8 @@ class Place:
 
     def adopt(self, array: Any) -> Array:
         """The array in this place's memory. It is copied only if it is elsewhere."""
-        return to_host(array)
+        result: Array = to_host(array)
+        return result
 
     def selecting(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, made to run with this device as the current one."""
