@@ -40,6 +40,10 @@ def test_sizes_computed_from_shapes(batch):
     assert shapes == [(batch, 2, 3), (6 * batch, 1), (batch, 6 * batch + 6), ((batch + 3) // 2, 3)]
 
 
+def test_a_batch_of_one_is_not_squeezed_unasked():
+    assert evaluate(lambda x: layers.squeeze(x, []), x=np.zeros((1, 1, 2))).shape == (1, 2)
+
+
 def test_size_and_rank():
     assert [each.tolist() for each in evaluate(lambda x: [layers.size(x), layers.rank(x)], x=X)] == [[24], [2]]
 
