@@ -24,13 +24,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--train", type=Path, metavar="FILE", help="images to learn from")
     parser.add_argument("--test", type=Path, metavar="FILE", help="images to score (default: a fifth of --train)")
     parser.add_argument("--mirror", action="store_true", help="also learn from mirror images, which suits photographs")
-    parser.add_argument("--epochs", type=int, default=20, help="passes over the data (default: %(default)s)")
+    parser.add_argument("--epochs", type=int, help="passes over the data (default: 10 to 60, to suit its size)")
     parser.add_argument("--seed", type=int, default=0, help="fixes the first weights and the batches (default: 0)")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="where to draw the learning curves")
     args = parser.parse_args(argv)
     if args.test and not args.train:
         parser.error("--test needs --train")
-    if args.epochs < 1:
+    if args.epochs is not None and args.epochs < 1:
         parser.error("--epochs must be 1 or more")
     if not 0 <= args.seed < 2**32:
         parser.error("--seed must be from 0 to 4294967295")
@@ -63,7 +63,8 @@ def plot(history: list[Epoch], title: str, path: Path) -> None:
 
     epochs, (losses, training, test) = range(1, len(history) + 1), zip(*history, strict=True)
     figure = Figure(figsize=(9, 3.5), layout="constrained")
-    left, right = figure.subplots(1, 2, subplot_kw={"xlabel": "epoch"})
+    left, right = figure.subplots(1, 2, sharex=True, subplot_kw={"xlabel": "epoch"})
+    left.locator_params("x", integer=True)
     left.plot(epochs, losses, ".-")
     left.set_ylabel("training loss")
     right.plot(epochs, training, ".-", label="train")

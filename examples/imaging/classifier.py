@@ -1,5 +1,6 @@
 """The programs that train a network and predict with it, and the loops that run them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from imaging.network import MIXERS, scores
 
 BATCH_SIZE = 64
 PEAK_RATE = 0.01
+USUAL_STEPS = 1500
 PLACE = fluid.CPUPlace()
 
 
@@ -26,11 +28,13 @@ class Epoch(NamedTuple):
 class Classifier:
     """A network for the classes and the image size of `data`, with a schedule that lasts `epochs`."""
 
-    def __init__(self, block: str, data: Images, epochs: int, seed: int) -> None:
-        self.data, self.epochs, self.seed = data, epochs, seed
+    def __init__(self, block: str, data: Images, epochs: int | None, seed: int) -> None:
+        self.data, self.seed = data, seed
         self.classes = np.unique(data.labels)
         self.batch_size = min(BATCH_SIZE, len(data))
-        self.steps = epochs * (len(data) // self.batch_size)
+        batches = len(data) // self.batch_size
+        self.epochs = epochs or min(max(math.ceil(USUAL_STEPS / batches), 10), 60)
+        self.steps = self.epochs * batches
         # Batch norm learns the rest, so a sample is enough to bring the pixels near zero and to unit size.
         sample = data.pixels[:: 1 + data.pixels.size // 2**22].astype(float)
         self._mean, self._spread = float(sample.mean()), float(sample.std()) or 1.0

@@ -8,6 +8,7 @@ from graphcore.fluid import Variable, layers
 STEM_WIDTH = 32
 STAGE_WIDTHS = (64, 128, 128)
 LARGEST_SIDE = 16  # the stem halves an image until it is no larger than this
+SMALLEST_SIDE = 4  # and the stages stop halving it here
 
 # Position weights start at unit size by default, which a short schedule has no time to unlearn.
 SMALL_WEIGHTS = fluid.initializer.Normal(scale=0.1)
@@ -27,8 +28,8 @@ def convolve(x: Variable, channels: int, size: int = 1, act: str | None = None, 
     return layers.batch_norm(x, act, param_attr=fluid.initializer.Constant(gain))
 
 
-def halve(x: Variable, pool_type: str) -> Variable:
-    return layers.pool2d(x, 2, pool_type, pool_stride=2, ceil_mode=True) if min(x.shape[2:]) > 1 else x
+def halve(x: Variable) -> Variable:
+    return layers.pool2d(x, 2, "max", pool_stride=2, ceil_mode=True) if min(x.shape[2:]) > SMALLEST_SIDE else x
 
 
 def bottleneck(x: Variable, channels: int, mix: Mixer) -> Variable:
@@ -42,9 +43,9 @@ def scores(images: Variable, classes: int, mix: Mixer) -> Variable:
     """Each class's logit for each image."""
     x = convolve(images, STEM_WIDTH, 3, "relu")
     while min(x.shape[2:]) > LARGEST_SIDE:
-        x = halve(x, "max")
+        x = halve(x)
         if min(x.shape[2:]) > LARGEST_SIDE:
             x = convolve(x, STEM_WIDTH, 3, "relu")
     for stage, channels in enumerate(STAGE_WIDTHS):
-        x = bottleneck(halve(x, "max") if stage else x, channels, mix)
+        x = bottleneck(halve(x) if stage else x, channels, mix)
     return layers.fc(layers.pool2d(x, pool_type="avg", global_pooling=True), classes)
