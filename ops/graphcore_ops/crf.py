@@ -6,12 +6,18 @@
 
 from typing import Any
 
+import numpy as np
+
+from graphcore_ops.elementwise import cast
 from graphcore_ops.errors import require
 from graphcore_ops.graph import TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
 from graphcore_ops.rows import INDEX
 from graphcore_ops.sequence import sequence_count
 from graphcore_ops.sizes import may_match, require_dtype
+
+DOUBLE = np.dtype("float64")
+NO_PATH = "a sequence has no legal path: each one is forbidden, or has a score of -inf or NaN"
 
 
 def require_chain(emission: Any, transition: Any, labels: Any = None) -> None:
@@ -31,26 +37,38 @@ def _require_operands(emission: Value, transition: Value, labels: Value | None =
     require_chain(emission, transition, labels)
 
 
-def _cost_types(emission: Value, transition: Value, labels: Value, offsets: Value) -> tuple[TensorType, TensorType]:
+def _cost_types(emission: Value, transition: Value, labels: Value | None, offsets: Value) -> list[TensorType]:
     _require_operands(emission, transition, labels)
-    return TensorType((sequence_count(offsets),), emission.dtype), TensorType((None,), emission.dtype)
+    dtype = DOUBLE if labels is None else emission.dtype
+    return [TensorType((sequence_count(offsets),), dtype), TensorType((None,), emission.dtype)]
 
 
 @primitive(infer=_cost_types, several=True, tuned="crf")
-def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array, offsets: Array) -> None:
-    """Each sequence's negative log-likelihood, and a workspace that only `crf_cost_backward` can read."""
+def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array | None, offsets: Array) -> None:
+    """Each sequence's negative log-likelihood, and a workspace that only `crf_cost_backward` can read.
+
+    Without labels it gives log Z, in double precision, since only differences of that mean anything.
+    """
 
 
 @crf_cost.joint_gradient
 def _cost_gradient(g: tuple[Value, ...], results: tuple[Value, ...], *operands: Value) -> tuple[Value, ...]:
-    return crf_cost_backward(g[0], *operands, results[1])
+    return crf_cost_backward(cast(g[0], operands[0].dtype), *operands, results[1])
 
 
-@primitive(infer=lambda g, emission, transition, *_: (emission.type, transition.type), several=True, tuned="crf")
+@primitive(infer=lambda g, x, w, *_, **__: (x.type, w.type), several=True, tuned="crf", sparing=True)
 def crf_cost_backward(
-    xp: ArrayModule, g: Array, emission: Array, transition: Array, labels: Array, offsets: Array, workspace: Array
+    xp: ArrayModule,
+    g: Array,
+    emission: Array,
+    transition: Array,
+    labels: Array | None,
+    offsets: Array,
+    workspace: Array,
+    *,
+    unused: tuple[int, ...] = (),
 ) -> None:
-    """The gradients of `sum(g * cost)` for the emissions and the transition."""
+    """The gradients of `sum(g * cost)` for the emissions and the transition. Those of log Z are the marginals."""
 
 
 def _path_type(emission: Value, transition: Value, offsets: Value) -> TensorType:
@@ -61,3 +79,19 @@ def _path_type(emission: Value, transition: Value, offsets: Value) -> TensorType
 @primitive(infer=_path_type, tuned="viterbi")
 def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> None:
     """Each row's tag on its sequence's best path, as a column. Ties go to the lower tag."""
+
+
+def _ranked_types(emission: Value, transition: Value, offsets: Value, k: int) -> list[TensorType]:
+    _require_operands(emission, transition)
+    return [TensorType((emission.shape[0], k), INDEX), TensorType((sequence_count(offsets), k), DOUBLE)]
+
+
+@primitive(infer=_ranked_types, several=True, tuned="viterbi")
+def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, k: int) -> None:
+    """The `k` best paths as columns, and how far each one's score is behind the best.
+
+    Where there are fewer paths, the best is repeated, infinitely far behind.
+
+    Each further path leaves an earlier one at some step, for the next best tag there, and from that goes
+    back the best way. So a path offers one candidate at each step up to its own point of departure.
+    """

@@ -87,3 +87,14 @@ def rescaled_offsets(xp: ArrayModule, offsets: Array, width: int, new_width: int
         size = (offsets[i + 1] - offsets[i]) * width
         raise OperandError(f"sequence {i} has {size} elements, which do not fill rows of {new_width}")
     return rescaled
+
+
+def _unmasked(mask: Value) -> tuple[TensorType, TensorType]:
+    return TensorType((None,), INDEX), TensorType((mask.shape[0] + 1,), INDEX)
+
+
+@primitive(infer=_unmasked, several=True, host=True)
+def unmasked_rows(xp: ArrayModule, mask: Array) -> tuple[Array, Array]:
+    """For a [sequences, steps] mask: the flat indices of the rows that it keeps, and their offsets."""
+    kept = mask.ravel().nonzero()[0]
+    return kept, kept.searchsorted(np.arange(len(mask) + 1) * mask.shape[1])

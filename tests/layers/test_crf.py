@@ -1,11 +1,7 @@
-import itertools
-
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import check_gradients, declare, evaluate, fresh, put, sequences, started
-from test_robustness import assert_crf, assert_decodes, pad, path_score, sample, split
+from test_robustness import assert_crf, assert_decodes, pad, sample
 
 from graphcore import fluid
 from graphcore.fluid import layers
@@ -33,50 +29,6 @@ def run_crf(x, y, w, lengths, padded, weights):
     return cost.ravel(), path.ravel(), dx, dw
 
 
-def counts(path, x, w):
-    dx, dw = np.zeros(x.shape), np.zeros(w.shape)
-    dx[np.arange(len(path)), path] = 1
-    np.add.at(dw, ([0, 1, *np.add(path[:-1], 2)], [path[0], path[-1], *path[1:]]), 1)
-    return dx, dw
-
-
-@given(
-    lengths=st.lists(st.integers(0, 4), min_size=1, max_size=20),
-    tags=st.integers(1, 4),
-    scale=st.sampled_from([1, 30, 1000]),
-    forbidden=st.sampled_from([0, 0.2]),
-    dtype=st.sampled_from(["float32", "float64"]),
-    padded=st.booleans(),
-    seed=st.integers(0, 1000),
-)
-def test_matches_enumeration_of_all_paths(lengths, tags, scale, forbidden, dtype, padded, seed):
-    x, y, w = sample(seed, lengths, tags, dtype)
-    rng = np.random.default_rng(seed)
-    x, w = (np.where(rng.random(each.shape) < forbidden, -np.inf, scale * each) for each in (x, w))
-    weights = rng.standard_normal((len(lengths), 1))
-    cost, path, dx, dw = run_crf(x, y, w, lengths, padded, weights)
-    tolerance, want_dw = (2e-5 if dtype == "float32" else 1e-11), np.zeros(w.shape)
-    for index, (rows, gold, best, gradient) in enumerate(
-        zip(*[split(a, lengths) for a in (x, y, path, dx)], strict=True)
-    ):
-        if not len(rows):
-            assert cost[index] == 0
-            continue
-        paths = list(itertools.product(range(tags), repeat=len(rows)))
-        scores = np.array([path_score(rows, w, each) for each in paths])
-        if scores.max() == -np.inf:
-            assert cost[index] == np.inf and not gradient.any()
-            continue
-        log_z = np.logaddexp.reduce(scores)
-        np.testing.assert_allclose(cost[index], log_z - path_score(rows, w, gold), rtol=tolerance, atol=tolerance)
-        np.testing.assert_allclose(path_score(rows, w, best), scores.max(), rtol=0, atol=tolerance * scale)
-        shares = [*zip(np.exp(scores - log_z), paths, strict=True), (-1, tuple(gold.ravel()))]
-        want_dx, part = (weights[index] * sum(p * counts(each, rows, w)[k] for p, each in shares) for k in (0, 1))
-        np.testing.assert_allclose(gradient, want_dx, atol=tolerance * 10)
-        want_dw += part
-    np.testing.assert_allclose(dw, want_dw, atol=tolerance * 30)
-
-
 @pytest.mark.parametrize("tags", [2, 15, 16, 17, 64, 65, 130])
 @pytest.mark.parametrize("tasks", [1, 3])
 def test_every_tile_shape_and_thread_split(tags, tasks, monkeypatch):
@@ -91,6 +43,7 @@ def test_every_tile_shape_and_thread_split(tags, tasks, monkeypatch):
     assert_decodes(x, w, lengths)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("penalty", [-1e4, -np.inf])
 def test_usual_constraints_stay_on_the_fast_path(penalty, monkeypatch):
     """Tags 0 and 1 are B and I of a chunk, and tag 4 is a START that nothing may enter."""

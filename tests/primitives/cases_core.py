@@ -6,7 +6,7 @@ from table import case
 from graphcore_ops import elementwise as ew
 from graphcore_ops import random, reduction, rows, sequence, shaping, sizes
 from graphcore_ops.creation import arange, from_sizes
-from graphcore_ops.crf import crf_cost, viterbi
+from graphcore_ops.crf import best_paths, crf_cost, viterbi
 from graphcore_ops.lambda_position import lambda_position
 from graphcore_ops.normalization import normalize
 from graphcore_ops.softmax import log_softmax, softmax
@@ -120,6 +120,9 @@ def cost(x, w, labels, offsets, again):
 
 
 case("crf_cost", cost, chains, order=1)
+case("crf_log_partition", lambda x, w, labels, offsets, _: crf_cost(x, w, None, offsets)[0], chains, order=1)
+case("best_paths", lambda x, w, labels, offsets, _: best_paths(x, w, offsets, 3), chains, order=0)
+case("unmasked_rows", sequence.unmasked_rows, lambda draw, n: [draw.bools(n, 4)], order=0)
 case("viterbi", lambda x, w, labels, offsets, _: viterbi(x, w, offsets), chains, order=0)
 
 

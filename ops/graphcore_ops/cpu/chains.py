@@ -33,8 +33,7 @@ GROUP = 16
 def sequence_ranges(offsets: Array, rows: int, work_per_row: int) -> list[tuple[int, int]]:
     """Runs of sequences with about equal numbers of rows, one for each thread that pays."""
     count = len(offsets) - 1
-    tasks = task_count(rows * work_per_row, count)
-    if tasks == 1:
+    if count < 2 or (tasks := task_count(rows * work_per_row, count)) == 1:
         return [(0, count)]
     middles = (offsets[:-1] + offsets[1:]) / 2
     cuts = np.searchsorted(middles, np.arange(1, tasks) * (rows / tasks)).tolist()

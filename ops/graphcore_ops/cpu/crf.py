@@ -2,8 +2,8 @@
 
 With M = exp(moves), each step computes `predicted = alpha @ M` and `alpha = predicted * exp(emission)`,
 scaled to add up to one. Underflow changes an entry of alpha by at most the smallest normal number, which
-is harmless exactly when no entry of the next `predicted` is itself tiny. That is checked at each step,
-and a sequence that fails is redone in log space.
+is harmless when no entry of the next `predicted` is itself tiny. Forbidden moves do make some zero, which is
+as good if nothing underflowed. That is checked at each step, and a sequence that fails is redone in log space.
 
 The backward sweep needs no emissions. With gamma the marginals, `ratio = gamma / predicted` at one step
 gives `gamma = alpha * (ratio @ M.T)` at the step before, and the moves' marginals are M * (alpha.T @ ratio).
@@ -28,6 +28,7 @@ from graphcore_ops.cpu.simd import (
     lanes,
     load,
     load_first,
+    maximum,
     minimum,
     on_stack,
     padded,
@@ -37,16 +38,18 @@ from graphcore_ops.cpu.simd import (
     zero,
 )  # fmt: skip
 from graphcore_ops.cpu.threads import run_tasks
-from graphcore_ops.crf import require_chain
+from graphcore_ops.crf import DOUBLE, require_chain
 from graphcore_ops.errors import require
 from graphcore_ops.primitive import Array, ArrayModule
-from graphcore_ops.rows import check_indices
+from graphcore_ops.rows import INDEX, check_indices
 
 # By item size: the least `predicted` that is trusted. Underflow beside it is far below rounding error.
 _TRUSTED = {4: 1e-26, 8: 1e-280}
 # The moves' marginals are summed this many rows at a time, and those sums in double precision.
 _RUN = 256
-_FLOAT64 = np.dtype("float64")
+# With no allowed move below this, and no entry of alpha below the trusted, their products cannot underflow.
+_SMALLEST_MOVE = math.log(1e-8)
+_NO_LABELS = np.empty(0, INDEX)
 _BAD_LABEL = -1
 
 
@@ -59,14 +62,14 @@ def _redo_flags(workspace: Array, rows: int, width: int) -> Array:
     return workspace[2 * rows * width :]
 
 
-def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array, offsets: Array) -> tuple[Array, Array]:
+def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Any, offsets: Array) -> tuple[Array, Array]:
     (rows, tags), dtype, count = emission.shape, emission.dtype, len(offsets) - 1
-    if transition.shape != (tags + 2, tags) or len(labels) != rows or not tags:
+    if transition.shape != (tags + 2, tags) or (labels is not None and len(labels) != rows) or not tags:
         require_chain(emission, transition, labels)
     width = padded(tags, dtype)
     dense = xp.ascontiguousarray
-    operands = (dense(emission), dense(transition), dense(labels), dense(offsets))
-    cost, workspace = xp.empty((count,), dtype), xp.empty((2 * rows * width + count,), dtype)
+    operands = (dense(emission), dense(transition), _NO_LABELS if labels is None else dense(labels), dense(offsets))
+    cost, workspace = np.empty(count, DOUBLE if labels is None else dtype), xp.empty((2 * rows * width + count,), dtype)
     tasks = [
         (*operands, cost, workspace, xp.empty((tags + 2 * GROUP + 4, width), dtype), _TRUSTED[dtype.itemsize], *span)
         for span in sequence_ranges(offsets, rows, _work_per_row(tags, width))
@@ -79,15 +82,25 @@ def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array,
 
 
 def crf_cost_backward(
-    xp: ArrayModule, g: Array, emission: Array, transition: Array, labels: Array, offsets: Array, workspace: Array
+    xp: ArrayModule,
+    g: Array,
+    emission: Array,
+    transition: Array,
+    labels: Any,
+    offsets: Array,
+    workspace: Array,
+    *,
+    unused: tuple[int, ...] = (),
 ) -> tuple[Any, Any]:
     (rows, tags), dtype = emission.shape, emission.dtype
     require(len(g) == len(offsets) - 1, "there must be one gradient for each sequence")
-    width, spans = padded(tags, dtype), sequence_ranges(offsets, rows, 2 * _work_per_row(tags, padded(tags, dtype)))
-    g, transition, labels, offsets = map(xp.ascontiguousarray, (g, transition, labels, offsets))
-    d_emission, d_transition = xp.empty(emission.shape, dtype), xp.empty((len(spans), tags + 2, tags), _FLOAT64)
+    width, dense = padded(tags, dtype), xp.ascontiguousarray
+    spans = sequence_ranges(offsets, rows, 2 * _work_per_row(tags, width))
+    g, transition, offsets = dense(g), dense(transition), dense(offsets)
+    labels = _NO_LABELS if labels is None else dense(labels)
+    d_emission, d_transition = xp.empty(emission.shape, dtype), xp.empty((len(spans), tags + 2, tags), DOUBLE)
     ratio = xp.empty((rows, width), dtype)
-    shared = (g, transition, labels, offsets, workspace, ratio, d_emission)
+    shared = (g, transition, labels, offsets, workspace, ratio, d_emission, 1 not in unused)
     tasks = [
         (*shared, d_transition[task], xp.empty((3 * tags + 2 * GROUP + 4, width), dtype), *span)
         for task, span in enumerate(spans)
@@ -103,10 +116,24 @@ def crf_cost_backward(
 
 @helper
 def _exponentiate_moves(transition: Pointer, tags: int, width: int, weights: Pointer) -> Any:
-    shifts = centre_weights(transition, tags, width, weights)
+    """Returns the shifts of `centre_weights`, and whether all the allowed moves are of moderate size."""
+    shifts, least = centre_weights(transition, tags, width, weights), zero(weights)
     for j in range(3 * width, (3 + tags) * width, lanes(weights)):
-        store(weights + j, exp_of_negative(load(weights + j)))
-    return shifts
+        move = load(weights + j)
+        least = minimum(move - move + move, least)  # -inf turns to NaN, which `minimum` passes over
+        store(weights + j, exp_of_negative(move))
+    return shifts, all_at_least(least, _SMALLEST_MOVE)
+
+
+@helper
+def _nothing_underflowed(
+    alpha: Pointer, predicted: Pointer, x: Pointer, prior: Pointer, tags: int, floor: float
+) -> bool:
+    """Whether each entry of one step's alpha is either trusted, or zero because its tag is impossible."""
+    for j in range(tags):
+        if not (alpha[j] >= floor or x[j] == -math.inf or prior[j] == -math.inf or predicted[j] == 0):
+            return False
+    return True
 
 
 @kernel
@@ -133,12 +160,13 @@ def _forward(
     members, totals = on_stack(GROUP, np.int64), on_stack(GROUP, np.float64)
     scales, floors = on_stack(GROUP, np.float64), on_stack(GROUP, np.float64)
     lowest, step, failures = zero(x) - math.inf, lanes(x), 0
-    for row in range(offsets[first], offsets[last]):
+    labelled = len(label_array) > 0
+    for row in range(offsets[first], offsets[last] if labelled else 0):
         if not 0 <= labels[row] < tags:
             return _BAD_LABEL
     for sequence in range(first, last):
         cost[sequence] = redo[sequence] = 0
-    start_shift, entry_shift, end_shift = _exponentiate_moves(w, tags, width, weights)
+    (start_shift, entry_shift, end_shift), moderate = _exponentiate_moves(w, tags, width, weights)
 
     for group in range(first, last, GROUP):
         active = form_group(offsets, group, last, members)
@@ -170,21 +198,31 @@ def _forward(
                     chance = load(now + j) * inverse
                     store(now + j, chance)
                     store(all_alpha + row * width + j, chance)
-                if not (all_at_least(least, floors[slot]) and first_lane(total) >= trusted):
+                is_exact = all_at_least(least, floors[slot])
+                if not is_exact and t and moderate:
+                    at, earlier = (row - 1) * width, weights + (width if t > 1 else 0)
+                    scores = x + (row - 1) * tags
+                    is_exact = _nothing_underflowed(
+                        all_alpha + at, all_predicted + at, scores, earlier, tags, floors[slot]
+                    )
+                if not (is_exact and first_lane(total) >= trusted):
                     redo[sequence] = 1
                 floors[slot] = trusted * max(first_lane(inverse), 1)
 
                 # The cost is log Z less the labels' score. Scales are multiplied up, to save logarithms.
-                label = labels[row]
-                move = w[(2 + labels[row - 1]) * tags + label] - entry_shift if t else w[label] - start_shift
-                totals[slot] += (np.float64(first_lane(top)) - x[row * tags + label]) - move
+                emitted = move = end = 0.0
+                if labelled:
+                    label = labels[row]
+                    emitted, end = x[row * tags + label], w[tags + label]
+                    move = w[(2 + labels[row - 1] if t else 0) * tags + label]
+                totals[slot] += (first_lane(top) - emitted) - (move - (entry_shift if t else start_shift))
                 scales[slot] *= first_lane(total)
                 if ends or not 1e-20 < scales[slot] < 1e20:
                     totals[slot] += math.log(scales[slot])
                     scales[slot] = 1.0
                 if ends:
-                    exact = totals[slot] - (w[tags + label] - end_shift)
-                    cost[sequence] = 0.0 if exact < 0 else exact
+                    exact = totals[slot] - (end - end_shift)
+                    cost[sequence] = 0.0 if labelled and exact < 0 else exact
                     failures += redo[sequence] != 0
             t += 1
             while active and length(offsets, members[active - 1]) == t:
@@ -202,6 +240,7 @@ def _backward(
     workspace: Array,
     ratio_array: Array,
     d_emission: Array,
+    counts_moves: bool,
     d_transition: Array,
     scratch: Array,
     first: int,
@@ -218,7 +257,7 @@ def _backward(
     counts = moves_back + tags * width
     ratio = counts + tags * width
     onward = ratio + GROUP * width
-    members, step, skipped = on_stack(GROUP, np.int64), lanes(dx), 0
+    members, step, skipped, tiny = on_stack(GROUP, np.int64), lanes(dx), 0, np.finfo(g.dtype).tiny
     _exponentiate_moves(pointer(transition), tags, width, weights)
     for j in range(0, tags * width, step):
         store(moves_back + j, zero(dx))
@@ -254,7 +293,7 @@ def _backward(
                 for j in range(0, tags, step):
                     chance = load(gamma + j) * inverse
                     store_first(dx + row * tags + j, tags - j, chance * weight)
-                    chance /= load(all_predicted + row * width + j)
+                    chance /= maximum(load(all_predicted + row * width + j), tiny)
                     store(ratio + slot * width + j, chance)
                     store(all_ratio + row * width + j, chance * share)
 
@@ -264,7 +303,7 @@ def _backward(
             if redo[sequence]:
                 skipped += 1
                 continue
-            for row in range(head, tail + 1):
+            for row in range(head, tail + 1 if len(label_array) else 0):
                 dx[row * tags + labels[row]] -= g[sequence]
                 if row > head:
                     dw[(2 + labels[row - 1]) * tags + labels[row]] -= g[sequence]
@@ -274,7 +313,7 @@ def _backward(
 
         # Sum over each stretch of rows between redone sequences, whose workspace may hold anything.
         row, stop = offsets[group], min(group + GROUP, last)
-        for sequence in range(group, stop + 1):
+        for sequence in range(group, stop + 1 if counts_moves else 0):
             if sequence == stop or redo[sequence]:
                 for run in range(row, offsets[sequence] - 1, _RUN):
                     depth = min(_RUN, offsets[sequence] - 1 - run)

@@ -52,7 +52,7 @@ def _arrival(alpha: Array, t: int, w: Array, tag: int) -> tuple[float, float]:
 
 @kernel
 def _forward(x: Array, w: Array, labels: Array, alpha: Array) -> float:
-    """Fill `alpha` with log probabilities, the last row's including the end weights, and return the cost."""
+    """Fill `alpha` with log probabilities, the last row's including the end weights, and return the cost or log Z."""
     steps, tags = x.shape
     cost = 0.0
     for t in range(steps):
@@ -65,16 +65,19 @@ def _forward(x: Array, w: Array, labels: Array, alpha: Array) -> float:
             alpha[t, j] = arriving + (w[1, j] if t == steps - 1 else 0.0) + emitted + math.log(total)
             top = alpha[t, j] if math.isnan(alpha[t, j]) or alpha[t, j] > top else top
         if top == -math.inf:
-            return math.inf
+            return math.inf if len(labels) else -math.inf
         total = 0.0
         for j in range(tags):
             total += math.exp(alpha[t, j] - top)
         for j in range(tags):
             alpha[t, j] = alpha[t, j] - top - math.log(total)
+        if not len(labels):
+            cost += top + centre + math.log(total)
+            continue
         label = labels[t]
         move = w[2 + labels[t - 1] if t else 0, label] + (w[1, label] if t == steps - 1 else 0.0)
         cost += (top - move) + (centre - x[t, label]) + math.log(total)
-    return 0.0 if cost < 0 else cost
+    return 0.0 if len(labels) and cost < 0 else cost
 
 
 @kernel

@@ -29,36 +29,66 @@ from graphcore_ops.cpu.simd import (
     zero,
 )  # fmt: skip
 from graphcore_ops.cpu.threads import run_tasks
-from graphcore_ops.crf import require_chain
+from graphcore_ops.crf import DOUBLE, NO_PATH, require_chain
+from graphcore_ops.errors import OperandError
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.rows import INDEX
 
+_NO_PLACES = np.empty(0, INDEX)
 
-def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> Any:
+
+def _sweep(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, places: Array) -> Any:
+    """The best path, and each task's arguments. If `places` has room, it learns where each row's scores are."""
     rows, tags = emission.shape
     if transition.shape != (tags + 2, tags) or not tags:
         require_chain(emission, transition)
-    width, path = padded(tags, emission.dtype), xp.empty((rows, 1), INDEX)
-    operands = (xp.ascontiguousarray(emission), xp.ascontiguousarray(transition), xp.ascontiguousarray(offsets), path)
+    dtype, dense, path = emission.dtype, xp.ascontiguousarray, np.empty((rows, 1), INDEX)
+    width, operands = padded(tags, dtype), (dense(emission), dense(transition), dense(offsets), path, places)
     tasks = []
     for first, last in sequence_ranges(offsets, rows, 2 * (tags + 30) * width):
         own_rows = offsets.item(last) - offsets.item(first)
-        tasks.append((*operands, xp.empty((own_rows + 2 * (tags + GROUP) + 4, width), emission.dtype), first, last))
-    run_tasks(_decode, tasks)
-    return path
+        tasks.append((*operands, xp.empty((own_rows + 2 * (tags + GROUP) + 4, width), dtype), first, last))
+    if not all(run_tasks(_decode, tasks)):
+        raise OperandError(NO_PATH)
+    return path, tasks
+
+
+def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> Any:
+    return _sweep(xp, emission, transition, offsets, _NO_PLACES)[0]
+
+
+def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, k: int) -> tuple[Array, Array]:
+    best, tasks = _sweep(xp, emission, transition, offsets, xp.empty(emission.shape[:1], INDEX))
+    paths, lags = xp.empty((k, len(best)), INDEX), np.full((len(offsets) - 1, k), math.inf)
+    paths[0], lags[:, 0] = best[:, 0], 0
+    shape = (k, int(np.diff(offsets).max(initial=0)) + 1)
+    searches = [
+        (emission.shape[1], task[2], *task[4:], paths, lags, xp.empty(shape, DOUBLE), xp.empty(shape, INDEX))
+        for task in tasks
+    ]
+    run_tasks(_search, searches)
+    return xp.copy(paths.T), lags
 
 
 @kernel
 def _decode(
-    emission: Array, transition: Array, offset_array: Array, path_array: Array, scratch: Array, first: int, last: int
-) -> None:
+    emission: Array,
+    transition: Array,
+    offset_array: Array,
+    path_array: Array,
+    places: Array,
+    scratch: Array,
+    first: int,
+    last: int,
+) -> bool:
+    """False if a sequence has no legal path."""
     tags, width = emission.shape[1], scratch.shape[1]
     x, offsets, path, members = pointer(emission), pointer(offset_array), pointer(path_array), on_stack(GROUP, np.int64)
     weights = aligned(scratch)
     moves = weights + 3 * width
     moves_into = moves + tags * width
     arriving = moves_into + tags * width
-    best = arriving + GROUP * width  # each step's scores, packed step by step
+    best = (3 + 2 * tags + GROUP) * width  # where each step's scores start, packed step by step
     lowest, step = zero(x) - math.inf, lanes(x)
     centre_weights(pointer(transition), tags, width, weights)
     for j in range(0, tags * width, step):
@@ -74,7 +104,7 @@ def _decode(
         while active:
             prior = weights + (width if t else 0)
             for slot in range(active):
-                row, scores = x + (offsets[members[slot]] + t) * tags, now + slot * width
+                row, scores = x + (offsets[members[slot]] + t) * tags, weights + now + slot * width
                 # Both subtractions keep the numbers small, so that rounding never grows with the length.
                 top, highest = row_maximum(row, tags), lowest_finite(x)
                 for j in range(0, tags, step):
@@ -86,27 +116,34 @@ def _decode(
                 for j in range(0, tags, step):
                     store(scores + j, load(scores + j) - highest)
             t += 1
-            before, now = now, now + active * width
+            before, now = weights + now, now + active * width
             while active and length(offsets, members[active - 1]) == t:
                 active -= 1
             max_plus(arriving, width, before, width, 1, moves, width, active, tags, tags)
 
+        following = now if len(places) else best
         while t:
             continuing = active
             while active < count and length(offsets, members[active]) == t:
                 active += 1
             t -= 1
-            now += -active * width
+            now -= active * width
             for slot in range(active):
                 at = offsets[members[slot]] + t
                 onward = moves_into + path[at + 1] * width if slot < continuing else weights + 2 * width
-                path[at] = _best_tag(now + slot * width, onward, tags)
+                path[at] = _best_tag(weights + now + slot * width, onward, tags)
+                if path[at] < 0:
+                    return False
+                if len(places):
+                    places[at] = now + slot * width
+        best = following
+    return True
 
 
 @inline
 def _best_tag(scores: Pointer, onward: Pointer, tags: int) -> int:
-    """The first tag that maximizes `scores + onward`, or 0 if all are NaN."""
-    highest = zero(scores) - math.inf
+    """The first tag that maximizes `scores + onward`, or -1 if all are -inf or NaN."""
+    highest = lowest_finite(scores)
     for j in range(0, tags, lanes(scores)):
         highest = maximum(load(scores + j) + load(onward + j), highest)
     highest = all_max(highest)
@@ -114,4 +151,69 @@ def _best_tag(scores: Pointer, onward: Pointer, tags: int) -> int:
     for j in range(0, tags, lanes(scores)):
         lane = find_equal(load(scores + j) + load(onward + j), highest)
         tag = min(tag, j + lane if lane < 64 else tags)
-    return tag if tag < tags else 0
+    return tag if tag < tags else -1
+
+
+@inline
+def _next_tag(scores: Pointer, onward: Pointer, tags: int, taken: int) -> tuple[int, float]:
+    """The tag that ranks next after `taken`, and by how much, which is infinite if there is none."""
+    own, highest, tag = scores[taken] + onward[taken], -math.inf, taken
+    for j in range(tags):
+        score = scores[j] + onward[j]
+        if (score > highest) & ((score < own) | ((score == own) & (j > taken))):
+            highest, tag = score, j
+    return tag, own - highest
+
+
+@inline
+def _note_best_offer(offers: Array, choices: Array, rank: int, steps: int) -> None:
+    """The last column says at which step a path's best candidate is, and how far behind."""
+    least, where = math.inf, 0
+    for t in range(steps):
+        if offers[rank, t] < least:
+            least, where = offers[rank, t], t
+    offers[rank, -1], choices[rank, -1] = least, where
+
+
+@kernel
+def _search(
+    tags: int,
+    offsets: Array,
+    places: Array,
+    scratch: Array,
+    first: int,
+    last: int,
+    paths: Array,
+    lags: Array,
+    offers: Array,
+    choices: Array,
+) -> None:
+    """`offers[rank, t]` is the lag of that path's candidate at step t, and `choices` has its tag there."""
+    width, weights = scratch.shape[1], aligned(scratch)
+    moves_into = weights + (3 + tags) * width
+    for sequence in range(first, last):
+        head, steps = offsets[sequence], offsets[sequence + 1] - offsets[sequence]
+        departure, exhausted = steps - 1, False
+        for rank in range(1, len(paths)):
+            latest, path, parent = pointer(paths[rank - 1]) + head, pointer(paths[rank]) + head, 0
+            if not exhausted:
+                for t in range(steps):
+                    offers[rank - 1, t] = math.inf
+                for t in range(departure + 1):
+                    onward = moves_into + latest[t + 1] * width if t + 1 < steps else weights + 2 * width
+                    choices[rank - 1, t], gap = _next_tag(weights + places[head + t], onward, tags, latest[t])
+                    offers[rank - 1, t] = lags[sequence, rank - 1] + gap
+                _note_best_offer(offers, choices, rank - 1, steps)
+                for earlier in range(rank):
+                    parent = earlier if offers[earlier, -1] < offers[parent, -1] else parent
+                exhausted = offers[parent, -1] == math.inf
+            for t in range(steps):
+                path[t] = paths[parent, head + t]
+            if not exhausted:
+                departure, lags[sequence, rank] = choices[parent, -1], offers[parent, -1]
+                path[departure], offers[parent, departure] = choices[parent, departure], math.inf
+                _note_best_offer(offers, choices, parent, steps)
+                for t in range(departure - 1, -1, -1):
+                    path[t] = _best_tag(weights + places[head + t], moves_into + path[t + 1] * width, tags)
+                    if path[t] == paths[parent, head + t]:  # from here back, the parent took the best way too
+                        break

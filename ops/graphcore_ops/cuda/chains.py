@@ -3,13 +3,10 @@
 import functools
 from typing import Any
 
-import numpy as np
-
 from graphcore_ops.cuda.launch import C_TYPES, WARP, compile_source, read_source
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array, ArrayModule
 
-DOUBLE = np.dtype("float64")
 _TEAM = 4
 # At this size even the most registers that a thread may take fit in a block.
 _LARGEST_BLOCK = 256

@@ -6,8 +6,9 @@
 // exp(x - top) for x <= top, where either may be -inf. Only the exponential is taken in T.
 __device__ T share(double x, double top) { return x == -PLUS_INFINITY ? T(0) : exp(T(x - top)); }
 
-__device__ int label_at(const Index* labels, Index row, int tags) {
-    return 0 <= labels[row] && labels[row] < tags ? labels[row] : 0;  // a bad label fails the run later
+// Without labels, this is -1. A bad label fails the run later.
+__device__ int label_at(const Index* labels, Index labelled, Index row, int tags) {
+    return !labelled ? -1 : 0 <= labels[row] && labels[row] < tags ? labels[row] : 0;
 }
 
 // The largest of the last row's `alpha + end`, and the sum of the exponentials over that, in every thread.
@@ -19,20 +20,20 @@ __device__ void finish(const double* alpha, double centre, Weights w, double& to
     total = sum_over(32, total);
 }
 
-KERNEL forward(Index rows, Index width, const T* x, const T* transition, const Index* labels, const Index* offsets,
-               T* cost, double* workspace) {
+KERNEL forward(Index rows, Index width, Index labelled, const Index* labels, const T* x, const T* transition,
+               const Index* offsets, double* cost, double* workspace) {
     const int tags = width;
     const Weights w{transition, tags};
     const Index head = offsets[blockIdx.x], tail = offsets[blockIdx.x + 1] - 1;
     double *alpha = workspace, *tops = alpha + rows * tags, *totals = tops + rows * tags;
     double sum = 0, peak = 0;
+    int label = 0;
     for (Index row = head; row <= tail; row++) {
         const double* before = alpha + (row - 1) * tags;
         const double centre = centre_of(x + row * tags, tags);
         FOR_TAGS(tag) {
             const int j = tag < tags ? tag : 0;
-            double top = w.start(j);
-            T total = 1;
+            double top = w.start(j), total = 1;
             if (row > head) {
                 top = -PLUS_INFINITY, total = 0;
                 for (int i = MEMBER; i < tags; i += TEAM) top = maximum(top, before[i] - peak + w.move(i, j));
@@ -41,30 +42,33 @@ KERNEL forward(Index rows, Index width, const T* x, const T* transition, const I
                 total = sum_over(TEAM, total);
             }
             if (tag < tags && MEMBER == 0) {
-                alpha[row * tags + j] = top + (x[row * tags + j] - centre) + log((double)total);
+                alpha[row * tags + j] = top + (x[row * tags + j] - centre) + log(total);
                 tops[row * tags + j] = top;
                 totals[row * tags + j] = total;
             }
         }
         __syncthreads();
         // The cost is log Z less the labels' score. Like terms cancel first, so that huge scores lose nothing.
-        const int label = label_at(labels, row, tags);
+        const int previous = label;
+        label = label_at(labels, labelled, row, tags);
         peak = centre_of(alpha + row * tags, tags);
-        sum += peak - (row > head ? w.move(label_at(labels, row - 1, tags), label) : w.start(label));
-        sum += centre - x[row * tags + label];
+        sum += peak - (!labelled ? 0 : row > head ? w.move(previous, label) : w.start(label));
+        sum += centre - (labelled ? x[row * tags + label] : 0);
     }
     if (tail >= head) {
         double top, total;
         finish(alpha + tail * tags, peak, w, top, total);
-        sum = top == -PLUS_INFINITY ? PLUS_INFINITY : sum + (top - w.end(label_at(labels, tail, tags))) + log(total);
+        sum += (top - (labelled ? w.end(label) : 0)) + log(total);
+        if (top == -PLUS_INFINITY) sum = labelled ? PLUS_INFINITY : top;
     }
-    if (threadIdx.x == 0) cost[blockIdx.x] = sum < 0 ? 0 : sum;
+    if (threadIdx.x == 0) cost[blockIdx.x] = labelled && sum < 0 ? 0 : sum;
 }
 
 // Each tag's marginal is shared among the tags before it, in proportion to their ways into it.
 // `flows` is [rows, tags]: a marginal over its `total`. `peaks` is [rows]. `dw` starts as zeros.
-KERNEL backward(Index rows, Index width, const T* g, const T* transition, const Index* labels, const Index* offsets,
-                const double* workspace, double* flows, double* peaks, T* dx, double* dw) {
+KERNEL backward(Index rows, Index width, Index labelled, const Index* labels, const T* g, const T* transition,
+                const Index* offsets, const double* workspace, Index counts_moves, double* flows, double* peaks, T* dx,
+                double* dw) {
     const int tags = width;
     const Weights w{transition, tags};
     const Index head = offsets[blockIdx.x], tail = offsets[blockIdx.x + 1] - 1;
@@ -79,7 +83,7 @@ KERNEL backward(Index rows, Index width, const T* g, const T* transition, const 
     const double weight = g[blockIdx.x];
     for (Index row = tail; row >= head; row--) {
         const double peak = centre_of(alpha + row * tags, tags);
-        const int label = label_at(labels, row, tags);
+        const int label = label_at(labels, labelled, row, tags);
         const Index next = (row + 1) * tags;
         FOR_TAGS(tag) {
             const int i = tag < tags ? tag : 0;
@@ -88,7 +92,8 @@ KERNEL backward(Index rows, Index width, const T* g, const T* transition, const 
             if (row == tail) {
                 marginal = share(own + w.end(i), last_top) / last_total;
             } else {
-                for (int j = MEMBER; j < tags; j += TEAM) marginal += flows[next + j] * share(own + w.move(i, j), tops[next + j]);
+                for (int j = MEMBER; j < tags; j += TEAM)
+                    marginal += flows[next + j] * share(own + w.move(i, j), tops[next + j]);
                 marginal = sum_over(TEAM, marginal);
             }
             if (tag < tags && MEMBER == 0) {
@@ -103,14 +108,14 @@ KERNEL backward(Index rows, Index width, const T* g, const T* transition, const 
         __syncthreads();
     }
     // The moves' marginals wait until now, so that each is summed over the steps in one thread.
-    for (Index pair = threadIdx.x; pair < (Index)tags * tags; pair += blockDim.x) {
+    for (Index pair = threadIdx.x; counts_moves && pair < (Index)tags * tags; pair += blockDim.x) {
         const int i = pair / tags, j = pair % tags;
         const double move = w.move(i, j);
         double count = 0;
         for (Index row = head; row < tail; row++) {
             const Index next = (row + 1) * tags + j;
             count += flows[next] * share(alpha[row * tags + i] - peaks[row] + move, tops[next]);
-            count -= labels[row] == i && labels[row + 1] == j;
+            count -= labelled && labels[row] == i && labels[row + 1] == j;
         }
         atomicAdd(dw + 2 * tags + pair, weight * count);
     }

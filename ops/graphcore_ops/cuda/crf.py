@@ -2,28 +2,43 @@
 
 from typing import Any
 
-from graphcore_ops.crf import require_chain
-from graphcore_ops.cuda.chains import DOUBLE, run_chains
+from graphcore_ops.crf import DOUBLE, require_chain
+from graphcore_ops.cuda.chains import run_chains
 from graphcore_ops.errors import require
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.rows import check_indices
 
 
-def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array, offsets: Array) -> tuple[Any, Any]:
+def _labelling(emission: Array, labels: Array | None, offsets: Array) -> tuple[Any, ...]:
+    """The arguments that both kernels start with. Without labels any array of their type does, as it is not read."""
+    return (*emission.shape, 0, offsets) if labels is None else (*emission.shape, 1, labels)
+
+
+def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array | None, offsets: Array) -> Any:
     require_chain(emission, transition, labels)
-    check_indices(labels, emission.shape[1], "label")
-    cost, workspace = xp.empty((len(offsets) - 1,), emission.dtype), xp.empty((3 * emission.size,), DOUBLE)
-    operands = (*emission.shape, emission, transition, labels, offsets)
+    if labels is not None:
+        check_indices(labels, emission.shape[1], "label")
+    cost, workspace = xp.empty((len(offsets) - 1,), DOUBLE), xp.empty((3 * emission.size,), DOUBLE)
+    operands = (*_labelling(emission, labels, offsets), emission, transition, offsets)
     run_chains(xp, "crf.cu", "forward", emission, offsets, *operands, cost, workspace)
-    return cost, workspace.view(emission.dtype)
+    return cost if labels is None else cost.astype(emission.dtype, copy=False), workspace.view(emission.dtype)
 
 
 def crf_cost_backward(
-    xp: ArrayModule, g: Array, emission: Array, transition: Array, labels: Array, offsets: Array, workspace: Array
+    xp: ArrayModule,
+    g: Array,
+    emission: Array,
+    transition: Array,
+    labels: Array | None,
+    offsets: Array,
+    workspace: Array,
+    *,
+    unused: tuple[int, ...] = (),
 ) -> tuple[Any, Any]:
     require(len(g) == len(offsets) - 1, "there must be one gradient for each sequence")
     d_emission, d_transition = xp.empty(emission.shape, emission.dtype), xp.zeros(transition.shape, DOUBLE)
-    operands = (*emission.shape, g, transition, labels, offsets, workspace.view(DOUBLE))
+    operands = (*_labelling(emission, labels, offsets), g, transition, offsets, workspace.view(DOUBLE))
     scratch = xp.empty(emission.shape, DOUBLE), xp.empty(emission.shape[:1], DOUBLE)
-    run_chains(xp, "crf.cu", "backward", emission, offsets, *operands, *scratch, d_emission, d_transition)
+    results = d_emission, d_transition
+    run_chains(xp, "crf.cu", "backward", emission, offsets, *operands, int(1 not in unused), *scratch, *results)
     return d_emission, d_transition.astype(emission.dtype, copy=False)

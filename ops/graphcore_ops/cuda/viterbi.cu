@@ -1,55 +1,98 @@
-// Keeps the best (score, tag) of each run of `lanes` threads. Ties go to the lower tag.
-__device__ void best_over(int lanes, double& score, int& tag) {
+// Keeps the best (score, choice) of each run of `lanes` threads. Ties go to the lower choice.
+template <class X> __device__ void best_over(int lanes, double& score, X& choice) {
     for (int distance = 1; distance < lanes; distance *= 2) {
         const double other = __shfl_xor_sync(~0u, score, distance);
-        const int other_tag = __shfl_xor_sync(~0u, tag, distance);
-        if (other > score || (other == score && other_tag < tag)) score = other, tag = other_tag;
+        const X other_choice = __shfl_xor_sync(~0u, choice, distance);
+        if (other > score || (other == score && other_choice < choice)) score = other, choice = other_choice;
     }
 }
 
-// `scores` is [sequences, 2, tags], for this step and the one before. `origins` is [rows, tags].
-KERNEL decode(Index width, const T* x, const T* transition, const Index* offsets, double* scores, int* origins,
-              Index* path) {
-    const int tags = width;
-    const Weights w{transition, tags};
-    const Index head = offsets[blockIdx.x], tail = offsets[blockIdx.x + 1] - 1;
-    if (tail < head) return;
-    double *now = scores + 2 * width * blockIdx.x, *before = now + tags, peak = 0;
-    for (Index row = head; row <= tail; row++) {
-        const double centre = centre_of(x + row * tags, tags);
+// Fills `scores` with each tag's best score at each step, and `origins` with the tag before it on that way.
+__device__ void sweep(Index steps, const T* x, Weights w, double* scores, int* origins) {
+    const int tags = w.tags;
+    double peak = 0;
+    for (Index t = 0; t < steps; t++) {
+        const double centre = centre_of(x + t * tags, tags);
         FOR_TAGS(tag) {
             const int j = tag < tags ? tag : 0;
-            double best = w.start(j);
+            double best = t ? -PLUS_INFINITY : w.start(j);
             int origin = 0;
-            if (row > head) {
-                best = -PLUS_INFINITY;
-                for (int i = MEMBER; i < tags; i += TEAM) {
-                    const double score = before[i] - peak + w.move(i, j);
-                    if (score > best) best = score, origin = i;
-                }
-                best_over(TEAM, best, origin);
+            for (int i = MEMBER; t && i < tags; i += TEAM) {
+                const double score = scores[(t - 1) * tags + i] - peak + w.move(i, j);
+                if (score > best) best = score, origin = i;
             }
+            best_over(TEAM, best, origin);
             if (tag < tags && MEMBER == 0) {
-                now[j] = best + (x[row * tags + j] - centre);
-                origins[row * tags + j] = origin;
+                scores[t * tags + j] = best + (x[t * tags + j] - centre);
+                origins[t * tags + j] = origin;
             }
         }
         __syncthreads();
-        peak = centre_of(now, tags);
-        double* written = now;
-        now = before, before = written;
+        peak = centre_of(scores + t * tags, tags);
     }
-    double best = -PLUS_INFINITY;
+}
+
+// The tag that ranks next after `taken` at one step, given the `following` tag or -1. Returns by how much.
+__device__ double next_tag(const double* scores, Weights w, int following, int taken, int& next) {
+    double peak = -PLUS_INFINITY, highest = -PLUS_INFINITY;
+    for (int j = 0; j < w.tags; j++) peak = scores[j] > peak ? scores[j] : peak;
+    const double own = scores[taken] - peak + (following < 0 ? w.end(taken) : w.move(taken, following));
+    for (int j = 0; j < w.tags; j++) {
+        const double score = scores[j] - peak + (following < 0 ? w.end(j) : w.move(j, following));
+        if (score > highest && (score < own || (score == own && j > taken))) highest = score, next = j;
+    }
+    return own - highest;
+}
+
+// `paths` is [rows, k], and a tag of -1 says that there is no legal one. `offers` and `choices` are too:
+// the lag of each path's candidate at each step, and its tag there.
+KERNEL decode(Index width, Index k, const T* x, const T* transition, const Index* offsets, double* scores, int* origins,
+              double* offers, int* choices, Index* paths, double* lags) {
+    const int tags = width;
+    const Weights w{transition, tags};
+    const Index head = offsets[blockIdx.x], steps = offsets[blockIdx.x + 1] - head;
+    scores += head * tags, origins += head * tags, offers += head * k, choices += head * k, paths += head * k;
+    lags += blockIdx.x * k;
+    if (!steps) {
+        for (Index rank = threadIdx.x; rank < k; rank += blockDim.x) lags[rank] = rank ? PLUS_INFINITY : 0;
+        return;
+    }
+    sweep(steps, x + head * tags, w, scores, origins);
+
+    const double *last = scores + (steps - 1) * tags, peak = centre_of(last, tags);
+    double best = -PLUS_INFINITY, lag = 0;
     int tag = 0;
-    for (int j = threadIdx.x % 32; j < tags; j += 32) {
-        const double score = before[j] - peak + w.end(j);
-        if (score > best) best = score, tag = j;
-    }
+    for (int j = threadIdx.x % 32; j < tags; j += 32)
+        if (last[j] - peak + w.end(j) > best) best = last[j] - peak + w.end(j), tag = j;
     best_over(32, best, tag);
-    if (threadIdx.x == 0) {
-        for (Index row = tail; row >= head; row--) {
-            path[row] = tag;
-            tag = origins[row * tags + tag];
+    if (best == -PLUS_INFINITY) {
+        for (Index at = threadIdx.x; at < steps * k; at += blockDim.x) paths[at] = -1;
+        return;
+    }
+    for (Index rank = 0, parent = 0, departure = steps - 1;; rank++) {
+        if (threadIdx.x == 0) {
+            lags[rank] = lag;
+            if (rank && departure >= 0) offers[departure * k + parent] = PLUS_INFINITY;
+            for (Index t = steps - 1; t > departure; t--) paths[t * k + rank] = paths[t * k + parent];
+            for (Index t = departure; t >= 0; tag = origins[t * tags + tag], t--) paths[t * k + rank] = tag;
         }
+        if (rank == k - 1) return;
+        __syncthreads();
+        for (Index t = threadIdx.x; t < steps; t += blockDim.x) {
+            const Index at = t * k + rank;
+            const int following = t + 1 < steps ? paths[at + k] : -1;
+            offers[at] = t > departure ? PLUS_INFINITY : lag + next_tag(scores + t * tags, w, following, paths[at], choices[at]);
+        }
+        __syncthreads();
+        Index winner = 0;  // a rank and a step
+        best = -PLUS_INFINITY;
+        for (Index each = threadIdx.x % 32; each < (rank + 1) * steps; each += 32) {
+            const double offer = offers[each % steps * k + each / steps];
+            if (-offer > best) best = -offer, winner = each;
+        }
+        best_over(32, best, winner);
+        lag = -best, parent = winner / steps, departure = lag < PLUS_INFINITY ? winner % steps : -1;
+        if (departure >= 0) tag = choices[departure * k + parent];
+        __syncthreads();
     }
 }

@@ -1,19 +1,28 @@
-"""The best path of a CRF."""
+"""The best paths of a CRF."""
 
 from typing import Any
 
 import numpy as np
 
-from graphcore_ops.crf import require_chain
-from graphcore_ops.cuda.chains import DOUBLE, run_chains
+from graphcore_ops.crf import DOUBLE, NO_PATH, require_chain
+from graphcore_ops.cuda.chains import run_chains
+from graphcore_ops.errors import require
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.rows import INDEX
+from graphcore_ops.validation import all_within
+
+
+def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, k: int) -> tuple[Any, Any]:
+    require_chain(emission, transition)
+    rows, tags = emission.shape
+    results = xp.empty((rows, k), INDEX), xp.empty((len(offsets) - 1, k), DOUBLE)
+    scratch = [xp.empty((rows, width), dtype) for width in (tags, k) for dtype in (DOUBLE, np.int32)]
+    run_chains(
+        xp, "viterbi.cu", "decode", emission, offsets, tags, k, emission, transition, offsets, *scratch, *results
+    )
+    require(all_within(results[0], 0, tags), NO_PATH)
+    return results
 
 
 def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> Any:
-    require_chain(emission, transition)
-    rows, tags = emission.shape
-    path = xp.empty((rows, 1), INDEX)
-    scratch = xp.empty((len(offsets) - 1, 2, tags), DOUBLE), xp.empty((rows, tags), np.int32)
-    run_chains(xp, "viterbi.cu", "decode", emission, offsets, tags, emission, transition, offsets, *scratch, path)
-    return path
+    return best_paths(xp, emission, transition, offsets, 1)[0]
