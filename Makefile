@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench test-gpu bench-gpu
 
 run: $(VENV)/examples-installed
 	$(BIN)/python examples/tag_sequences.py
 
 test: lint
 	$(BIN)/pytest -q -n auto $(ARGS)
+ifeq ($(shell uname -s),Linux)
+	$(BIN)/pytest -q -n auto --place standin $(ARGS)
+endif
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff format --check .
@@ -19,6 +22,15 @@ lint: $(VENV)/dev-installed
 bench: $(VENV)/examples-installed
 	benchmarks/peers.sh
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# These two install nothing. They use the Python that has CuPy, and graphcore from this folder.
+test-gpu bench-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/ops:$(CURDIR)/runtime:$(PYTHONPATH)
+
+test-gpu:
+	$(PYTHON) -m pytest -q -n auto --maxprocesses 8 --place cuda $(ARGS)
+
+bench-gpu:
+	$(PYTHON) benchmarks/run.py --gpu $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -8,10 +8,19 @@ import workloads as w
 
 fluid = importlib.import_module(os.environ["FLUID_MODULE"])
 layers = fluid.layers
-place = fluid.CPUPlace()
+on_gpu = os.environ.get("DEVICE") == "cuda"
+place = fluid.CUDAPlace(0) if on_gpu else fluid.CPUPlace()
+
+
+def _on_device(given):
+    tensor = given if isinstance(given, fluid.LoDTensor) else fluid.LoDTensor()
+    tensor.set(np.array(given), place)
+    return tensor
 
 
 def _steps(feeds, fetch):
+    if on_gpu:
+        feeds = [{name: _on_device(given) for name, given in feed.items()} for feed in feeds]
     exe, program = fluid.Executor(place), fluid.default_main_program()
     exe.run(fluid.default_startup_program())
 

@@ -29,6 +29,13 @@ ENGINES = {
     "torch-compile": (PEERS + "/modern/bin/python", "on_torch", {"TORCH_COMPILE": "1"}),
     "jax": (PEERS + "/modern/bin/python", "on_jax", {}),
 }
+# On a GPU all three come from the running Python, and inputs start on the device.
+GPU_ENGINES = {
+    "graphcore": (sys.executable, "on_fluid", {"FLUID_MODULE": "graphcore.fluid", "DEVICE": "cuda"}),
+    "torch": (sys.executable, "on_plain_torch", {"DEVICE": "cuda"}),
+    "jax": (sys.executable, "on_jax", {"JAX_PLATFORMS": "cuda"}),
+}
+GPU_TARGET = 2.0
 COMPILED_BY_TORCH = ("mlp_train", "conv_train", "lambda_train")
 
 
@@ -49,8 +56,8 @@ def measure(module, kind, size, seconds):
     print(json.dumps({"step": min(passes), "first": first, "value": value, "megabytes": megabytes}))
 
 
-def launch(engine, kind, size, seconds):
-    python, module, extra = ENGINES[engine]
+def launch(table, engine, kind, size, seconds):
+    python, module, extra = table[engine]
     if (engine == "torch-compile" and kind not in COMPILED_BY_TORCH) or (
         engine.startswith("paddle") and kind == "lambda_train"
     ):
@@ -70,7 +77,8 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", action="append", help="only jobs whose name holds this text (repeatable)")
-    parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
+    parser.add_argument("--engines", help="some of: " + ",".join(ENGINES))
+    parser.add_argument("--gpu", action="store_true", help="time the CRF and lambda jobs on the first GPU")
     parser.add_argument("--workloads", help="a JSON file of {name: [job, sizes, target]} to time instead")
     parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("--job", help=argparse.SUPPRESS)
@@ -78,14 +86,18 @@ def main():
     if args.job:
         return measure(*json.loads(args.job))
 
-    engines, missed = args.engines.split(","), []
+    table, missed = GPU_ENGINES if args.gpu else ENGINES, []
+    engines = args.engines.split(",") if args.engines else list(table)
     print("%-22s" % "ms a step (s to first, MB)" + "".join("%24s" % e for e in engines))
     for name, (kind, size, target) in (
         json.loads(Path(args.workloads).read_text()) if args.workloads else WORKLOADS
     ).items():
         if args.k and not any(text in name for text in args.k):
             continue
-        results = {engine: launch(engine, kind, size, args.seconds) for engine in engines}
+        if args.gpu and not kind.startswith(("crf", "lambda")):
+            continue
+        target = GPU_TARGET if args.gpu else target
+        results = {engine: launch(table, engine, kind, size, args.seconds) for engine in engines}
         cells = [
             "%.3f (%.1f, %d)" % (1e3 * r["step"], r["first"], r["megabytes"]) if r else "-" for r in results.values()
         ]

@@ -11,6 +11,13 @@ from graphcore_runtime.buffers import BufferPool
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
+PLACES_BY_MARKER = {
+    "cpu_only": ["cpu"],
+    "cuda_only": ["cuda", "standin"],
+    "standin_only": ["standin"],
+    "too_long_to_emulate": ["cpu", "cuda"],
+}
+
 _clean_empty = BufferPool.empty
 
 
@@ -29,8 +36,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cpu_only: it tests the CPU place itself, or runs no program in this process")
-    config.addinivalue_line("markers", "too_long_to_emulate: it runs on a GPU, but not on the stand-in")
+    for marker, places in PLACES_BY_MARKER.items():
+        config.addinivalue_line("markers", f"{marker}: it runs only with --place {' or '.join(places)}")
     if config.option.place == "standin":
         import standin
 
@@ -40,7 +47,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    left_out = {"cpu": [], "cuda": ["cpu_only"], "standin": ["cpu_only", "too_long_to_emulate"]}[config.option.place]
+    left_out = [marker for marker, places in PLACES_BY_MARKER.items() if config.option.place not in places]
     items[:] = [item for item in items if not any(map(item.get_closest_marker, left_out))]
 
 

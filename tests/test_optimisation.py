@@ -94,6 +94,7 @@ def test_random_programs_give_the_same_results_with_and_without_passes(recipe):
 
 @settings(max_examples=15)
 @given(recipes)
+@pytest.mark.cpu_only
 def test_compiling_fused_kernels_changes_no_bit(recipe):
     results = []
     for hot in (np.inf, 0):
@@ -127,6 +128,7 @@ def kernels(feed, fetch_list):
     return [name for name in re.findall(r"= (\w+)_\d+\(", source) if name != "dimension"], source
 
 
+@pytest.mark.cpu_only
 def test_dead_repeated_neutral_and_constant_work_is_dropped():
     x = fluid.data("x", [-1, 3])
     layers.exp(x)
@@ -135,6 +137,7 @@ def test_dead_repeated_neutral_and_constant_work_is_dropped():
     assert kernels({"x": np.ones((2, 3))}, [out])[0] == ["tanh", "add"]
 
 
+@pytest.mark.cpu_only
 def test_a_dying_buffer_is_written_over():
     out = layers.exp(layers.tanh(fluid.data("x", [-1, 3])))
     assert re.search(r"exp_\d+\((v\d+), out=\1\)", kernels({"x": np.ones((2, 3))}, [out])[1])
@@ -145,6 +148,7 @@ def test_an_elementwise_chain_is_one_kernel():
     assert kernels({"x": np.ones((2, 3))}, [layers.relu(x * x + 2.0) / x])[0].count("fused") == 1
 
 
+@pytest.mark.cpu_only
 def test_a_sparse_step_updates_the_table_in_place():
     vectors = layers.embedding(fluid.data("ids", [-1, 1], "int64"), [50, 2], is_sparse=True, param_attr="table")
     fluid.optimizer.SGD(1.0).minimize(layers.reduce_sum(vectors))

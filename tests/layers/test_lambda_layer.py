@@ -11,6 +11,8 @@ from support import PLACE, check_gradients, declare, evaluate, get, put, started
 from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore_ops.cpu import lambda_taps, lambda_tiles, threads
+from graphcore_ops.lambda_position import lambda_position, lambda_position_backward
+from graphcore_runtime.places import to_host
 
 RECORDS = sorted((Path(__file__).parents[1] / "lambda_records").glob("*.npz"))
 
@@ -76,7 +78,7 @@ small, side = st.integers(1, 5), st.integers(1, 20)
 
 @given(small, small, side, st.integers(1, 3), side, side, side, st.sampled_from([0, 1, 3, 5, 9, 23]), small)
 @example(2, 4, 16, 4, 33, 19, 21, 7, 3)
-def test_both_kernels_equal_the_obvious_sum(batch, heads, k, u, v, height, width, r, tasks):
+def test_every_kernel_equals_the_obvious_sum(batch, heads, k, u, v, height, width, r, tasks):
     rng, size = np.random.default_rng(0), r or height * width
     shapes = (batch, heads, v, height, width), (batch, heads, k, height, width), (size, size, k, u)
     g, *operands = (rng.standard_normal(shape) for shape in (*shapes, (batch, v, u, height, width)))
@@ -84,11 +86,16 @@ def test_both_kernels_equal_the_obvious_sum(batch, heads, k, u, v, height, width
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "size", tasks)
         patch.setattr(threads, "WORK_PER_TASK", 1)
-        for method in [lambda_tiles, lambda_taps][: 2 if r else 1]:
-            out = PLACE.xp.empty(g.shape, g.dtype)
-            method.forward(PLACE.xp, *operands, bool(r), out)
-            for actual, wanted in zip((out, *method.backward(PLACE.xp, g, *operands, bool(r))), expected, strict=True):
-                np.testing.assert_allclose(actual, wanted, atol=1e-9)
+        patch.setattr("graphcore_ops.cuda.lambda_position._WEIGHT_BYTES", 50_000 * tasks)
+        g, *operands = map(PLACE.adopt, (g, *operands))
+        for method in [lambda_tiles, lambda_taps][: 2 if r and PLACE.device == "cpu" else 1]:
+            patch.setattr("graphcore_ops.cpu.lambda_position._method", lambda *_, method=method: method)
+            forward, backward = (
+                each.kernel(PLACE.device, PLACE.xp) for each in (lambda_position, lambda_position_backward)
+            )
+            results = forward(*operands, local=bool(r)), *backward(g, *operands, local=bool(r))
+            for actual, wanted in zip(results, expected, strict=True):
+                np.testing.assert_allclose(to_host(actual), wanted, atol=1e-9)
 
 
 def test_default_initial_distributions_are_pytorchs():
