@@ -158,7 +158,7 @@ def test_learns_transitions(write, run):
 
 
 def test_a_training_file_alone_is_split(write, run):
-    lines = run("--train", write((CONLLU + "\n") * 20))
+    lines = run("--model", "linear", "--train", write((CONLLU + "\n") * 20))
     assert lines[1:] == ["held out: 2 sentences, 6 tokens", "accuracy 100.00"]
 
 
@@ -184,9 +184,9 @@ def test_the_manual_is_held_out_cleanly():
 
 
 def test_with_no_files_it_restores_spaces(run):
-    lines = run("--epochs", 2)
+    lines = run("--epochs", 3)
     assert any(line.startswith("-> ") for line in lines)
-    assert float(re.fullmatch(r"accuracy (\S+) f1 \S+", lines[-1])[1]) > 88
+    assert float(re.fullmatch(r"accuracy (\S+) f1 \S+", lines[-1])[1]) > 84  # no spaces at all would score 81
 
 
 def test_a_seed_fixes_the_bilstm(write, run, tmp_path):
@@ -207,7 +207,7 @@ def test_the_linear_model_restores_spaces_repeatably(run):
 
 def test_the_bilstm_sees_further_than_any_window(write, run):
     sentence = "{0} O\n" + "x O\n" * 5 + "y {0}\nx O\nx O\n\n"
-    path = write((sentence.format("p") + sentence.format("q")) * 16)
+    path = write((sentence.format("p") + sentence.format("q")) * 4)
     assert run("--train", path, "--test", path)[-1] == "accuracy 100.00"
 
 

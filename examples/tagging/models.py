@@ -26,9 +26,9 @@ class Model(Protocol):
 
 
 class BiLSTM:
-    """A token is the sum of its features' vectors. One LSTM reads those from the left, and one from the right."""
+    """A token is the sum of its features' vectors. In each layer, an LSTM reads the tokens from either end."""
 
-    EMBEDDING, HIDDEN, DROPOUT = 128, 128, 0.4
+    EMBEDDING, HIDDEN, LAYERS, DROPOUT = 128, 96, 2, 0.4
 
     def templates(self, width: int) -> list[Template]:
         return token_templates(width)
@@ -37,8 +37,10 @@ class BiLSTM:
         small = fluid.ParamAttr(initializer=fluid.initializer.Normal(scale=0.05))
         vectors = fluid.embedding(ids, size=[features, self.EMBEDDING], is_sparse=True, param_attr=small)
         tokens = self._dropout(fluid.layers.reduce_sum(vectors, dim=1))
-        both = [self._read(tokens, backwards) for backwards in (False, True)]
-        return fluid.layers.fc(self._dropout(fluid.layers.concat(both, axis=1)), tags)
+        for _ in range(self.LAYERS):
+            both = [self._read(tokens, backwards) for backwards in (False, True)]
+            tokens = self._dropout(fluid.layers.concat(both, axis=1))
+        return fluid.layers.fc(tokens, tags)
 
     def _read(self, tokens: fluid.Variable, backwards: bool) -> fluid.Variable:
         gates = fluid.layers.fc(tokens, 4 * self.HIDDEN, bias_attr=False)
