@@ -117,7 +117,7 @@ def prepare(fluid, name, count):
 
 
 def measure(jobs, seconds):
-    """Print, for each job, its median step and the norm of each result."""
+    """Print, for each job, its fastest step and the norm of each result."""
     fluid, found = importlib.import_module(os.environ["FLUID_MODULE"]), []
     for name, count in jobs:
         with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.scope_guard(fluid.Scope()):
@@ -129,7 +129,7 @@ def measure(jobs, seconds):
                 begin = time.perf_counter()
                 step()
                 times.append(time.perf_counter() - begin)
-        found.append((float(np.median(times)), norms))
+        found.append((min(times), norms))
     print(json.dumps(found))
 
 
