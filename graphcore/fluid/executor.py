@@ -10,6 +10,7 @@ from graphcore.lowering.job import Job, explain, remember
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Variable
+from graphcore_ops.lists import Items
 from graphcore_runtime.errors import NodeError
 from graphcore_runtime.places import CPUPlace, Place, to_host
 from graphcore_runtime.scope import Scope
@@ -90,6 +91,8 @@ class Executor:
                 results = job.run(feed, scope or _scope)
         except NodeError as error:
             raise explain(error) from None
+        if job.fetches_lists:
+            return [_fetched(*result, return_numpy) for result in results]
         return [to_host(array) for array, _ in results] if return_numpy else list(map(LoDTensor, results))
 
     def _job(
@@ -109,6 +112,18 @@ class Executor:
 
     def close(self) -> None:
         """Nothing needs releasing: plans belong to their program and state to its scope."""
+
+
+def _fetched(array: Any, lod: Any, as_array: bool) -> Any:
+    """A tensor array comes back as a list of copies, with None where nothing was written."""
+    if isinstance(array, Items):
+        return [
+            None
+            if (item := array.get(index)) is None
+            else _fetched(item.copy(), [to_host(level.get(index)) for level in lod], as_array)
+            for index in range(array.length)
+        ]
+    return to_host(array) if as_array else LoDTensor((array, tuple(lod)))
 
 
 def _flatten(fetches: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from graphcore.dtypes import VarType
 from graphcore.formats.attributes import write_attribute
 from graphcore.formats.dialect import OUTPUTS, exported_attributes
 from graphcore.formats.schema import new_message
-from graphcore.program.operator import Operator
+from graphcore.program.operator import PREVIOUS, Operator
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 
@@ -52,7 +52,8 @@ def serialize(program: Program) -> bytes:
                 attrs["forward_op"] = places.get(op.forward_uid, [])
             # A gradient op lists one gradient for each output, so its forward op must keep the outputs it has.
             outputs = op.outputs if op.uid in differentiated else _with_internal_outputs(described, op)
-            _add_op(described, op.type, op.inputs, outputs, attrs)
+            inputs = {slot: names for slot, names in op.inputs.items() if slot != PREVIOUS}  # reading adds it again
+            _add_op(described, op.type, inputs, outputs, attrs)
         if block.idx == 0:
             _add_ends(described, "fetch", program.fetch_names)
     data: bytes = message.SerializeToString()

@@ -59,10 +59,9 @@ class Job:
         for name in self._fetches:
             if name not in block.vars and any(each.has_var(name) for each in program.blocks):
                 raise fail(f"cannot fetch {name!r}: it exists only inside a loop or branch")
-            if name in block.vars and block.vars[name].layout.is_list:
-                raise fail(f"cannot fetch the array {name!r}; use array_read or tensor_array_to_tensor")
             if name not in block.vars:
                 raise fail(f"cannot fetch {name!r}: it is not in the program{_suggestion(name, block.vars)}")
+        self.fetches_lists = any(block.vars[name].layout.is_list for name in self._fetches)
         roots = {op.uid for op in fetches if isinstance(op, Operator)}
         if only_fetched:
             self._pruned = prune(block, self._fetches, roots, given=fed)

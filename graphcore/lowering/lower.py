@@ -71,8 +71,10 @@ class _Lowering(Builder):
         self._loop_indices: list[Size] = []
         self._carried_types: dict[int, dict[str, Types]] = collections.defaultdict(dict)
 
-    def lookup(self, name: str) -> LoDValue:
+    def lookup(self, name: str, block: Block | None = None) -> LoDValue:
         if name not in self.bindings:
+            if (layout := (block or self.block).var(name).layout).is_list:  # nothing has been written to it
+                return layout.lists(empty_list)
             raise fail(f"variable {name!r} is an internal output of its op, and is not computed")
         return self.bindings[name]
 
@@ -87,8 +89,7 @@ class _Lowering(Builder):
     def _read(self, op: Operator, name: str) -> LoDValue:
         """An op that is differentiated gets its own copy of each input, which marks where its part ends."""
         variable = op.block.var(name)
-        is_empty_array = variable.layout.is_list and name not in self.bindings
-        value, lod = variable.layout.lists(empty_list) if is_empty_array else self.lookup(name)
+        value, lod = self.lookup(name, op.block)
         if is_differentiable(value) and not made_by(value, empty_list):
             if variable.stop_gradient and self._loop_indices:  # a sub-block is differentiated as a whole
                 value = stop_gradient(value)
@@ -143,7 +144,7 @@ class _Lowering(Builder):
     def _random_key(self, op: Operator) -> Key:
         """An op's own seed fixes its numbers. The program's seed fixes the whole series, run after run."""
         if seed := op.attrs.get("seed"):
-            return Key((seed % 2**64,))
+            return Key((seed % 2**64, *self._loop_indices))
         if not (seed := self.block.program.random_seed % 2**64):
             return Key((entropy(),))
         if op.role is Role.INITIALIZE:  # the same weights each time, and the series starts over

@@ -54,10 +54,12 @@ class SubBlock:
     ) -> tuple[Bindings, list[Value]]:
         """The last carried values, and a list for each collected one. A value may start to be carried in the body.
 
-        The body is built again until the types that it is given admit those that it gives.
+        The body is built again until the types that it is given admit those that it gives. The first guess is that
+        every size stays as it was, even one known only at run time.
         """
         known = {name: value for name, value in initial.items() if not made_by(value.value, empty_list)}
-        types = _widened(self._settled, known.items())
+        exact = {name: tuple(part.type for part in _parts(x)) for name, x in known.items()}
+        types = _widened(exact | self._settled, known.items())
         while True:
             loop = LoopBuilder()
             inner = {name: _carry(loop, known.get(name), each) for name, each in types.items()}
@@ -109,8 +111,8 @@ def _widened(types: Mapping[str, Types], values: Iterable[tuple[str, LoDValue]])
     """Types that also admit these values. Where LoDs differ in depth, only the inner levels are kept."""
     wider = dict(types)
     for name, x in values:
-        own = tuple(map(lasting_type, _parts(x)))
-        old = wider.get(name, own)
+        own = tuple(part.type for part in _parts(x))
+        old = wider.get(name) or tuple(map(lasting_type, _parts(x)))
         depth = min(len(own), len(old)) - 1
         pairs = zip((old[0], *old[len(old) - depth :]), (own[0], *own[len(own) - depth :]), strict=True)
         try:

@@ -77,7 +77,7 @@ class Variable:
 
     @property
     def persistable(self) -> bool:
-        return self._persistable
+        return self._persistable and not self.layout.is_list  # an array lasts for one run
 
     @persistable.setter
     def persistable(self, persistable: bool) -> None:

@@ -136,8 +136,9 @@ class LoopBuilder:
         self._initial[inner] = initial
         return inner
 
-    def scan(self, items: Value) -> Value:
-        inner = parameter(items.type.item)  # type: ignore[attr-defined]
+    def scan(self, items: Value, type_: TensorType) -> Value:
+        """Each step's own item of a list."""
+        inner = parameter(type_)
         self.scanned[inner] = items
         return inner
 

@@ -24,7 +24,7 @@ def _lengths(offsets: Array) -> Any:
     return offsets[1:] - offsets[:-1]
 
 
-def _runs(starts: Array, lengths: Array) -> tuple[Array, Array]:
+def runs(starts: Array, lengths: Array) -> tuple[Array, Array]:
     """`range(start, start + length)` for each pair, end to end, and the offsets of those runs."""
     offsets = np.zeros(len(lengths) + 1, INDEX)
     np.add.accumulate(lengths, out=offsets[1:])
@@ -85,7 +85,7 @@ def sliced_rows(xp: ArrayModule, offsets: Array, skips: Array, lengths: Array) -
     if (wrong := (np.minimum(skips, lengths) < 0) | (lengths > whole - skips)).any():
         i = wrong.argmax()
         raise OperandError(f"offset {skips[i]} and length {lengths[i]} do not fit sequence {i}, of length {whole[i]}")
-    return _runs(offsets[:-1] + skips, lengths)
+    return runs(offsets[:-1] + skips, lengths)
 
 
 @primitive(infer=lambda parts, heights: (parts[0].type, *map(_indices, heights)), several=True, host=True)
@@ -107,7 +107,7 @@ def repeated_rows(xp: ArrayModule, offsets: Array, groups: Array) -> tuple[Array
     """Each sequence, once for each member of its group. `groups` are offsets too."""
     _require_count(len(groups) - 1, len(offsets) - 1, "repeat counts")
     repeats = _lengths(groups)
-    return _runs(offsets[:-1].repeat(repeats), _lengths(offsets).repeat(repeats))
+    return runs(offsets[:-1].repeat(repeats), _lengths(offsets).repeat(repeats))
 
 
 def _kept(tokens: Value, offsets: Value, **_: Any) -> tuple[TensorType, TensorType]:

@@ -101,7 +101,8 @@ def place_values(computation: Computation, device: str) -> Computation:
     placed = placer.rebuild(computation)
 
     def settled(result: LoDValue, is_state: bool) -> LoDValue:
-        x = result.value
+        if isinstance(x := result.value, TensorList):
+            return result
         stays = not is_state or is_counter(x.shape, x.dtype)
         return LoDValue(_floats_on_device(x) if stays else _on_device(x), tuple(map(_on_host, result.lod)))
 

@@ -130,6 +130,7 @@ def _handovers(computation: Computation, owners: dict[Value, Value | None]) -> l
     handovers: list[Handover] = []
     taken: set[Value | None] = {None}
     for value, _ in (*computation.fetches, *(new for _, new in computation.writes)):
-        handovers.append("copied" if owners[value] in taken else "as is" if owners[value] is value else "made dense")
+        owner = value if isinstance(value, TensorList) else owners[value]  # whoever unpacks a list copies its items
+        handovers.append("copied" if owner in taken else "as is" if owner is value else "made dense")
         taken.add(owners[value])
     return handovers

@@ -15,10 +15,10 @@ from graphcore_ops.lists import empty_list, get_item, item_offsets, join_items, 
 from graphcore_ops.primitive import made_by
 from graphcore_ops.rows import INDEX
 from graphcore_ops.shaping import narrow, reshape
-from graphcore_ops.sizes import positive_axis, require_dtype, to_size
+from graphcore_ops.sizes import positive_axis, product, require_dtype, to_size
 from graphcore_runtime.computation import LoDValue
 
-__all__ = ["array_length", "array_read", "array_write", "create_array", "tensor_array_to_tensor"]
+__all__ = ["array_length", "array_read", "array_write", "create_array", "is_empty", "tensor_array_to_tensor"]
 
 
 def position(index: Value) -> Dim:
@@ -91,6 +91,16 @@ def array_length(array: Variable) -> Variable:
     length = Layer("array_length").op("lod_array_length", {"X": array})
     length.stop_gradient = True
     return length
+
+
+@fluid_op("is_empty")
+def _is_empty(X: Value) -> Value:
+    return from_sizes((product(X.shape),), INDEX) < 1
+
+
+def is_empty(x: Variable, cond: Variable | None = None) -> Variable:
+    """Whether a tensor has no elements, written to `cond` if that is given."""
+    return Layer("is_empty").op("is_empty", {"X": x}, into=cond)
 
 
 @fluid_op("tensor_array_to_tensor", arrays=True)

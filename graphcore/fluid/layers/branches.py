@@ -1,6 +1,7 @@
 """Running a block only if a condition holds."""
 
 import contextlib
+import functools
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ from graphcore.registry import fluid_op
 from graphcore_ops.creation import from_sizes
 from graphcore_ops.rows import INDEX
 from graphcore_ops.shaping import reshape
-from graphcore_ops.sizes import product
+from graphcore_ops.sizes import smaller
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["ConditionalBlock", "Switch", "case", "cond", "switch_case"]
@@ -35,13 +36,13 @@ def _conditional_block(*, sub_block: SubBlock, is_scalar_condition: bool = False
     if is_scalar_condition:
         condition = reshape(sub_block.inputs[op.input("Cond")[0]].value, (1,))
     else:
-        size = product(dim for name in op.input("Cond") for dim in sub_block.inputs[name].value.shape)
-        condition = from_sizes((size,), INDEX) > 0
+        dims = [dim for name in op.input("Input") for dim in sub_block.inputs[name].value.shape]
+        condition = from_sizes((functools.reduce(smaller, dims, 1),), INDEX) > 0
     return list(map(sub_block.maybe(condition, op.output("Out")).get, op.output("Out")))
 
 
 class ConditionalBlock:
-    """`with block():` runs its ops if the one input is true or, without `is_scalar_condition`, if none is empty."""
+    """`with block():` runs if the one input is true or, without `is_scalar_condition`, if nothing it reads is empty."""
 
     def __init__(self, inputs: Sequence[Variable], is_scalar_condition: bool = False, name: str | None = None) -> None:
         if is_scalar_condition:
@@ -52,8 +53,7 @@ class ConditionalBlock:
         return sub_block(self._finish)
 
     def _finish(self, block: Block, reads: list[str], writes: list[str]) -> None:
-        outer, conditions = self._layer.program.current_block(), [each.name for each in self.inputs]
-        inputs = {"Cond": conditions, "Input": [name for name in reads if name not in conditions]}
+        outer, inputs = self._layer.program.current_block(), {"Cond": self.inputs, "Input": reads}
         outputs = {"Out": writes, "Scope": outer.create_var(type=VarType.STEP_SCOPES)}
         outer.append_op(
             "conditional_block", inputs, outputs, {"sub_block": block, "is_scalar_condition": self._is_scalar}

@@ -1,7 +1,8 @@
 """Building the blocks that control-flow ops own, and the nests of variables that they take and give."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 from graphcore.errors import fail
@@ -29,6 +30,17 @@ def sub_block(finish: Callable[[Block, list[str], list[str]], object]) -> Iterat
         finish(block, *[[n for n in names if n not in block.vars and n != EMPTY] for names in (reads, writes)])
 
 
+@contextlib.contextmanager
+def adding_to(block: Block) -> Iterator[None]:
+    """Layers called inside add to a block around the current one, and so run before the op that is being built."""
+    program, inner = block.program, block.program.current_block_idx
+    program.current_block_idx = block.idx
+    try:
+        yield
+    finally:
+        program.current_block_idx = inner
+
+
 def require_condition(layer: str, condition: object) -> None:
     is_flag = isinstance(condition, Variable) and condition.layout.dtype == bool
     if not isinstance(condition, Variable) or not is_flag or any(dim not in (1, -1) for dim in condition.shape):
@@ -54,6 +66,34 @@ def map_structure(function: Callable[..., Any], *nests: Any) -> Any:
         return function(*nests)
     items = [map_structure(function, *group) for group in zip(*nests, strict=True)]
     return type(first)(*items) if hasattr(first, "_fields") else type(first)(items)
+
+
+def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
+    """The inverse of `flatten`: a nest like `structure`, with these leaves."""
+    if len(flat_sequence) != len(flatten(structure)):
+        raise fail(f"there are {len(flat_sequence)} values for the {len(flatten(structure))} leaves of {structure!r}")
+    leaves = iter(flat_sequence)
+    return map_structure(lambda _: next(leaves), structure)
+
+
+def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True) -> None:
+    """Refuse nests that differ in their lengths or keys or, with `check_types`, as a list does from a tuple."""
+    map_structure(lambda *_: None, nest1, nest2)
+    if check_types and map_structure(lambda _: None, nest1) != map_structure(lambda _: None, nest2):
+        raise TypeError(f"{nest1!r} and {nest2!r} are made of different types")
+
+
+def is_sequence(seq: Any) -> bool:
+    """Whether it is a nest and not a leaf."""
+    return _outline(seq) is not None
+
+
+def convert_to_list(value: Any, n: int, name: str, dtype: type = int) -> list[Any]:
+    """A list of `n` numbers, from one or from that many."""
+    numbers = list(value) if isinstance(value, Iterable) else [value] * n
+    if len(numbers) != n or not all(isinstance(each, Integral if dtype is int else Real) for each in numbers):
+        raise fail(f"{name} must be one {dtype.__name__} or {n} of them, not {value!r}")
+    return numbers
 
 
 def _outline(nest: Any) -> object:

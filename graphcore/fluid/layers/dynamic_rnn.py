@@ -1,0 +1,87 @@
+"""A recurrence over sequences of different lengths, with no padding. The batch shrinks as sequences end."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from graphcore.dtypes import DTypeSpec
+from graphcore.fluid.layer_helper import require_variable
+from graphcore.fluid.layers import rank_tables
+from graphcore.fluid.layers.arrays import array_read, array_write, create_array
+from graphcore.fluid.layers.comparisons import less_than
+from graphcore.fluid.layers.creation import assign, fill_constant, fill_constant_batch_size_like, increment
+from graphcore.fluid.layers.loops import While
+from graphcore.fluid.layers.static_rnn import StepRNN
+from graphcore.program.variable import Variable
+
+__all__ = ["DynamicRNN"]
+
+
+class DynamicRNN(StepRNN):
+    """`with rnn.block():` describes one step. It sees the sequences that are still running, longest first."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__("dynamic_rnn", name)
+        self._stores: list[Variable] = []
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[None]:
+        with self._describing():
+            self.step_idx, going = fill_constant([1], "int64", 0), fill_constant([1], "bool", False)
+            with While(going).block():
+                yield
+                for store, new in zip(self._stores, self._updates(), strict=True):
+                    assign(new, store)
+                with self._outside():
+                    steps = rank_tables.max_sequence_len(self.lod_rank_table)
+                    less_than(self.step_idx, steps, cond=going)
+                less_than(increment(self.step_idx), steps, cond=going)
+            self._outputs = [rank_tables.array_to_lod_tensor(array, self.lod_rank_table) for array in self._outputs]
+
+    def step_input(self, x: Variable, level: int = 0) -> Variable:
+        """The current member of each running sequence. All inputs must have the first one's lengths on its `level`."""
+        with self._outside("step_input"):
+            if not self._inputs:
+                self.lod_rank_table = rank_tables.lod_rank_table(x, level)
+            steps = rank_tables.lod_tensor_to_array(x, self.lod_rank_table)
+        self._inputs.append(x)
+        return array_read(steps, self.step_idx)
+
+    def static_input(self, x: Variable) -> Variable:
+        """For each running sequence, its own row of `x` or, if that has a LoD, its own whole sequence."""
+        with self._outside("static_input", after_input=True):
+            ranked = rank_tables.reorder_lod_tensor_by_rank(x, self.lod_rank_table)
+        return rank_tables.shrink_memory(ranked, self.step_idx, self.lod_rank_table)
+
+    def memory(
+        self,
+        init: Variable | None = None,
+        shape: Sequence[int] | None = None,
+        value: float = 0.0,
+        need_reorder: bool = False,
+        dtype: DTypeSpec = "float32",
+    ) -> Variable:
+        """A state that starts as `init`, or as rows of `shape` that hold `value`.
+
+        Pass `need_reorder` if the rows of `init` are in the batch's order, as they nearly always are.
+        """
+        with self._outside("memory", after_input=True):
+            if init is None:
+                if shape is None:
+                    raise self._error("memory needs init or shape")
+                init = fill_constant_batch_size_like(self._inputs[0], [-1, *shape], dtype, value)
+            elif need_reorder:
+                init = rank_tables.reorder_lod_tensor_by_rank(init, self.lod_rank_table)
+            self._stores.append(assign(init))
+        return self._remember(rank_tables.shrink_memory(self._stores[-1], self.step_idx, self.lod_rank_table))
+
+    def update_memory(self, ex_mem: Variable, new_mem: Variable) -> None:
+        """Make `new_mem` the next step's `ex_mem`."""
+        self._update(ex_mem, new_mem)
+
+    def output(self, *outputs: Variable) -> None:
+        """Collect these, which have a row for each running sequence, into sequences like the input's."""
+        for each in outputs:
+            with self._outside("output"):
+                require_variable("DynamicRNN.output", output=each)
+                array = create_array(each.dtype)
+            self._outputs.append(array_write(each, self.step_idx, array))
