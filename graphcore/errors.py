@@ -1,11 +1,12 @@
 """Errors that say what is wrong and which of the user's lines it comes from."""
 
+import contextlib
 import linecache
 import os
 import sys
 from typing import NamedTuple
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_LIBRARY = (os.path.dirname(__file__) + os.sep, contextlib.__file__)  # the latter runs our context managers
 
 
 class Site(NamedTuple):
@@ -22,7 +23,7 @@ class Site(NamedTuple):
 def caller() -> Site:
     """The nearest line on the stack that is outside this library."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARY):
         frame = frame.f_back
     return Site(frame.f_code.co_filename, frame.f_lineno)
 

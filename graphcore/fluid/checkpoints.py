@@ -134,7 +134,7 @@ def load_vars(
         path, combined = _place_of_file(dirname, filename)
         with reading(path) as folder:
             tensors = state.read_files(folder, variables, combined)
-    state.restore(global_scope(), tensors, executor and executor.place)
+    state.restore(global_scope(), tensors)
 
 
 def load_params(
@@ -197,7 +197,7 @@ def load(
                     tensors |= state.matching(read_arrays(opened), variables, folder.label(stem + suffix))
     if not is_pickled:
         tensors = _read_tensor_files(model_path, var_list, plain_program(program))
-    state.restore(global_scope(), tensors, executor and executor.place)
+    state.restore(global_scope(), tensors)
 
 
 def load_program_state(model_path: PathLike, var_list: Iterable[Variable] | None = None) -> dict[str, Array]:
@@ -240,4 +240,4 @@ def set_program_state(program: AnyProgram, state_dict: Mapping[str, Any]) -> Non
     tensors = state.matching(state_dict, variables, "state_dict")
     if unused := [name for name in state_dict if name not in tensors]:
         warnings.warn(f"the program has no variables named {shorten(str(unused), 500)}", stacklevel=2)
-    state.restore(global_scope(), tensors, None)
+    state.restore(global_scope(), tensors)

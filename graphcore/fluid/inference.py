@@ -12,6 +12,7 @@ from graphcore.fluid.layer_helper import Layer, listed
 from graphcore.formats.folders import PathLike, reading, saving
 from graphcore.formats.program_reader import parse_program, read_program
 from graphcore.formats.program_writer import serialize
+from graphcore.formats.rewrites import restate_for_fluid
 from graphcore.formats.source import Damaged
 from graphcore.lowering.pruning import prune
 from graphcore.program import names
@@ -20,7 +21,6 @@ from graphcore.program.operator import Role
 from graphcore.program.program import Program, program_guard
 from graphcore.program.variable import Variable
 from graphcore.registry import OP_TYPES
-from graphcore_runtime.places import Place
 from graphcore_runtime.scope import Scope
 
 __all__ = ["load_inference_model", "save_inference_model"]
@@ -55,6 +55,7 @@ def save_inference_model(
     model_file = os.path.basename(model_filename or MODEL_FILE)
     if export_for_deployment:
         _keep_inference(program, feeds, fetches)
+        restate_for_fluid(program)
     else:
         model_file += ".main_program"
     data = serialize(program)
@@ -120,11 +121,11 @@ def load_inference_model(
     if dirname is not None:
         model = dirname, os.path.basename(model or MODEL_FILE)
         parameters = dirname, parameters and os.path.basename(parameters)
-    program = load_model(model, parameters, global_scope(), executor.place)
+    program = load_model(model, parameters, global_scope())
     return [program, list(program.feed_names), list(map(program.global_block().var, program.fetch_names))]
 
 
-def load_model(model: Any, parameters: Any, scope: Scope, place: Place) -> Program:
+def load_model(model: Any, parameters: Any, scope: Scope) -> Program:
     """Each of `model` and `parameters` is bytes, or a folder and a name in it. No name means a file for each."""
     if not isinstance(model, tuple):
         program = parse_program(model, "the model in memory")
@@ -137,5 +138,5 @@ def load_model(model: Any, parameters: Any, scope: Scope, place: Place) -> Progr
                     raise Damaged("it marks no outputs, so it is not an inference model")
             variables = _persistables(program)
             tensors = state.read_files(parameter_folder, variables, parameters[1]) if variables else {}
-    state.restore(scope, tensors, place)
+    state.restore(scope, tensors)
     return program

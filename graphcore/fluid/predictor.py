@@ -17,6 +17,7 @@ from graphcore.fluid.inference import load_model
 from graphcore.fluid.predictor_config import AnalysisConfig, NativeConfig
 from graphcore.program.program import Program
 from graphcore_ops.primitive import Array
+from graphcore_runtime.cuda import CUDAPlace
 from graphcore_runtime.places import CPUPlace
 from graphcore_runtime.scope import Scope
 from graphcore_runtime.tensor import LoDTensor
@@ -123,11 +124,9 @@ class AnalysisPredictor:
     """Threads may share a predictor for `run`. For `zero_copy_run`, each needs a `clone`."""
 
     def __init__(self, config: AnalysisConfig) -> None:
-        from graphcore.fluid import core  # which exports this class
-
-        self._executor = Executor(core.CUDAPlace(config.gpu_device_id()) if config.use_gpu() else CPUPlace())
+        self._executor = Executor(CUDAPlace(config.gpu_device_id()) if config.use_gpu() else CPUPlace())
         self._scope, self._by_name = Scope(), config.specify_input_name()
-        self._program = load_model(*config._files(), self._scope, self._executor.place)
+        self._program = load_model(*config._files(), self._scope)
         self._new_handles()
 
     def _new_handles(self) -> None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
-import numpy as np
-
 from graphcore.errors import error_at, fail, unsupported
 from graphcore.fluid.data_feeder import DataFeeder
 from graphcore.fluid.decorators import Reader, batch, positive
@@ -142,8 +140,9 @@ def _feed_of(variables: list[Variable], entries: Any) -> Feed:
     feed = {}
     for variable, entry in zip(variables, entries, strict=True):
         array, lod = entry.contents if isinstance(entry, LoDTensor) else (entry, ())
-        array = array if hasattr(array, "dtype") and array.dtype.kind in "biuf" else convert(variable, array)
-        feed[variable.name] = LoDTensor((np.array(array, ndmin=1) if np.isscalar(array) else array.copy(), lod))
+        is_numeric = hasattr(array, "dtype") and array.dtype.kind in "biuf"
+        feed[variable.name] = LoDTensor((array, lod))
+        feed[variable.name].set(array if is_numeric else convert(variable, array))
     return feed
 
 

@@ -17,7 +17,6 @@ from graphcore.lowering.lower import RANDOM_STEP, RANDOM_STEP_LAYOUT
 from graphcore.program.variable import Parameter, Variable
 from graphcore.registry import OP_TYPES
 from graphcore_runtime.computation import Layout
-from graphcore_runtime.places import Place
 from graphcore_runtime.scope import Scope
 from graphcore_runtime.tensor import LoDTensor
 
@@ -118,19 +117,21 @@ def matching(arrays: Mapping[str, Any], variables: Iterable[Variable], label: st
         layouts[RANDOM_STEP] = RANDOM_STEP_LAYOUT
     if missing := [name for name in layouts if name not in arrays]:
         raise fail(f"cannot load {label}: it lacks {', '.join(map(repr, missing))}")
-    tensors = {name: LoDTensor((np.atleast_1d(arrays[name]), ())) for name in layouts}
+    tensors = {name: LoDTensor() for name in layouts}
     for name, layout in layouts.items():
+        try:
+            tensors[name].set(arrays[name])
+        except (TypeError, ValueError) as error:
+            raise fail(f"cannot load {name!r} from {label}: {error}") from None
         if layout.shape and (problem := _mismatch(name, layout, tensors[name])):
             raise fail(f"cannot load {label}: {problem}")
     return tensors
 
 
-def restore(scope: Scope, tensors: Tensors, place: Place | None) -> None:
-    """Put checked tensors into the scope. Handles from `get_tensor()` see the new values."""
+def restore(scope: Scope, tensors: Tensors) -> None:
+    """Put checked tensors into the scope. Handles from `get_tensor()` see them, and a run moves them to its place."""
     if RANDOM_STEP in tensors and not 0 <= np.asarray(tensors[RANDOM_STEP]).item() < 2**62:
         raise fail(f"cannot load a count of {np.asarray(tensors[RANDOM_STEP]).item()} runs as {RANDOM_STEP}")
-    for tensor in tensors.values():
-        tensor.set(np.asarray(tensor), place)  # all that can fail comes before the first change
 
     def commit() -> None:
         for name, tensor in tensors.items():

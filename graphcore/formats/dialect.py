@@ -88,4 +88,8 @@ def exported_attributes(op: Operator) -> dict[str, Any]:
         attrs[f"{kind}_values"] = values.ravel().tolist()
     if op.type == "fill_constant" and not attrs["str_value"] and math.isfinite(attrs["value"]):
         attrs["str_value"] = str(attrs["value"] * 1)  # which has every digit, unlike a float attribute
+    if op.type in ("slice", "strided_slice"):  # -1 marks bounds that are known only at run time
+        attrs.setdefault("infer_flags", [1 if len(op.input_arg_names) == 1 else -1] * len(attrs["axes"]))
+    if op.type == "split":
+        attrs["axis"] %= len(op.block.var(op.inputs["X"][0]).shape)
     return attrs | {"op_role": ROLE_NUMBERS[op.role], "op_namescope": op.name_scope + "/"}

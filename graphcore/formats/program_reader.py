@@ -2,6 +2,7 @@
 
 import collections
 import io
+import re
 from typing import Any
 
 from graphcore.dtypes import VarType
@@ -93,7 +94,8 @@ class _Reader:
             return
         role, name_scope = role_of(attrs.get("op_role", 0)), attrs.get("op_namescope", "").rstrip("/")
         if op_type in OP_TYPES:
-            attrs.pop("forward_op", None)
+            if "forward_op" in attrs or not isinstance(attrs.get("sub_block", block), Block):
+                raise Damaged(f"its op {op_type!r} has a forward_op or sub_block that it cannot have")
             op = block.append_op(op_type, inputs, outputs, imported_attributes(op_type, attrs))
         else:
             op = self._add_gradient_op(block, op_type, inputs, outputs, attrs.get("forward_op"))
@@ -108,6 +110,8 @@ class _Reader:
         """Ours say where their forward op is. Fluid's name each gradient after a slot and a variable of it."""
         if place is not None:
             forward, incoming, outgoing = self._ops[tuple(place)], inputs["Output@GRAD"], outputs["Input@GRAD"]
+        elif op_type.endswith("_grad_grad"):
+            raise Damaged(f"Fluid's second-order gradient ops, such as {op_type!r}, are not supported")
         else:
             given = [name for slot, names in inputs.items() if slot.endswith(_GRAD) for name in names]
             writers = [op for name in given for op in self._writers[name.rpartition(_GRAD)[0]]]
@@ -148,7 +152,7 @@ def _add_variable(block: Block, variable: Any) -> None:
 
 
 def _forward_type(op_type: str) -> str:
-    return op_type if op_type in OP_TYPES else op_type.replace("_grad2", "2").removesuffix("_grad")
+    return op_type if op_type in OP_TYPES else re.sub("(_grad)+$", "", op_type.replace("_grad2", "2"))
 
 
 def _gradients(forward: Slots, gradient: Slots) -> list[str]:

@@ -1,0 +1,73 @@
+"""Restates the ops of an inference model that Fluid lacks, or would not run as our layers write them."""
+
+from typing import Any
+
+from graphcore.dtypes import VarType
+from graphcore.program.operator import Operator
+from graphcore.program.program import Program
+
+# Slots for sizes and bounds that are known only at run time. Fluid reads them as int32.
+_INT32_SLOTS = {
+    *("Shape", "ShapeTensor", "Offsets", "OffsetsTensor", "OutSize", "SizeTensor", "SectionsTensorList"),
+    *("ExpandTimes", "expand_times_tensor", "AxesTensor", "AxesTensorList", "K", "depth_tensor", "MaxLenTensor"),
+    *(bound + slot for bound in ("Starts", "Ends", "Strides") for slot in ("Tensor", "TensorList")),
+}
+_BOUNDS = ("starts", "ends", "strides")
+_FLOAT32_MAX = 3.4e38
+
+
+def restate_for_fluid(program: Program) -> None:
+    ops = [op for block in program.blocks for op in block.ops]
+    differentiated = {op.forward_uid for op in ops}
+    for op in ops:
+        if op.forward_uid is None and op.uid not in differentiated:
+            for slot in _INT32_SLOTS.intersection(op.inputs):
+                op.inputs[slot] = [_as_int32(op, name) for name in op.inputs[slot]]
+            if op.type in ("log_softmax", "logsumexp"):
+                _replace_log_sum(op)
+            if op.type == "strided_slice" and len(op.input_arg_names) == 1:
+                _simplify_strides(op)
+    program.changed()
+
+
+def _before(op: Operator, op_type: str, x: str, y: str | None = None, out: str | None = None, **attrs: Any) -> str:
+    """Insert an op in front of `op`, and return the name of its result."""
+    out = out or op.block.create_var(name=f"@{op_type}@{op.block.program.new_op_uid()}").name
+    op.block._insert_op(
+        op.idx, op_type, {"Input" if op_type == "strided_slice" else "X": x, "Y": y}, {"Out": out}, attrs
+    )
+    return out
+
+
+def _as_int32(op: Operator, name: str) -> str:
+    dtype = op.block.var(name).dtype
+    return _before(op, "cast", name, in_dtype=dtype, out_dtype=VarType.INT32) if dtype == VarType.INT64 else name
+
+
+def _simplify_strides(op: Operator) -> None:
+    """Fluid clamps no bounds here, and goes backwards rightly only in steps of one, with -1 for either end."""
+    (x,), attrs = op.inputs["Input"], op.attrs
+    for position, axis in enumerate(attrs["axes"]):
+        start, end, stride = (attrs[name][position] for name in _BOUNDS)
+        size = op.block.var(x).layout.shape[axis] or 2**31 - 2
+        if stride < 0:
+            bounds = {"starts": [-1 if start >= size else start], "ends": [-1 if end < -size else end], "strides": [-1]}
+            x = _before(op, "strided_slice", x, axes=[axis], **bounds)
+            start, end, size = 0, size, op.block.var(x).layout.shape[axis] or size
+        for name, bound in zip(_BOUNDS, (start, min(end, size), abs(stride)), strict=True):
+            attrs[name][position] = bound
+    op.inputs["Input"] = [x]
+
+
+def _replace_log_sum(op: Operator) -> None:
+    (x,), (out,) = op.inputs["X"], op.outputs["Out"]
+    axes = op.attrs if op.type == "logsumexp" else {"dim": [op.attrs.get("axis", -1)]}
+    kept = axes | {"keep_dim": True}
+    largest = _before(op, "clip", _before(op, "reduce_max", x, **kept), min=-_FLOAT32_MAX, max=_FLOAT32_MAX)
+    shifted = _before(op, "elementwise_sub", x, largest)
+    logarithm = _before(op, "log", _before(op, "reduce_sum", _before(op, "exp", shifted), **kept))
+    if op.type == "log_softmax":
+        _before(op, "elementwise_sub", shifted, logarithm, out)
+    else:  # the last sum only drops the axes of size 1, if it should
+        _before(op, "reduce_sum", _before(op, "elementwise_add", logarithm, largest), out=out, **axes)
+    op.block._remove_op(op.idx)

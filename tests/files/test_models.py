@@ -1,0 +1,175 @@
+"""Programs and inference models, our own and those that PaddlePaddle 1.8.5 saved."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from saved_by_fluid import exchange
+from support import PLACE, declare, fresh, started
+from support.saving import Model
+
+from graphcore import fluid
+from graphcore.fluid import io, layers
+from graphcore.fluid.core import EnforceNotMet
+from graphcore.formats.attributes import write_attribute
+from graphcore.formats.schema import parse_message
+
+FIXTURES = Path(exchange.__file__).parent / "models"
+every_model = pytest.mark.parametrize("model", exchange.MODELS, ids=lambda model: model.__name__)
+
+
+def described(path):
+    return parse_message("Program", path.read_bytes())
+
+
+@every_model
+def test_fluids_models_and_checkpoints_give_fluids_results(model):
+    exchange.check(fluid, fluid.Executor(PLACE), model, str(FIXTURES / model.__name__))
+
+
+@every_model
+def test_fluids_training_programs_train_as_in_fluid(model):
+    folder, exe = FIXTURES / model.__name__, fluid.Executor(PLACE)
+    program = fluid.Program.parse_from_string((folder / "checkpoint.pdmodel").read_bytes())
+    io.load_persistables(exe, folder, program, "persistables")
+    losses = exchange.losses(fluid, exe, model, program.global_block().var("mean_0.tmp_0"), program)
+    with np.load(folder / "expected.npz") as expected:
+        np.testing.assert_allclose(losses, expected["losses"], rtol=2e-4)
+    assert not [op for op in program.clone(for_test=True).global_block().ops if op.type == "momentum"]
+
+
+@every_model
+def test_we_write_what_fluid_writes(tmp_path, model):
+    """The same tensor bytes, and ops with the same outputs and the same types of attribute."""
+    theirs, (name, combined), exe = FIXTURES / model.__name__, exchange.MODELS[model], fluid.Executor(PLACE)
+    with exchange.training(fluid, model) as (prediction, _):
+        fluid.load(fluid.default_main_program(), theirs / "checkpoint")
+        io.save_persistables(exe, tmp_path, filename="persistables")
+        outputs = io.save_inference_model(tmp_path / "inference", name, prediction, exe, params_filename=combined)
+    assert outputs == ["save_infer_model/scale_0.tmp_0"]
+    for path in [theirs / "persistables", *(theirs / "inference").iterdir()]:
+        assert path.name == "__model__" or (tmp_path / path.relative_to(theirs)).read_bytes() == path.read_bytes()
+    ours, reference = (described(folder / "inference" / "__model__").blocks[0].ops for folder in (tmp_path, theirs))
+    reference = {op.type: op for op in reference}
+    assert {op.type for op in ours} == set(reference)
+    for op in ours:
+        slots = [{slot.name for slot in each.outputs if slot.arguments} for each in (op, reference[op.type])]
+        assert slots[0] == slots[1], op.type
+        types = {attr.name: attr.type for attr in reference[op.type].attrs}
+        assert not [attr.name for attr in op.attrs if types.get(attr.name, attr.type) != attr.type], op.type
+
+
+def loop(x):
+    count = layers.fill_constant([1], "int64", 0)
+    return layers.while_loop(
+        lambda i, y: i < 3, lambda i, y: [i + 1, layers.cond(i == 1, lambda: y * y, lambda: y + 1)], [count, x]
+    )[1]
+
+
+BUILDERS = {
+    "local lambda layer": lambda x: layers.lambda_layer(x, 8, dim_k=4, r=3, num_heads=2),
+    "global lambda layer": lambda x: layers.lambda_layer(x, 8, dim_k=4, n=20, num_heads=2, dim_u=2),
+    "nested blocks": loop,
+    "flags": lambda x: x > 0,
+    "the input itself": lambda x: x,
+    "strides": lambda x: x[::-1, 1, 3:0:-2, ::2],
+    "run-time shape": lambda x: layers.reshape(x, [layers.shape(x)[0], 6, 10]),
+    "long integers": lambda x: layers.cast(x, "int64") + (2**53 + 1) + layers.fill_constant([1], "int64", 2**60 + 1),
+    "doubles": lambda x: layers.cast(x, "float64") * layers.assign(np.linspace(0.1, 0.2, 5)),
+    "log_softmax": lambda x: layers.log_softmax(100 * x, 1),
+    "logsumexp": lambda x: layers.logsumexp(100 * x, [1, 3]),
+}
+
+
+@pytest.mark.parametrize("build", BUILDERS.values(), ids=BUILDERS)
+def test_inference_models_round_trip(tmp_path, build):
+    feed = {"x": np.random.default_rng(0).standard_normal((2, 3, 4, 5), "float32")}
+    out, exe = build(*declare(**feed)), started()
+    exe.run(feed=feed)  # which moves the running statistics
+    (expected,) = exe.run(fluid.default_main_program().clone(for_test=True), feed, [out])
+    program, targets = fluid.default_main_program(), [out]
+    for folder in (tmp_path / "once", tmp_path / "twice"):
+        io.save_inference_model(folder, ["x"], targets, exe, program)
+        fluid.global_scope().tensors.clear()
+        program, feeds, targets = io.load_inference_model(folder, exe)
+        (result,) = exe.run(program, feed, targets)
+        assert feeds == ["x"] and result.dtype == expected.dtype
+        if result.dtype == "float32":
+            np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-5, strict=True)
+        else:
+            np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_a_training_program_round_trips(tmp_path):
+    exe = fluid.Executor(PLACE)
+    with exchange.training(fluid, exchange.tagger) as (_, loss):
+        exe.run(fluid.default_startup_program())
+        fluid.save(fluid.default_main_program(), tmp_path / "start")
+        expected = exchange.losses(fluid, exe, exchange.tagger, loss)
+    program = fluid.Program.parse_from_string((tmp_path / "start.pdmodel").read_bytes())
+    fluid.set_program_state(program, fluid.load_program_state(tmp_path / "start"))
+    np.testing.assert_array_equal(exchange.losses(fluid, exe, exchange.tagger, loss, program), expected)
+
+
+def test_saving_prunes_and_leaves_the_program_alone(tmp_path):
+    model = Model()
+    text, hidden = str(model.program), model.program.global_block().var("fc_0.tmp_0")
+    io.save_inference_model(tmp_path, [hidden.name], [model.out], model.exe, fluid.CompiledProgram(model.program))
+    assert str(model.program) == text
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["__model__", "b"]
+
+
+def test_a_model_that_could_not_run_is_not_saved(tmp_path):
+    model = Model()
+    with pytest.raises(EnforceNotMet, match="depend on 'x'"):
+        io.save_inference_model(tmp_path, [], [model.out], model.exe)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_loads_from_memory():
+    folder = FIXTURES / "resnet" / "inference"
+    files = [(folder / name).read_bytes() for name in ("__model__", "params")]
+    program, feeds, _ = io.load_inference_model(None, fluid.Executor(PLACE), *files)
+    assert feeds == program.desc.get_feed_target_names() == ["image"]
+
+
+def test_inputs_and_outputs_are_ordered_by_column(tmp_path):
+    a, b = fluid.data("a", [1]), fluid.data("b", [1])
+    io.save_inference_model(tmp_path, ["b", "a"], [a - b], started())
+    message = described(tmp_path / "__model__")
+    first = message.blocks[0].ops.pop(0)
+    message.blocks[0].ops.insert(1, first)
+    assert fluid.Program.parse_from_string(message.SerializeToString()).desc.get_feed_target_names() == ["b", "a"]
+
+
+def test_every_unknown_op_type_is_listed():
+    message, names = described(FIXTURES / "resnet" / "inference" / "__model__"), [f"exotic_op_{n}" for n in range(99)]
+    for name in names:
+        message.blocks[0].ops.add(type=name)
+    with pytest.raises(EnforceNotMet) as raised:
+        fluid.Program.parse_from_string(message.SerializeToString())
+    assert ", ".join(sorted(names)) in str(raised.value)
+
+
+def test_a_switch_that_changes_results_is_refused():
+    message = described(FIXTURES / "resnet" / "inference" / "__model__")
+    next(op for op in message.blocks[0].ops if op.type == "conv2d").attrs.append(write_attribute("", "fuse_relu", True))
+    with pytest.raises(EnforceNotMet, match=r"conv2d.*fuse_relu is not supported"):
+        fluid.Program.parse_from_string(message.SerializeToString())
+
+
+def test_blocks_nest_up_to_the_limit():
+    def nested(depth):
+        with fresh():
+            flag = fluid.data("flag", [1], "bool")
+
+            def enter(level):
+                with layers.ConditionalBlock([flag], is_scalar_condition=True).block():
+                    return level == 1 or enter(level - 1)
+
+            enter(depth)
+            return fluid.default_main_program().desc.serialize_to_string()
+
+    assert fluid.Program.parse_from_string(nested(32)).num_blocks == 33
+    with pytest.raises(EnforceNotMet, match="limit of 32"):
+        fluid.Program.parse_from_string(nested(33))
