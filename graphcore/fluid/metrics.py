@@ -20,12 +20,19 @@ def _numbers(name: str, given: ArrayLike) -> Array:
     return array
 
 
+class _Single(np.ndarray[Any, Any]):
+    """An array of one element. Fluid programs print those with "%f", which NumPy no longer allows."""
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+
 def _count(name: str, given: ArrayLike) -> Any:
     """One number that is not negative. A fetched array of one element stays an array, as in Fluid."""
     array = _numbers(name, given)
     if array.size != 1 or not array.item() >= 0:
         raise fail(f"{name} must be one number, and not negative, but it is {array}")
-    return array if array.ndim else array.item()
+    return array.view(_Single) if array.ndim else array.item()
 
 
 def _share(part: Any, whole: Any) -> Any:

@@ -45,7 +45,7 @@ class AnalysisConfig:
 
     def set_model(self, model: PathLike, params_file: PathLike | None = None, /) -> None:
         paths = (model, "", "") if params_file is None else ("", model, params_file)
-        self._folder, self._program, self._parameters = map(os.fspath, paths)
+        self._folder, self._program, self._parameters = [os.fspath(path) for path in paths]
         self._buffers = None
 
     def set_prog_file(self, path: PathLike) -> None:

@@ -54,7 +54,8 @@ def from_processes(readers: Sequence[Callable[[], Iterable[Item]]]) -> Iterator[
     """The items of all readers as they come, each reader running in a forked process."""
     import multiprocessing.connection  # slow to import
 
-    context, workers = multiprocessing.get_context("fork"), {}
+    context = multiprocessing.get_context("fork")
+    workers: dict[Any, Any] = {}
     try:
         for reader in readers:
             receiver, sender = context.Pipe(duplex=False)

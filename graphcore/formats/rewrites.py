@@ -51,8 +51,8 @@ def _simplify_strides(op: Operator) -> None:
         start, end, stride = (attrs[name][position] for name in _BOUNDS)
         size = op.block.var(x).layout.shape[axis] or 2**31 - 2
         if stride < 0:
-            bounds = {"starts": [-1 if start >= size else start], "ends": [-1 if end < -size else end], "strides": [-1]}
-            x = _before(op, "strided_slice", x, axes=[axis], **bounds)
+            start, end = -1 if start >= size else start, -1 if end < -size else end
+            x = _before(op, "strided_slice", x, axes=[axis], starts=[start], ends=[end], strides=[-1])
             start, end, size = 0, size, op.block.var(x).layout.shape[axis] or size
         for name, bound in zip(_BOUNDS, (start, min(end, size), abs(stride)), strict=True):
             attrs[name][position] = bound

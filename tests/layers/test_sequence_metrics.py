@@ -162,6 +162,12 @@ def test_the_edit_distance_metric():
     assert metric.eval() == (0.75, 0.25)
 
 
+def test_scores_of_fetched_counts_convert_to_floats():
+    metric = metrics.ChunkEvaluator()
+    metric.update(np.array([4]), np.array([8]), np.array([2]))
+    assert [(float(score), score[0]) for score in metric.eval()[:2]] == [(0.5, 0.5), (0.25, 0.25)]
+
+
 def test_a_refused_update_changes_nothing():
     chunk, accuracy = metrics.ChunkEvaluator(), metrics.Accuracy()
     with pytest.raises(ProgramError, match="num_correct_chunks"):
