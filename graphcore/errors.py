@@ -1,9 +1,11 @@
 """Errors that say what is wrong and which of the user's lines it comes from."""
 
 import contextlib
+import difflib
 import linecache
 import os
 import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _LIBRARY = (os.path.dirname(__file__) + os.sep, contextlib.__file__)  # the latter runs our context managers
@@ -32,6 +34,13 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def suggestion(name: object, choices: Iterable[object]) -> str:
+    """The end of a message about a name that was not found: the one that was probably meant, if any."""
+    known = [choice for choice in choices if isinstance(choice, str) and len(choice) < 200]
+    close = difflib.get_close_matches(str(name)[:200], known, n=1)
+    return f"; the closest name is {close[0]!r}" if close else ""
+
+
 class ProgramError(ValueError):
     """A program, or the input given to it, is wrong. Fluid calls this `core.EnforceNotMet`."""
 
@@ -43,6 +52,10 @@ def error_at(site: Site, message: str) -> ProgramError:
 def fail(message: str) -> ProgramError:
     """The error to raise for a mistake in the user's current call."""
     return error_at(caller(), message)
+
+
+def without_site(error: ProgramError) -> str:
+    return str(error).rpartition("\n  at ")[0]
 
 
 def unsupported(feature: str) -> NotImplementedError:

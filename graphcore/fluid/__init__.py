@@ -5,6 +5,8 @@ from graphcore.fluid import clip as clip
 from graphcore.fluid import compiler as compiler
 from graphcore.fluid import core as core
 from graphcore.fluid import data_feeder as data_feeder
+from graphcore.fluid import debugger as debugger
+from graphcore.fluid import distributed as distributed
 from graphcore.fluid import executor as executor
 from graphcore.fluid import framework as framework
 from graphcore.fluid import initializer as initializer
@@ -15,6 +17,7 @@ from graphcore.fluid import nets as nets
 from graphcore.fluid import optimizer as optimizer
 from graphcore.fluid import parallel_executor as parallel_executor
 from graphcore.fluid import param_attr as param_attr
+from graphcore.fluid import profiler as profiler
 from graphcore.fluid import reader as reader
 from graphcore.fluid import regularizer as regularizer
 from graphcore.fluid import unique_name as unique_name
@@ -27,6 +30,7 @@ from graphcore.fluid.compiler import *
 from graphcore.fluid.core import *
 from graphcore.fluid.data_feeder import *
 from graphcore.fluid.executor import *
+from graphcore.fluid.flags import *
 from graphcore.fluid.framework import *
 from graphcore.fluid.input import *
 from graphcore.fluid.lod_tensor import *

@@ -5,11 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphcore.errors import fail
+from graphcore.fluid.compiler import plain_program
 from graphcore.fluid.feeds import complete_feed
+from graphcore.lowering import instruments
 from graphcore.lowering.job import Job, explain, remember
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Variable
+from graphcore.tables import printable
 from graphcore_ops.lists import Items
 from graphcore_runtime.errors import NodeError
 from graphcore_runtime.places import CPUPlace, Place, to_host
@@ -75,7 +78,7 @@ class Executor:
         if type(fetch_list) is not list:
             fetch_list = _flatten(fetch_list)
         try:
-            job = program.compiled[(self._place_name, use_prune, return_numpy, *feed, None, *fetch_list)]
+            job = program.compiled[(self._place_name, use_prune, return_numpy, *feed, instruments.active, *fetch_list)]
         except (KeyError, TypeError, AttributeError):
             job = None
         if job is None:
@@ -83,6 +86,13 @@ class Executor:
             if not return_merged and getattr(program, "_is_data_parallel", False):
                 merged = self.run(program, feed, fetch_list, scope=scope, return_numpy=return_numpy)
                 return [[result] for result in merged]
+            if (team := getattr(program, "_team", None)) and team.is_needed():
+                with team.step(scope or _scope) as replica:
+                    _, feed = complete_feed(program, feed, fetch_list if use_prune else None)
+                    fetch_list.append(replica.global_block().ops[-1])  # the agreement, which pruning must keep
+                    return self.run(
+                        replica, feed, fetch_list, scope=scope, return_numpy=return_numpy, use_prune=use_prune
+                    )
             program, feed = complete_feed(program, feed, fetch_list if use_prune else None)
             job = self._job(program, feed, fetch_list, use_prune, return_numpy)
         try:
@@ -95,6 +105,17 @@ class Executor:
             return [_fetched(*result, return_numpy) for result in results]
         return [to_host(array) for array, _ in results] if return_numpy else list(map(LoDTensor, results))
 
+    def plan_source(
+        self, program: Any = None, feed: Any = None, fetch_list: Any = None, scope: Scope | None = None
+    ) -> str:
+        """The optimised Python that `run` would execute for these arguments, with the ops as comments. Nothing runs."""
+        job = self._job(plain_program(program), feed or {}, _flatten(fetch_list), False, False)
+        try:
+            plan, _ = job.prepare(feed or {}, scope or _scope)
+        except NodeError as error:
+            raise explain(error) from None
+        return plan.listing(lambda op: printable(f"{op.main_output} = {op.type}, at {op.site}"))
+
     def _job(
         self, program: Program, feed: Mapping[str, Any], fetch_list: list[Any], use_prune: bool, return_numpy: bool
     ) -> Job:
@@ -104,10 +125,10 @@ class Executor:
             if not isinstance(item, str | Variable | Operator):
                 raise fail(f"fetch_list holds variables or their names, not {type(item).__name__}")
         compiled: dict[object, Job] = program.compiled
-        key = (self._place_name, use_prune, return_numpy, *feed, None, *fetch_list)
+        key = (self._place_name, use_prune, return_numpy, *feed, watching := instruments.active, *fetch_list)
         fetches = [item.name if isinstance(item, Variable) else item for item in fetch_list]
         return compiled.get(key) or remember(
-            compiled, key, Job(program, self.place, list(feed), fetches, use_prune, return_numpy)
+            compiled, key, Job(program, self.place, list(feed), fetches, use_prune, return_numpy, watching)
         )
 
     def close(self) -> None:

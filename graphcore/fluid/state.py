@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from graphcore.dtypes import VarType
-from graphcore.errors import fail
+from graphcore.errors import fail, suggestion
 from graphcore.formats.folders import Folder
 from graphcore.formats.source import Damaged, Source, reading_from
 from graphcore.formats.tensors import read_tensor, write_tensor
@@ -116,7 +116,8 @@ def matching(arrays: Mapping[str, Any], variables: Iterable[Variable], label: st
     if RANDOM_STEP in arrays:
         layouts[RANDOM_STEP] = RANDOM_STEP_LAYOUT
     if missing := [name for name in layouts if name not in arrays]:
-        raise fail(f"cannot load {label}: it lacks {', '.join(map(repr, missing))}")
+        hint = suggestion(missing[0], arrays.keys() - layouts.keys())
+        raise fail(f"cannot load {label}: it lacks {', '.join(map(repr, missing))}{hint}")
     tensors = {name: LoDTensor() for name in layouts}
     for name, layout in layouts.items():
         try:

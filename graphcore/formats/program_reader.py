@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from graphcore.dtypes import VarType
-from graphcore.errors import ProgramError, caller, fail, shorten
+from graphcore.errors import ProgramError, caller, fail, shorten, without_site
 from graphcore.formats.attributes import read_attribute
 from graphcore.formats.dialect import imported_attributes, role_of
 from graphcore.formats.schema import parse_message
@@ -31,14 +31,24 @@ def parse_program(data: bytes, label: str) -> Program:
         return read_program(source, label)
 
 
-def read_program(source: Source, label: str) -> Program:
+def read_blocks(source: Source) -> Any:
+    """The blocks as the file describes them, unchecked."""
     if source.size > MAX_PROGRAM_BYTES:
         raise Damaged(f"it has {source.size} bytes, and the limit for a program is {MAX_PROGRAM_BYTES}")
     blocks = parse_message("Program", source.read(source.size)).blocks
     if not blocks:
         raise Damaged("it holds no program")
+    return blocks
+
+
+def is_supported(op_type: str) -> bool:
+    return _forward_type(op_type) in OP_TYPES
+
+
+def read_program(source: Source, label: str) -> Program:
+    blocks = read_blocks(source)
     types = {_text(op.type) for block in blocks for op in block.ops} - {"feed", "fetch"}
-    if unknown := sorted(shorten(name, 60) for name in types if _forward_type(name) not in OP_TYPES):
+    if unknown := sorted(shorten(name, 60) for name in types if not is_supported(name)):
         listed = shorten(", ".join(unknown), 10_000)  # room for every type that Fluid has
         raise ProgramError(f"cannot load {label}: it uses op types that are not supported: {listed}\n  at {caller()}")
     return _Reader(blocks).program
@@ -83,7 +93,7 @@ class _Reader:
             except Damaged:
                 raise
             except ProgramError as error:
-                raise Damaged(str(error).rpartition("\n  at ")[0]) from None
+                raise Damaged(without_site(error)) from None
             except Exception as error:  # a file can hold attributes that no layer would ever pass
                 raise Damaged(f"its op {op.type!r} is malformed ({type(error).__name__}: {error})") from None
 

@@ -1,11 +1,11 @@
 """A job is one way to run a program: these feed names, these fetches, this place. It owns the plans."""
 
-import difflib
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from graphcore.errors import ProgramError, error_at, fail
+from graphcore.errors import ProgramError, error_at, fail, suggestion
 from graphcore.lowering.inputs import check_feed, check_state, layout_of
+from graphcore.lowering.instruments import Instruments
 from graphcore.lowering.lower import RANDOM_STEP, lower
 from graphcore.lowering.pruning import always_run, prune
 from graphcore.program.operator import Operator
@@ -35,11 +35,6 @@ def explain(error: NodeError) -> ProgramError:
     return error.origin.error(error.__cause__)
 
 
-def _suggestion(name: str, choices: Collection[str]) -> str:
-    close = difflib.get_close_matches(name, [choice for choice in choices if isinstance(choice, str)], n=1)
-    return f"; the closest name is {close[0]!r}" if close else ""
-
-
 class Job:
     """Plans are keyed by the layouts of their inputs, never by batch sizes or sequence lengths."""
 
@@ -51,16 +46,17 @@ class Job:
         fetches: Sequence[str | Operator],
         only_fetched: bool,
         as_arrays: bool,
+        instruments: Instruments,
     ) -> None:
         """With `only_fetched`, state changes only as far as the fetched variables and ops require."""
         block = self._block = program.global_block()
-        self._place, self._as_arrays = place, as_arrays
+        self._place, self._as_arrays, self._instruments = place, as_arrays, instruments
         self._fetches = [name for name in fetches if isinstance(name, str)]
         for name in self._fetches:
             if name not in block.vars and any(each.has_var(name) for each in program.blocks):
                 raise fail(f"cannot fetch {name!r}: it exists only inside a loop or branch")
             if name not in block.vars:
-                raise fail(f"cannot fetch {name!r}: it is not in the program{_suggestion(name, block.vars)}")
+                raise fail(f"cannot fetch {name!r}: it is not in the program{suggestion(name, block.vars)}")
         self.fetches_lists = any(block.vars[name].layout.is_list for name in self._fetches)
         roots = {op.uid for op in fetches if isinstance(op, Operator)}
         if only_fetched:
@@ -72,7 +68,7 @@ class Job:
         self._state = [block.vars[name] for name in needed if name not in fed]
         for variable in self._state:
             if not variable.persistable:
-                hint = _suggestion(variable.name, [name for name in fed if name not in block.vars])
+                hint = suggestion(variable.name, [name for name in fed if name not in block.vars])
                 raise error_at(variable.site, f"{variable.name!r} is needed, but is not in the feed{hint}")
         self._plans: dict[Hashable, Plan] = {}
         self._keep_dtypes = True
@@ -81,6 +77,15 @@ class Job:
     def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Contents]:
         """The slow way in, for when the latest plan declines: check the inputs and find their plan."""
         while True:  # repeats only if another thread sets a tensor of another shape meanwhile
+            plan, tensors = self.prepare(feed, scope)
+            if RANDOM_STEP in plan.reads and not scope.tensors[RANDOM_STEP]._is_initialized():
+                scope.tensors.find_or_create(RANDOM_STEP).set([0])
+            if (results := plan.run(tensors, scope)) is not None:
+                return results
+
+    def prepare(self, feed: Mapping[str, Any], scope: Scope) -> tuple[Plan, Mapping[str, Any]]:
+        """The plan for these inputs, and the feed in the form that it takes."""
+        while True:
             tensors = {v.name: check_feed(v, feed[v.name], self._keep_dtypes, self._place) for v in self._fed}
             feeds = {v.name: layout_of(v, tensors[v.name].contents) for v in self._fed}
             state = {v.name: layout_of(v, check_state(v, scope, self._place)) for v in self._state}
@@ -94,14 +99,11 @@ class Job:
                 self._keep_dtypes = False
                 continue
             self.latest = remember(self._plans, key, plan)
-            if RANDOM_STEP in plan.reads and not scope.tensors[RANDOM_STEP]._is_initialized():
-                scope.tensors.find_or_create(RANDOM_STEP).set([0])
-            if (results := plan.run(tensors, scope)) is not None:
-                return results
+            return plan, tensors
 
     def _compile(self, feeds: Mapping[str, Layout], state: Mapping[str, Layout]) -> Plan:
-        computation = lower(self._block, self._pruned, feeds, state, self._fetches)
+        computation = lower(self._block, self._pruned, feeds, state, self._fetches, self._instruments.check_nan_inf)
         for name, fetched in zip(self._fetches, computation.fetches, strict=True):
             if fetched.lod and self._as_arrays:
                 raise fail(f"{name!r} has a LoD, which an array would lose; pass return_numpy=False")
-        return Plan(computation, self._place)
+        return Plan(computation, self._place, self._instruments.observer)

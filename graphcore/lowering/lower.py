@@ -3,12 +3,13 @@
 import collections
 import functools
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphcore.errors import fail
+from graphcore.lowering.finite import finite_checks
 from graphcore.lowering.pruning import Pruned, always_run, prune
 from graphcore.lowering.sub_blocks import Bindings, SubBlock, Types
 from graphcore.program.block import Block
@@ -38,10 +39,17 @@ class _Expansion(NamedTuple):
 
 
 def lower(
-    block: Block, pruned: Pruned, feeds: Mapping[str, Layout], state: Mapping[str, Layout], fetches: Sequence[str]
+    block: Block,
+    pruned: Pruned,
+    feeds: Mapping[str, Layout],
+    state: Mapping[str, Layout],
+    fetches: Sequence[str],
+    check_nan_inf: bool = False,
 ) -> Computation:
     """The value graph of the pruned ops, for feeds and state with these layouts."""
     lowering = _Lowering(block, pruned)
+    if check_nan_inf:
+        lowering.checks = functools.partial(finite_checks, fed=feeds)
     fed = tuple((name, layout.placeholder()) for name, layout in feeds.items())
     lowering.reads.update((name, layout.placeholder()) for name, layout in state.items())
     lowering.bindings.update([*fed, *lowering.reads.items()])
@@ -65,6 +73,7 @@ class _Lowering(Builder):
         self.bindings: Bindings = {}
         self.reads: dict[str, LoDValue] = {}
         self.effects: list[Value] = []
+        self.checks: Callable[..., list[Value]] | None = None
         self.random_step: Value | None = None
         self._differentiated = {each.forward_uid for op in pruned.ops for each in op.walk()}
         self._expansions: dict[int, _Expansion] = {}
@@ -82,6 +91,8 @@ class _Lowering(Builder):
         self.origin = op
         expansion = self._expand(op) if op.forward_uid is None else self._differentiate(op, op.forward_uid, used)
         self._expansions[op.uid] = expansion
+        if self.checks:
+            self.effects += self.checks(op, *expansion, used)
         for name, output in zip(op.output_arg_names, expansion.outputs, strict=True):
             if output is not None and name in used:
                 self.bindings[name] = output

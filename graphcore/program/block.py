@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from graphcore.errors import caller, fail
+from graphcore.errors import caller, fail, suggestion
 from graphcore.program.operator import EMPTY, PREVIOUS, Operator
 from graphcore.program.variable import Parameter, Variable
 from graphcore.registry import OP_TYPES, Declared
@@ -43,7 +43,9 @@ class Block:
 
     def var(self, name: str) -> Variable:
         if (variable := self.find(name)) is None:
-            raise fail(f"the program has no variable {name!r}")
+            raise fail(
+                f"the program has no variable {name!r}{suggestion(name, self.program.global_block().vars | self.vars)}"
+            )
         return variable
 
     _var_recursive, _find_var_recursive = var, find
@@ -122,7 +124,7 @@ class Block:
     def _declare(self, op: Operator) -> None:
         """Lower the op on placeholders, which checks it and gives its outputs' layouts."""
         if op.type not in OP_TYPES:
-            raise fail(f"op type {op.type!r} is not supported")
+            raise fail(f"op type {op.type!r} is not supported{suggestion(op.type, OP_TYPES)}")
         if OP_TYPES[op.type].in_place:
             op.inputs.pop(PREVIOUS, None)
             read = set(op.input_arg_names) if op.sub_block else set()

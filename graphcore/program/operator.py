@@ -89,6 +89,11 @@ class Operator:
     def output_arg_names(self) -> list[str]:
         return [name for names in self.outputs.values() for name in names]
 
+    @property
+    def main_output(self) -> str:
+        """The name by which reports tell this op from others of its type."""
+        return next((name for name in self.output_arg_names if name != EMPTY), "")
+
     def input(self, name: str) -> list[str]:
         return list(self.inputs.get(name, ()))
 

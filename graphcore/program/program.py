@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import fail
 from graphcore.program.block import Block
+from graphcore.program.drawing import to_dot, to_svg
 from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.variable import Parameter, Variable
 
@@ -126,6 +127,13 @@ class Program:
                 graph.add_edge(writers[name], op, name)
             writers.update((name, op) for name in op.output_arg_names if name != EMPTY)
         return graph
+
+    def to_dot(self) -> str:
+        """The program in Graphviz's DOT language, with a cluster for each sub-block."""
+        return to_dot(self.global_block())
+
+    def _repr_svg_(self) -> str | None:
+        return to_svg(self.global_block())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"compiled": {}}

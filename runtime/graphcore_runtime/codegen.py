@@ -112,11 +112,14 @@ class Source:
         writes, updates = [], []
         for (name, result), handover in zip(computation.writes, handovers, strict=True):
             if node := steps.updates.get(name):
-                call = [self._kernel(node.primitive), *self._arguments(node), f"out={self._format(node.args[0])}"]
-                updates.append(f"partial({', '.join(call)})")
+                updates.append(self._update(node))
             else:
                 writes.append(f"({self._global(name, 'name')}, {contents(result, handover)})")
         return ", ".join(f"[{', '.join(part)}]" for part in (fetches, writes, updates))
+
+    def _update(self, node: Node) -> str:
+        call = [self._kernel(node.primitive), *self._arguments(node), f"out={self._format(node.args[0])}"]
+        return f"partial({', '.join(call)})"
 
     def _arguments(self, node: Node) -> list[str]:
         changed = {

@@ -16,6 +16,7 @@ from graphcore_runtime.codegen import Source
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
 from graphcore_runtime.fusion import fuse
+from graphcore_runtime.observing import ObservedSource, Observer
 from graphcore_runtime.placement import place_values
 from graphcore_runtime.places import Place
 from graphcore_runtime.scope import Scope, Tensors
@@ -35,14 +36,20 @@ PASSES: tuple[Pass, ...] = (simplify, fuse)
 class Plan:
     """One generated function, good for any sizes that fit its inputs' layouts."""
 
-    def __init__(self, computation: Computation, place: Place, passes: Sequence[Pass] = PASSES) -> None:
+    def __init__(
+        self, computation: Computation, place: Place, observer: Observer | None = None, passes: Sequence[Pass] = PASSES
+    ) -> None:
+        """An `observer` is told what each origin costs. Fusion would mix origins, so it is then left out."""
+        passes = [each for each in passes if not (observer and each is fuse)]
+
         def optimise(graph: Computation) -> Computation:
             for transform in (*passes, place_values) if place.has_own_memory else passes:
                 graph = transform(graph, place.device)
             return graph
 
         computation = optimise(trim_loops(computation, place.device))
-        source = Source(computation, place, optimise)
+        arguments = computation, place, optimise
+        source = ObservedSource(*arguments, observer) if observer else Source(*arguments)
         self.source = "".join(text + "\n" for text, _ in source.lines)
         self._origins = {number: node.origin for number, (_, node) in enumerate(source.lines, 1) if node}
         self.reads = {name for name, _ in computation.reads}
@@ -54,6 +61,15 @@ class Plan:
         exec(compile(self.source, self._filename, "exec"), source.globals)
         compute = place.checking(source.globals.pop("run"))
         self._step = place.selecting(functools.partial(_compute_and_commit, compute) if self._writes else compute)
+
+    def listing(self, describe: Callable[[Any], str]) -> str:
+        """The source, with a comment wherever the origin of its lines changes."""
+        lines, latest = [], None
+        for number, line in enumerate(self.source.splitlines(), 1):
+            if (origin := self._origins.get(number, latest)) is not latest:
+                lines.append(f"    # {describe(latest := origin)}")
+            lines.append(line)
+        return "\n".join(lines) + "\n"
 
     def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Contents] | None:
         """The fetches, or None, with nothing done, if the inputs are not laid out as this plan expects."""

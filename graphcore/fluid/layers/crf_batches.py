@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore.errors import fail
+from graphcore.errors import fail, suggestion
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.creation import assign
 from graphcore.fluid.param_attr import AttrSpec, to_attr
@@ -80,7 +80,8 @@ class ChainLayer(Layer):
                 raise fail(f"{kind} needs a known number of tags on the last axis of {input.describe()}")
             self._transition: Variable = self.parameter(param_attr, [tags + 2, tags], input.dtype)
         elif name is None or not self.program.global_block().has_var(name):
-            raise fail(f"{kind} needs the name of an existing CRF parameter, not {name!r}")
+            hint = suggestion(name, [parameter.name for parameter in self.program.all_parameters()]) if name else ""
+            raise fail(f"{kind} needs the name of an existing CRF parameter, not {name!r}{hint}")
         else:
             self._transition = self.program.global_block().var(name)
         if allowed is not None:

@@ -1,0 +1,87 @@
+"""What `graphcore inspect` prints. It reads the file's own declarations, so it also describes a model that fails."""
+
+import collections
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from graphcore.dtypes import VarType, numpy_type
+from graphcore.errors import ProgramError, fail, shorten, without_site
+from graphcore.fluid import state
+from graphcore.fluid.inference import MODEL_FILE
+from graphcore.formats.folders import Folder, reading
+from graphcore.formats.program_reader import is_supported, read_blocks, read_program
+from graphcore.tables import printable, table
+
+_USUAL_PARAMETER_FILES = ["__params__", "params"]
+
+
+def summarize(path: Path, model_file: str | None, params_file: str | None) -> tuple[str, bool]:
+    """The report on a model's folder or its program's file, and whether the model loads."""
+    if path.is_file():
+        path, model_file = path.parent, path.name
+    with reading(path) as folder:
+        model_file = model_file or _find_program(folder)
+        with folder.open(model_file) as opened:
+            blocks = read_blocks(opened)
+        counts = collections.Counter(op.type for block in blocks for op in block.ops)
+        counts = collections.Counter({name: n for name, n in counts.items() if name not in ("feed", "fetch")})
+        if unknown := sorted(str(name) for name in counts if not (isinstance(name, str) and is_supported(name))):
+            problem: str | None = f"these op types are not supported: {', '.join(unknown)}"
+        else:
+            problem = _loading_problem(folder, model_file, params_file)
+    declared = {variable.name: variable for variable in blocks[0].vars}
+    stored = [v for v in declared.values() if v.persistable and v.type.kind == VarType.LOD_TENSOR]
+    numbers = sum(math.prod(max(dim, 0) for dim in v.type.lod_tensor.tensor.dims[:32]) for v in stored)
+    ops = [[name, count, "not supported" * (str(name) in unknown)] for name, count in counts.most_common()]
+    sections = [
+        _variables("Inputs", _ends(blocks[0], "feed", declared)),
+        _variables("Outputs", _ends(blocks[0], "fetch", declared)),
+        _variables(f"Parameters ({numbers:,} numbers)", sorted(stored, key=lambda v: str(v.name))),
+        table([f"Ops ({counts.total()})", "count", ""], ops, numeric=[1]),
+        f"The model does not load: {printable(problem)}" if problem else "The model loads.",
+    ]
+    return "\n\n".join(sections), not problem
+
+
+def _find_program(folder: Folder) -> str:
+    names = [name for name in folder.names() if name in (MODEL_FILE, "model") or name.endswith(".pdmodel")]
+    if MODEL_FILE not in names and len(names) != 1:
+        raise fail(f"{str(folder.path)!r} has no {MODEL_FILE}; name the program's file with --model")
+    return MODEL_FILE if MODEL_FILE in names else names[0]
+
+
+def _loading_problem(folder: Folder, model_file: str, params_file: str | None) -> str | None:
+    try:
+        with folder.open(model_file) as opened:
+            program = read_program(opened, folder.label(model_file))
+        variables = state.in_file_order(filter(state.is_persistable, program.list_vars()))
+        if program.fetch_names and variables:  # a training program's state is in files of another kind
+            if not params_file and not folder.has(variables[0].name):
+                params_file = next(filter(folder.has, _USUAL_PARAMETER_FILES), None)
+            state.read_files(folder, variables, params_file)
+    except ProgramError as error:
+        return without_site(error)
+    return None
+
+
+def _ends(block: Any, op_type: str, declared: dict[str, Any]) -> list[Any]:
+    ops = [op for op in block.ops if op.type == op_type]
+    ops.sort(key=lambda op: [attr.int for attr in op.attrs if attr.name == "col"])
+    slots = [slot for op in ops for slot in (op.outputs if op_type == "feed" else op.inputs)]
+    return [declared[name] for slot in slots for name in slot.arguments if name in declared]
+
+
+def _variables(title: str, variables: Iterable[Any]) -> str:
+    return table([title, "dtype", "shape", ""], map(_row, variables))
+
+
+def _row(variable: Any) -> Sequence[object]:
+    described = variable.type.lod_tensor
+    try:
+        dtype = str(numpy_type(described.tensor.data_type))
+    except ValueError:
+        dtype = f"type {described.tensor.data_type}"
+    levels = f"lod_level={described.lod_level}" if described.lod_level else ""
+    return shorten(str(variable.name), 200), dtype, shorten(str(list(described.tensor.dims)), 200), levels
