@@ -15,6 +15,7 @@ import sys
 import time
 
 import numpy as np
+import stepwise
 
 sys.dont_write_bytecode = True
 WIDTH, CLASSES = 64, 40
@@ -91,6 +92,7 @@ JOBS = {
     "dynamic_lstm": lambda layers, b: layers.dynamic_lstm(b.vectors(4 * WIDTH), 4 * WIDTH)[0],
     "dynamic_lstmp": lambda layers, b: layers.dynamic_lstmp(b.vectors(4 * WIDTH), 4 * WIDTH, WIDTH // 2)[0],
     "dynamic_gru": lambda layers, b: layers.dynamic_gru(b.vectors(3 * WIDTH), WIDTH),
+    **stepwise.JOBS,
 }
 
 

@@ -9,12 +9,14 @@ differentiated in turn.
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphcore_ops.autodiff import backpropagate, is_differentiable
 from graphcore_ops.creation import literal, parameter, placeholder, zeros_like
+from graphcore_ops.elementwise import add
 from graphcore_ops.graph import (
     Dim,
     ListType,
@@ -29,9 +31,10 @@ from graphcore_ops.graph import (
     symbols_in,
 )
 from graphcore_ops.lists import Items, item_or_zeros, join_items, lasting_type, list_length
+from graphcore_ops.matmul import matmul
 from graphcore_ops.primitive import ArrayModule, made_by, primitive
-from graphcore_ops.rows import as_rows, spread_rows
-from graphcore_ops.shaping import reshape
+from graphcore_ops.rows import as_rows, spread_rows, summands
+from graphcore_ops.shaping import reshape, swap_axes, transpose
 from graphcore_ops.sizes import is_derived_size
 
 
@@ -187,6 +190,54 @@ def _shaped_like(gradient: Value, x: Value) -> Value:
     return gradient if isinstance(x, TensorList) else reshape(gradient, x.shape)
 
 
+def _constant_symbols(body: Body) -> set[Symbol]:
+    """Those that are the same at every step."""
+    constant = set(body.captured)
+    for node in body.nodes:
+        if all(symbol in constant for symbol in node.inputs if isinstance(symbol, Value)):
+            constant.update(node.outputs)
+    return constant
+
+
+def _as_products(matrix: Value) -> list[tuple[Value, Value]]:
+    """Pairs `(a, b)` for which `matrix` is the sum of `a.T @ b`, if there are any."""
+    pairs, pending = [], [(matrix, False)]
+    while pending:
+        term, flipped = pending.pop()
+        if made_by(term, transpose) and term.node.args[1] == (1, 0):
+            pending.append((term.node.args[0], not flipped))
+        elif made_by(term, matmul) and made_by(left := term.node.args[0], transpose) and left.node.args[1] == (1, 0):
+            a, b = left.node.args[0], term.node.args[1]
+            pairs.append((b, a) if flipped else (a, b))
+        elif parts := summands(term):
+            pending += [(part, flipped) for part in parts]
+        else:
+            return []
+    return pairs
+
+
+def _deferred_sum(term: Value, x: Value, constant: set[Symbol]) -> tuple[Sequence[Value], Callable[..., Value]] | None:
+    """Tensors to collect in place of adding up `term`, and what gives the sum from their rows, joined over the steps.
+
+    So an embedding's rows are spread just once, and a weight gets one large product in place of many thin ones.
+    """
+
+    def rows_of(joined: Value, *row: Dim) -> Value:
+        return reshape(joined, (joined.shape[0], *row))  # without a step, nothing else tells their shape
+
+    def spread(ids: Value, rows: Value) -> Value:
+        return spread_rows(rows_of(rows, *x.shape[1:]), ids, x.shape[0], sparse=bool(few and few.declared_sparse))
+
+    def product(*joined: Value) -> Value:
+        factors = zip(joined[::2], joined[1::2], strict=True)
+        return functools.reduce(add, [swap_axes(rows_of(a, x.shape[0])) @ rows_of(b, x.shape[1]) for a, b in factors])
+
+    if few := as_rows(term):
+        return few[:2], spread
+    factors = [factor for pair in _as_products(term) for factor in pair] if term.ndim == 2 else []
+    return (factors, product) if factors and constant.isdisjoint(factors) else None
+
+
 @loop.joint_gradient
 def _loop_gradient(g: Sequence[Any], results: Sequence[Value], body: Body, *operands: Any, **attrs: Any) -> Any:
     split = len(body.carried)
@@ -206,18 +257,18 @@ def _loop_gradient(g: Sequence[Any], results: Sequence[Value], body: Body, *oper
     for k, inner in carried.items():
         back.updated[inner] = found[body.carried[k]] if body.carried[k] in found else zeros_like(body.carried[k])
 
-    # A captured value's gradient is a sum over the steps. An embedding's rows are gathered, and spread just once.
-    sparse = {x: few for x in totals if x in found and (few := as_rows(found[x]))}
-    sums = {x: back.carry(zero, x.type) for x, zero in totals.items() if x in found and x not in sparse}
+    # A captured value's gradient is a sum over the steps, which is put off until after the loop where that is cheaper.
+    constant = _constant_symbols(body)
+    later = {x: deferred for x in totals if x in found and (deferred := _deferred_sum(found[x], x, constant))}
+    sums = {x: back.carry(zero, x.type) for x, zero in totals.items() if x in found and x not in later}
     back.updated.update((inner, inner + found[x]) for x, inner in sums.items())
     per_item: dict[Any, Value] = {x: found[x] for x in body.scanned if x in found}
-    collect = [*per_item.values(), *[part for rows in sparse.values() for part in rows[:2]]]
+    collect = [*per_item.values(), *[part for parts, _ in later.values() for part in parts]]
     last, lists = back.finish(count=list_length(tapes[body.index]), collect=collect, backwards=not attrs["backwards"])
 
     captured: dict[Any, Value] = {x: last[inner] for x, inner in sums.items()}
-    for x, (ids, rows, declared) in sparse.items():
-        spread = spread_rows(join_items(lists[rows]), join_items(lists[ids]), x.shape[0], sparse=declared)
-        captured[x] = reshape(spread, x.shape)
+    for x, (parts, total) in later.items():
+        captured[x] = total(*[join_items(lists[part]) for part in parts])
     return (
         *[None] * 3,
         tuple(_shaped_like(last[carried[k]], x) if k in carried else None for k, x in enumerate(operands[2])),

@@ -104,8 +104,8 @@ def as_rows(x: Value) -> Rows | None:
         value = pending.pop()
         if made_by(value, spread_rows):
             terms.append(Rows(value.node.args[1], value.node.args[0], value.node.attrs["sparse"]))
-        elif summands := _summands(value):
-            pending += summands
+        elif parts := summands(value):
+            pending += parts
         elif mapped := _mapped_rows(value):
             terms.append(mapped)
         else:
@@ -114,7 +114,7 @@ def as_rows(x: Value) -> Rows | None:
     return Rows(concatenate(ids, 0), concatenate(rows, 0), all(declared))
 
 
-def _summands(value: Value) -> list[Value]:
+def summands(value: Value) -> list[Value]:
     """The tensors of its own shape that `value` adds up or passes on, if that is all it does."""
     if made_by(value, add):
         operands = [arg for arg in value.node.args if known_number(arg) != 0]

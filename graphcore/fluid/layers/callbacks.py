@@ -180,7 +180,7 @@ def _print(
     return dict(zip(("Out", "Effect"), shown(In, name, "FORWARD"), strict=True))
 
 
-def Print(  # noqa: N802
+def Print(
     input: Variable,
     first_n: int = -1,
     message: str | None = None,
