@@ -5,6 +5,7 @@ import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -77,7 +78,7 @@ class Tagger:
     def save(self, path: Path) -> None:
         """Write the weights and the vocabulary as one NumPy archive. An old file lasts until the new one is whole."""
         about = {"model": self.model, "width": self.width, "tags": self.tags, "features": self.features.learned()}
-        arrays = {p.name: np.array(self._tensor(p)) for p in self._decoding.all_parameters()}
+        arrays: dict[str, Any] = {p.name: np.array(self._tensor(p)) for p in self._decoding.all_parameters()}
         partial = path.with_name(path.name + ".partial")
         try:
             with partial.open("wb") as file:
