@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from graphcore.errors import fail, unsupported
+from graphcore.fluid.teamwork import Team
 from graphcore.program.program import Program, default_main_program
 from graphcore_runtime.places import Place
+from graphcore_runtime.ranks import world
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
 
@@ -19,7 +21,10 @@ _Scale = enum.Enum("_Scale", "CoeffNumDevice One Customized")
 
 @dataclasses.dataclass(slots=True)
 class BuildStrategy:
-    """Fluid's choices of fusion, memory reuse and communication. On one place they change no result."""
+    """Fluid's choices of fusion, memory reuse and communication. Only two change results, on several ranks.
+
+    They are `gradient_scale_strategy`, and `sync_batch_norm`, which is refused there.
+    """
 
     ReduceStrategy: ClassVar = _Reduce
     GradientScaleStrategy: ClassVar = _Scale
@@ -73,6 +78,7 @@ class CompiledProgram:
             raise fail(f"CompiledProgram takes a Program, not {type(program_or_graph).__name__}")
         self._program, self._build_strategy = program_or_graph, _checked(build_strategy or BuildStrategy())
         self._is_data_parallel = False
+        self._team: Team | None = None
 
     def with_data_parallel(
         self,
@@ -82,13 +88,19 @@ class CompiledProgram:
         share_vars_from: CompiledProgram | None = None,
         places: Place | Sequence[Place] | None = None,
     ) -> CompiledProgram:
-        """Accept a list of feeds, one for each place. They are joined, and run as one batch on the executor's place."""
+        """Under `mpiexec`, start every rank from rank 0's state, and average the gradients over the ranks on each run.
+
+        Runs also accept a list of feeds, one for each place. They are joined into one batch for the executor's place.
+        """
         if loss_name is not None:
             self._program.global_block().var(loss_name)
         if exec_strategy is not None and exec_strategy.num_iteration_per_run != 1:
             raise unsupported("ExecutionStrategy.num_iteration_per_run other than 1")
         self._build_strategy = _checked(build_strategy or self._build_strategy)
         self._is_data_parallel = True
+        if ranks := world():
+            average = self._build_strategy.gradient_scale_strategy is _Scale.CoeffNumDevice
+            self._team = Team(self._program, ranks, average, self._build_strategy.sync_batch_norm)
         return self
 
     def _check_feed_count(self, count: int) -> None:
@@ -101,8 +113,8 @@ class CompiledProgram:
 def _checked(strategy: BuildStrategy) -> BuildStrategy:
     if strategy.gradient_scale_strategy is _Scale.Customized:
         raise unsupported("GradientScaleStrategy.Customized")
-    if strategy.num_trainers != 1:
-        raise unsupported(f"training on {strategy.num_trainers} trainers")
+    if strategy.num_trainers != 1 and strategy.num_trainers != getattr(world(), "size", 1):
+        raise unsupported(f"training on {strategy.num_trainers} trainers without `mpiexec -n {strategy.num_trainers}`")
     return strategy
 
 

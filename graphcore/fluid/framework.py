@@ -11,6 +11,7 @@ from graphcore.program.program import Program, default_main_program, default_sta
 from graphcore.program.variable import Parameter, Variable
 from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
 from graphcore_runtime.places import CPUPlace
+from graphcore_runtime.ranks import world
 
 __all__ = [
     "Block",
@@ -40,7 +41,12 @@ cuda_pinned_places = cpu_places
 
 
 def cuda_places(device_ids: int | Sequence[int] | None = None) -> list[CUDAPlace]:
-    """These GPUs; by default those in the environment's FLAGS_selected_gpus, or all. Having none is an error."""
+    """These GPUs; by default those in the environment's FLAGS_selected_gpus, or all. Having none is an error.
+
+    Under `mpiexec` the default is this rank's own GPU.
+    """
+    if device_ids is None and world():
+        device_ids = 0
     if device_ids is None:
         selected = os.environ.get("FLAGS_selected_gpus")  # noqa: SIM112
         device_ids = [int(each) for each in selected.split(",")] if selected else range(get_cuda_device_count() or 1)

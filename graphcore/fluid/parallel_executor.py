@@ -15,7 +15,7 @@ __all__ = ["ParallelExecutor"]
 
 
 class ParallelExecutor:
-    """An executor bound to one program. Like `CompiledProgram.with_data_parallel`, it runs on one place."""
+    """An executor bound to one program. Like `CompiledProgram.with_data_parallel`, it uses one place a rank."""
 
     device_count = 1
 

@@ -12,6 +12,8 @@ from graphcore_ops.sizes import same_type
 # Looking at a device's data would stall it. A run there sets a function that takes `(values, low, high)`,
 # and finds out later whether all were in [low, high). Kernels must then survive bad indices.
 postponed: ContextVar[Callable[[Array, int, int], None] | None] = ContextVar("postponed", default=None)
+# Tells whether a postponed check has failed, for kernels that must not act on the results of bad data.
+doomed: ContextVar[Callable[[], bool]] = ContextVar("doomed", default=lambda: False)
 
 
 def all_within(values: Array, low: int, high: int) -> bool:

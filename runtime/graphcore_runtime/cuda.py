@@ -9,8 +9,9 @@ from typing import Any
 from graphcore_ops.cuda.validation import Alarm
 from graphcore_ops.errors import OperandError
 from graphcore_ops.primitive import Array, ArrayModule
-from graphcore_ops.validation import postponed
+from graphcore_ops.validation import doomed, postponed
 from graphcore_runtime.places import Place, overriding
+from graphcore_runtime.ranks import world
 
 _INSTALL = "install the CuPy for your driver: `pip install cupy-cuda13x[ctk]` or `cupy-cuda12x[ctk]`"
 
@@ -45,7 +46,10 @@ def _array_module(cupy: Any) -> ArrayModule:
 
 
 class CUDAPlace(Place):
-    """The GPU numbered `device_id`. Asking for one that is not there is an error."""
+    """The GPU numbered `device_id`. Asking for one that is not there is an error.
+
+    Under `mpiexec`, 0 stands for this rank's own GPU: the ranks of a machine take its GPUs in turn.
+    """
 
     device = "cuda"
     has_own_memory = True
@@ -57,6 +61,8 @@ class CUDAPlace(Place):
             raise RuntimeError(f"{self} is not available: {reason}")
         if not 0 <= self.device_id < count:
             raise ValueError(f"{self} is not available: the GPUs are numbered 0 to {count - 1}")
+        if self.device_id == 0 and (ranks := world()):
+            self.device_id = ranks.local_rank % count
 
     def get_device_id(self) -> int:
         return self.device_id
@@ -86,6 +92,7 @@ class CUDAPlace(Place):
 
         def checked(*arguments: Any) -> Any:
             alarm = Alarm(xp)
+            doomed.set(alarm.has_rung)  # each run has a context of its own
             token = postponed.set(alarm.watch)
             try:
                 results = compute(*arguments)

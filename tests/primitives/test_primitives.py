@@ -87,7 +87,7 @@ def test_the_table_covers_every_primitive():
         inputs = placeholders(case.inputs(Draw(), 3), known=False)
         covered |= {node.primitive.name for node in ancestors(with_gradients(case, inputs))}
     built_in = {name for name, each in PRIMITIVES.items() if each.function.__module__.startswith("graphcore")}
-    assert built_in - covered == {"fused", "upload", "download"}  # which only passes build
+    assert built_in - covered == {"fused", "upload", "download", "all_reduce", "agree_to_commit"}  # only passes build
 
 
 @every_case

@@ -1,9 +1,14 @@
 """The one thread pool. Kernels and BLAS release the GIL, so plain Python threads run them side by side."""
 
+import collections
+import functools
+import operator
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,15 +17,22 @@ import numpy as np
 WORK_PER_TASK = 6_000_000
 
 
+def usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def _default_size() -> int:
     if setting := os.environ.get("GRAPHCORE_NUM_THREADS"):
         if not setting.isdigit() or int(setting) < 1:
             raise ValueError(f"GRAPHCORE_NUM_THREADS must be a positive integer, not {setting!r}")
         return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(usable_cores())
 
 
 size = _default_size()
+
+# While this is set, it makes each call in place of `run_tasks`, and notes it down for replaying.
+recording: ContextVar[Callable[[Any, Sequence[Any]], Any] | None] = ContextVar("recording", default=None)
 
 
 def task_count(work: float, at_most: int) -> int:
@@ -78,6 +90,8 @@ if hasattr(os, "register_at_fork"):
 
 def run_tasks(function: Callable[..., Any], tasks: Sequence[Sequence[Any]]) -> list[Any]:
     """`[function(*task) for task in tasks]`, on as many threads as there are tasks."""
+    if recorder := recording.get():
+        return [recorder(function, task) for task in tasks]
     if len(tasks) == 1:
         return [function(*tasks[0])]
     job = _Job(function, tasks)
@@ -88,3 +102,27 @@ def run_tasks(function: Callable[..., Any], tasks: Sequence[Sequence[Any]]) -> l
         if error:
             raise error
     return [result for _, result, _ in outcomes]
+
+
+class Task(functools.partial[Any]):
+    """A call of compiled code. No Python runs in it, so a signal cannot stop it half way."""
+
+    def holding(self, arrays: object) -> "Task":
+        """Keep alive the arrays whose addresses it has."""
+        self.arrays = arrays
+        return self
+
+
+class Once:
+    """Tasks that must each run exactly once, however often `finish` is interrupted and called again."""
+
+    def __init__(self, tasks: list[Task]) -> None:
+        self._calls, self._count, self._done = map(operator.call, tasks), len(tasks), collections.deque[Any]()
+
+    def finish(self, in_parallel: bool) -> None:
+        # `extend` claims, runs and counts a task without passing through the interpreter.
+        if in_parallel:
+            run_tasks(self._done.extend, [(self._calls,)] * size)
+        self._done.extend(self._calls)
+        while len(self._done) < self._count:
+            time.sleep(1e-4)

@@ -1,0 +1,81 @@
+"""Data-parallel training, with real MPI between processes on this machine. The checks are in scenarios.py."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.launching import mpiexec
+
+from graphcore import fluid
+
+SCENARIOS = Path(__file__).with_name("scenarios.py")
+
+
+@pytest.fixture
+def launch(request, tmp_path):
+    def run(ranks, *scenarios, succeeds=True):
+        done = mpiexec(ranks, SCENARIOS, request.config.option.place, tmp_path, *scenarios)
+        assert (done.returncode == 0) == succeeds, done.stderr
+        assert not succeeds or sorted(done.stdout.split()) == sorted(scenarios * ranks)
+        return done
+
+    return run
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_reach_the_weights_of_one_process(launch, ranks):
+    launch(ranks, "dense_gradients", "sparse_gradients", "summed_gradients", "gradients_of_gradients")
+
+
+def test_a_step_that_fails_on_one_rank_fails_on_all(launch):
+    launch(3, "bad_input", "out_of_step", "data_runs_out", "unsafe_programs")
+
+
+@pytest.mark.cpu_only
+def test_ranks_share_statistics_checkpoints_batches_and_cores(launch):
+    launch(2, "statistics_and_dropout", "checkpoints", "shards_and_cores")
+
+
+@pytest.mark.cpu_only
+def test_a_killed_rank_ends_the_job_and_leaves_a_whole_checkpoint(launch):
+    launch(2, "killed", succeeds=False)
+    launch(1, "resumes")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("ending", "message"), [("crashes", "ZeroDivisionError"), ("exits", "rank 1 has reached the end of its script")]
+)
+def test_a_rank_that_stops_early_ends_the_job(launch, ending, message):
+    assert message in launch(2, ending, succeeds=False).stderr
+
+
+ALONE = """
+import sys, graphcore.fluid as fluid
+loss = fluid.layers.mean(fluid.layers.fc(fluid.data("x", [None, 1]), 1))
+fluid.optimizer.SGD(0.1).minimize(loss)
+exe = fluid.Executor()
+exe.run(fluid.default_startup_program())
+exe.run(fluid.CompiledProgram(fluid.default_main_program()).with_data_parallel(loss.name), {"x": [[1.0]]})
+print(fluid.distributed.rank(), fluid.distributed.world_size(), "mpi4py" in sys.modules)
+"""
+
+
+@pytest.mark.cpu_only
+def test_mpi_is_loaded_only_under_a_launcher_and_is_then_required():
+    def run(prefix, **variables):
+        command = [sys.executable, "-c", prefix + ALONE]
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+
+    assert run("").stdout == "0 1 False\n"
+    lacking = run("import sys; sys.modules['mpi4py'] = None", PMI_SIZE="2")
+    assert lacking.returncode == 1 and "pip install 'graphcore-fluid[mpi]'" in lacking.stderr
+
+
+def test_a_lone_rank_has_everything():
+    assert list(fluid.distributed.shard(lambda: "abc")()) == ["a", "b", "c"]
+    assert fluid.distributed.all_gather("mine") == ["mine"]
+    with pytest.raises(NotImplementedError, match="mpiexec -n 2"):
+        fluid.CompiledProgram(fluid.Program(), fluid.BuildStrategy(num_trainers=2))
