@@ -13,6 +13,7 @@ from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array
 
 MAX_RANK = 32
+_CACHE_LINE = 64
 
 
 class Damaged(ValueError):
@@ -45,10 +46,11 @@ class Source:
     def array(self, shape: Sequence[int], dtype: DType) -> Array:
         """Little-endian numbers in row-major order."""
         self._claim(count := element_count(shape) * dtype.itemsize)
-        array = np.empty(shape, dtype.newbyteorder("<"))
-        if self._stream.readinto(array.reshape(-1).view("uint8")) != count:  # type: ignore[attr-defined]
+        memory = np.empty(count + _CACHE_LINE, "uint8")
+        memory = memory[-memory.ctypes.data % _CACHE_LINE :][:count]  # kernels read aligned weights faster
+        if self._stream.readinto(memory) != count:  # type: ignore[attr-defined]
             raise Damaged("it became shorter while it was being read")
-        return array.astype(dtype, copy=False)
+        return memory.view(dtype.newbyteorder("<")).reshape(shape).astype(dtype, copy=False)
 
 
 def element_count(shape: Sequence[int]) -> int:

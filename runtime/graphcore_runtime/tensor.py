@@ -61,6 +61,9 @@ class LoDTensor:
         for level in levels:
             if not len(level) or level[0] != 0 or (level[1:] < level[:-1]).any():
                 raise ValueError(f"offsets must start at 0 and never fall, unlike {reprlib.repr(level.tolist())}")
+        self._nest(levels)
+
+    def _nest(self, levels: tuple[Array, ...]) -> None:
         for outer, inner in itertools.pairwise(levels):
             if outer[-1] != len(inner) - 1:
                 raise ValueError(f"a LoD level covers {outer[-1]} sequences, but the next one has {len(inner) - 1}")
@@ -76,7 +79,7 @@ class LoDTensor:
         for level in levels:
             if len(level) and level.min() < 0:
                 raise ValueError(f"a sequence cannot have length {level.min()}")
-        self.set_lod([np.concatenate(([0], level.cumsum())) for level in levels])  # type: ignore[misc]
+        self._nest(tuple(map(_offsets, levels)))
 
     def has_valid_recursive_sequence_lengths(self) -> bool:
         """Whether the innermost lengths add up to the number of rows."""
@@ -98,6 +101,14 @@ class LoDTensor:
 
     def __repr__(self) -> str:
         return f"LoDTensor({self.contents[0]!r}, lod={self.lod()})" if self._is_initialized() else "LoDTensor()"
+
+
+def _offsets(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=offsets[1:])
+    if offsets.min() < 0:
+        raise ValueError("the sequence lengths add up to more than an int64 holds")
+    return offsets
 
 
 def _integers(level: Any) -> Array:

@@ -16,8 +16,10 @@ from numba import types
 from numba.core import cgutils
 
 from graphcore_ops.cpu.simd import (
+    I32,
     I64,
     REGISTERS,
+    VECTOR_BYTES,
     emit_fma,
     emit_load,
     emit_load_first,
@@ -36,6 +38,8 @@ _TILE = (6, 4) if REGISTERS == 32 else (6, 2)
 # The tiles for products of up to so many rows. A flat tile must be wide, or each sum waits for the one before.
 _FLAT_TILES = [(1, (1, 8))] if REGISTERS == 32 else [(1, (1, 8)), (3, (3, 3))]
 _LANEWISE_TILE = (4, 6) if REGISTERS == 32 else (2, 5)
+# How many rows of the right operand a product of one row asks for in advance.
+_AHEAD = 4
 
 
 def _at(builder: Any, base: Any, *terms: tuple[Any, Any]) -> Any:
@@ -43,6 +47,12 @@ def _at(builder: Any, base: Any, *terms: tuple[Any, Any]) -> Any:
     for term in terms:
         base = builder.gep(base, [builder.mul(*[I64(x) if isinstance(x, int) else x for x in term])], inbounds=True)
     return base
+
+
+def _prefetch(builder: Any, at: Any) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
+    prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(prefetch, [builder.bitcast(at, cgutils.voidptr_t), I32(0), I32(3), I32(1)])  # data, into level 1
 
 
 def _smaller(builder: Any, a: Any, b: Any) -> Any:
@@ -112,6 +122,8 @@ def _emit_product(
 
         def advance(k: Any, sums: list[Any]) -> list[Any]:
             right = [emit_load(builder, _at(builder, b, (column, strip), (k, b_row), (j, strip))) for j in range(width)]
+            for j in range(0, width, 64 // VECTOR_BYTES) if tile[0] == 1 else ():  # one row only waits for the cache
+                _prefetch(builder, _at(builder, b, (column, strip), (k, b_row), (j, strip), (_AHEAD, b_row)))
             results = []
             for i in range(height):
                 left = spread(builder, builder.load(_at(builder, a, (row, a_row), (k, a_column), (i, a_row))), lanes)

@@ -32,7 +32,7 @@ from graphcore_ops.recurrent_step import Step
 
 # This many sequences advance together: enough to repay reading the weights, and few enough to stay in cache.
 _GROUP = 36
-# With fewer rows than this, copying a matrix into strips takes longer than it saves.
+# With fewer rows than this, or with one sequence, copying a matrix into strips takes longer than it saves.
 _WORTH_PACKING = 32
 # The elementwise work on one column of a gate, in multiply-adds.
 _WORK_PER_COLUMN = 150
@@ -63,7 +63,7 @@ def recur(
 
     memory, layouts, work = [], [], _WORK_PER_COLUMN * step.gate_width
     for position in code.matrices:
-        strips, layout = _as_strips(xp, shared[position], rows)
+        strips, layout = _as_strips(xp, shared[position], rows if count > 1 else 0)
         memory.append(strips)
         layouts += layout
         work += shared[position].size
