@@ -146,9 +146,9 @@ def test_new_words_get_ids_of_their_own():
 @pytest.mark.parametrize("model", ["bilstm", "linear"])
 def test_learns_chunks_and_counts_unseen_tags_as_errors(write, run, model):
     train = write(COLUMNS)
-    assert run("--model", model, "--train", train, "--test", train)[-1] == "accuracy 100.00 f1 100.00"
+    assert run("--model", model, "--epochs", 60, "--train", train, "--test", train)[-1] == "accuracy 100.00 f1 100.00"
     test = write(COLUMNS.replace("B-VP", "B-NEW"), "test.txt")
-    assert run("--model", model, "--train", train, "--test", test)[-1] == "accuracy 75.00 f1 66.67"
+    assert run("--model", model, "--epochs", 60, "--train", train, "--test", test)[-1] == "accuracy 75.00 f1 66.67"
 
 
 def test_learns_transitions(write, run):
@@ -216,7 +216,7 @@ def test_a_saved_tagger_tags_unknown_words_by_their_endings(write, run, tmp_path
     stems = ["кот", "дом", "лес", "мир", "сад", "лист", "ход", "вид"]
     train = write("".join(f"{stem}ать VERB\n\n{stem}ость NOUN\n\n" for stem in stems))
     rows, saved = write("зубость\n\nзубать\n", "new.txt"), tmp_path / "tagger.npz"  # noqa: RUF001
-    tagged = run("--model", model, "--train", train, "--test", train, "--save", saved, "--tag", rows)
+    tagged = run("--model", model, "--epochs", 60, "--train", train, "--test", train, "--save", saved, "--tag", rows)
     assert [line.partition("\t")[2] for line in tagged] == ["NOUN", "", "VERB", ""]
     assert run("--load", saved, "--tag", rows) == run("--load", saved, "--tag-text", rows) == tagged
     assert run("--load", saved, "--test", train)[-1] == "accuracy 100.00"
