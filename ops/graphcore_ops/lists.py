@@ -36,6 +36,10 @@ class Items:
     def get(self, index: int) -> Any:
         return self._chunks.get(index // _CHUNK, {}).get(index)
 
+    def first(self, count: int) -> list[Any]:
+        chunks = [(self._chunks.get(start // _CHUNK, {}), start) for start in range(0, count, _CHUNK)]
+        return [item for chunk, start in chunks for item in map(chunk.get, range(start, min(start + _CHUNK, count)))]
+
     def put(self, index: int, item: Any) -> "Items":
         chunk = self._chunks.get(index // _CHUNK, {}) | {index: item}
         return Items(self._chunks | {index // _CHUNK: chunk}, max(self.length, index + 1))
@@ -143,7 +147,8 @@ def item_dimension(xp: ArrayModule, items: Items, axis: int) -> int:
 @primitive(infer=lambda items, axis: TensorType((list_length(items) + 1,), INDEX), container=True)
 def item_offsets(xp: ArrayModule, items: Items, axis: int) -> Any:
     """Where each item starts when they are laid end to end along `axis`, and where the last ends."""
-    sizes = [get_item.function(xp, items, index).shape[axis] for index in range(items.length)]
+    listed = enumerate(items.first(items.length))
+    sizes = [(get_item.function(xp, items, index) if item is None else item).shape[axis] for index, item in listed]
     return np.cumsum([0, *sizes], dtype=INDEX)
 
 
@@ -171,6 +176,9 @@ def fill_from_items(
     xp: ArrayModule, items: Items, offsets: Array | None, axis: int, shape: tuple[int, ...], dtype: DType
 ) -> Any:
     """The inverse of `cut_items`."""
+    parts = [] if offsets is None else items.first(len(offsets) - 1)
+    if parts and not any(part is None for part in parts):
+        return xp.concatenate(list(map(xp.asarray, parts)), axis, out=xp.empty(shape, dtype))
     result, places = xp.zeros(shape, dtype), _places(offsets, axis, shape[axis])
     for index, item in items:
         part = result[places[index]]

@@ -18,6 +18,7 @@ from graphcore_ops.autodiff import backpropagate, is_differentiable
 from graphcore_ops.creation import literal, parameter, placeholder, zeros_like
 from graphcore_ops.elementwise import add
 from graphcore_ops.graph import (
+    PRIMITIVES,
     Dim,
     ListType,
     Node,
@@ -34,8 +35,10 @@ from graphcore_ops.lists import Items, item_or_zeros, join_items, lasting_type, 
 from graphcore_ops.matmul import matmul
 from graphcore_ops.primitive import ArrayModule, made_by, primitive
 from graphcore_ops.rows import as_rows, spread_rows, summands
-from graphcore_ops.shaping import reshape, swap_axes, transpose
+from graphcore_ops.shaping import expect_shape, identity, reshape, swap_axes, transpose, window
 from graphcore_ops.sizes import is_derived_size
+
+_REARRANGING = (identity, expect_shape, reshape, transpose, window, PRIMITIVES["_pieces"])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -87,10 +90,12 @@ def loop(
 ) -> Any:
     """Step while `going`, at most `count` times. Gives the last carried values, then the collected lists."""
     rows, split = [], 1 + len(carried)
-    for index in itertools.count() if count is None else reversed(range(count)) if backwards else range(count):
+    indices = itertools.count() if count is None else range(count)[:: -1 if backwards else 1]
+    given = [items.first(count or 0)[:: -1 if backwards else 1] for items in scanned]
+    for index, *items in zip(indices, *given, strict=False):
         if not going:
             break
-        results = body(index, *carried, *[items.get(index) for items in scanned], *captured)
+        results = body(index, *carried, *items, *captured)
         going, carried = results[0], results[1:split]
         if tapes:
             rows.append(results[split:])
@@ -149,7 +154,17 @@ class LoopBuilder:
         """Constants and derived Sizes are not passed in, but made again."""
         if symbol in self.scanned or made_by(symbol, placeholder):
             return True
-        return symbol.node.serial < self._start and not is_derived_size(symbol) and not made_by(symbol, literal)
+        is_older = symbol.node.serial < self._start and not is_derived_size(symbol) and not made_by(symbol, literal)
+        return is_older or self._is_outer_view(symbol)
+
+    def _is_outer_view(self, symbol: Symbol) -> bool:
+        """Whether it only rearranges an outer tensor of known shape. That cannot fail, so it is done before the loop."""
+        while symbol.node.serial > self._start and symbol.node.primitive in _REARRANGING:
+            if len(symbol.node.inputs) > 1:
+                return False
+            symbol = symbol.node.inputs[0]
+        is_outer = symbol.node.serial < self._start and symbol not in self.scanned and not made_by(symbol, literal)
+        return is_outer and type(symbol) is Value and not symbols_in(symbol.shape)
 
     def finish(
         self,
@@ -192,9 +207,9 @@ def _shaped_like(gradient: Value, x: Value) -> Value:
 
 def _constant_symbols(body: Body) -> set[Symbol]:
     """Those that are the same at every step."""
-    constant = set(body.captured)
+    constant = {*body.captured, *symbols_in(x.shape for x in body.captured if isinstance(x, Value))}
     for node in body.nodes:
-        if all(symbol in constant for symbol in node.inputs if isinstance(symbol, Value)):
+        if constant.issuperset(node.inputs):
             constant.update(node.outputs)
     return constant
 

@@ -172,7 +172,7 @@ def _print(
             return tensor
 
         def gradient(slopes: Any, *_: Any) -> list[LoDValue]:
-            return [shown(slopes[0], name + "@GRAD", "BACKWARD")[0]]
+            return [shown(LoDValue(slopes[0].value, x.lod), name + "@GRAD", "BACKWARD")[0]]
 
         (copy,), effect = _call(show, [x], [(x.value.type, 0)], gradient)
         return LoDValue(copy.value, x.lod), effect

@@ -139,7 +139,7 @@ class BeamSearchDecoder(Decoder):
         return _merged(x)
 
     def _split_batch_beams(self, x: Variable) -> Variable:
-        return _regrouped(x, [-1, self.beam_size], 1)
+        return shapes.reshape(shapes.unsqueeze(x, 1), [-1, self.beam_size, *[0] * (len(x.shape) - 1)])
 
     def initialize(self, initial_cell_states: Any) -> tuple[Any, StateWrapper, Variable]:
         state, beam = flatten(initial_cell_states)[0], self.beam_size
@@ -205,16 +205,5 @@ def _tiled(x: Variable, times: int) -> Variable:
 
 
 def _merged(x: Variable) -> Variable:
-    return _regrouped(x, [-1], 2)
-
-
-def _regrouped(x: Variable, leading: list[Any], count: int) -> Variable:
-    """`x` with `leading` in place of its first `count` sizes."""
-    if -1 not in x.shape[count:] and 0 not in x.shape[count:]:
-        return shapes.reshape(x, [*leading, *x.shape[count:]])
-    # A size in a shape cannot be unknown or zero, unless it is copied from the same axis.
-    kept = len(x.shape) - count
-    moved = shapes.transpose(x, [*range(count, len(x.shape)), *range(count)])
-    rows = shapes.shape(x)[0] * shapes.shape(x)[1] if count == 2 else shapes.shape(x)[0] // leading[1]
-    moved = shapes.reshape(moved, [*[0] * kept, rows, *leading[1:]])
-    return shapes.transpose(moved, [*range(kept, len(moved.shape)), *range(kept)])
+    """The other sizes are copied at run time, since a state may grow from step to step."""
+    return shapes.squeeze(shapes.reshape(x, [-1, 1, *[0] * (len(x.shape) - 2)]), [1])

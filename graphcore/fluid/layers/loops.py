@@ -16,7 +16,7 @@ from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.loops import LoopBuilder
 from graphcore_ops.shaping import reshape
-from graphcore_runtime.computation import LoDValue
+from graphcore_runtime.computation import Layout, LoDValue
 
 __all__ = ["While", "while_loop"]
 
@@ -65,7 +65,7 @@ def while_loop(
 ) -> Any:
     """Replace `loop_vars` by `body(*loop_vars)` while `cond(*loop_vars)` holds, and return their last values.
 
-    As in Fluid they are updated in place, except for inputs and parameters, which are copied first.
+    As in Fluid they are updated in place, except for inputs, parameters and results cut off by `stop_gradient`.
     """
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
         raise fail(f"while_loop: loop_vars must be a list or tuple of Variables, not {loop_vars!r}")
@@ -73,7 +73,8 @@ def while_loop(
 
     def own(variable: Variable) -> Variable:
         require_variable("while_loop", loop_vars=variable)
-        if variable.is_data or variable.persistable or variable.name in taken:
+        is_cut_off = variable.stop_gradient and variable.layout.dtype.kind == "f" and variable.op and variable.op.inputs
+        if variable.is_data or variable.persistable or is_cut_off or variable.name in taken:
             return assign(variable)
         taken.add(variable.name)
         return variable
@@ -83,9 +84,14 @@ def while_loop(
         if new is not variable:
             assign(new, variable)
 
+    def widen(variable: Variable, first: Layout) -> None:
+        if not first.is_list and len(first.shape) == len(variable.shape):
+            pairs = zip(first.shape, variable.layout.shape, strict=True)
+            variable.layout = variable.layout._replace(shape=tuple(a if a == b else None for a, b in pairs))
+
     variables = map_structure(own, loop_vars)
     require_condition("while_loop", first := cond(*variables))
-    going = assign(first)
+    going, layouts = assign(first), [variable.layout for variable in flatten(variables)]
     with While(going, is_test, name).block():
         results = body(*variables)
         results = list(results) if isinstance(results, list | tuple) else [results]
@@ -100,4 +106,6 @@ def while_loop(
         )
         map_structure(update, variables, results)
         assign(cond(*variables), going)
+    for variable, layout in zip(flatten(variables), layouts, strict=True):
+        widen(variable, layout)
     return variables
