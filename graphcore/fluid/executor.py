@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from graphcore.errors import fail
+from graphcore.errors import fail, unsupported
 from graphcore.fluid.compiler import plain_program
 from graphcore.fluid.feeds import complete_feed
 from graphcore.lowering import instruments
@@ -102,7 +102,7 @@ class Executor:
         except NodeError as error:
             raise explain(error) from None
         if job.fetches_lists:
-            return [_fetched(*result, return_numpy) for result in results]
+            return [_fetched(array, lod, return_numpy) for array, lod in results]
         return [to_host(array) for array, _ in results] if return_numpy else list(map(LoDTensor, results))
 
     def plan_source(
@@ -130,6 +130,12 @@ class Executor:
         return compiled.get(key) or remember(
             compiled, key, Job(program, self.place, list(feed), fetches, use_prune, return_numpy, watching)
         )
+
+    def train_from_dataset(self, *args: object, **kwargs: object) -> None:
+        """Refused. Call `run` for each batch of a `fluid.io.DataLoader.from_generator`."""
+        raise unsupported("the Dataset API, unlike fluid.io.DataLoader.from_generator,")
+
+    infer_from_dataset = train_from_dataset
 
     def close(self) -> None:
         """Nothing needs releasing: plans belong to their program and state to its scope."""

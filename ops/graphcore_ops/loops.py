@@ -158,7 +158,7 @@ class LoopBuilder:
         return is_older or self._is_outer_view(symbol)
 
     def _is_outer_view(self, symbol: Symbol) -> bool:
-        """Whether it only rearranges an outer tensor of known shape. That cannot fail, so it is done before the loop."""
+        """Whether it only rearranges an outer tensor of known shape. That cannot fail, so it is done just once."""
         while symbol.node.serial > self._start and symbol.node.primitive in _REARRANGING:
             if len(symbol.node.inputs) > 1:
                 return False

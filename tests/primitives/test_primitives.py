@@ -85,7 +85,9 @@ def test_the_table_covers_every_primitive():
     covered = set()
     for case in CASES:
         inputs = placeholders(case.inputs(Draw(), 3), known=False)
-        covered |= {node.primitive.name for node in ancestors(with_gradients(case, inputs))}
+        nodes = ancestors(with_gradients(case, inputs))
+        nodes += [x.node for node in nodes if node.primitive.name == "loop" for x in node.args[0].parameters]
+        covered |= {node.primitive.name for node in nodes}
     built_in = {name for name, each in PRIMITIVES.items() if each.function.__module__.startswith("graphcore")}
     assert built_in - covered == {"fused", "upload", "download", "all_reduce", "agree_to_commit"}  # only passes build
 
@@ -97,7 +99,7 @@ def test_shape_rules_agree_with_kernels(case, known):
     for n in (3, 0) if case.empty else (3,):
         arrays = case.inputs(Draw(), n)
         inputs = placeholders(arrays, known)
-        values = [v for node in ancestors(with_gradients(case, inputs)) for v in node.outputs if isinstance(v, Value)]
+        values = [v for node in ancestors(with_gradients(case, inputs)) for v in node.outputs if type(v) is Value]
         results = compiled(inputs, values + [from_sizes(v.shape, INDEX) for v in values], passes=[expand])(arrays)
         for value, array, shape in zip(values, results, results[len(values) :], strict=False):
             assert (array.dtype, list(array.shape)) == (value.dtype, shape.tolist()), value.node.primitive

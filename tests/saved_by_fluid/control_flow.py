@@ -126,7 +126,7 @@ def check(fluid, exe, model, folder):
         found = results(fluid, exe, *fluid.io.load_inference_model(folder, exe, params_filename="params"))
         assert len(found) == len(expected)
         for index, array in enumerate(found):
-            np.testing.assert_allclose(array, expected["arr_%d" % index], rtol=1e-4, atol=1e-6)
+            np.testing.assert_allclose(array, expected[f"arr_{index}"], rtol=1e-4, atol=1e-6)
 
 
 if __name__ == "__main__":

@@ -36,8 +36,8 @@ def _conditional_block(*, sub_block: SubBlock, is_scalar_condition: bool = False
     if is_scalar_condition:
         condition = reshape(sub_block.inputs[op.input("Cond")[0]].value, (1,))
     else:
-        dims = [dim for name in op.input("Input") for dim in sub_block.inputs[name].value.shape]
-        condition = from_sizes((functools.reduce(smaller, dims, 1),), INDEX) > 0
+        dims = [1, *[dim for name in op.input("Input") for dim in sub_block.inputs[name].value.shape]]
+        condition = from_sizes((functools.reduce(smaller, dims),), INDEX) > 0
     return list(map(sub_block.maybe(condition, op.output("Out")).get, op.output("Out")))
 
 

@@ -27,11 +27,12 @@ Function = Callable[..., Any]
 Gradient = Callable[[list[LoDValue | None], list[LoDValue], Sequence[LoDValue]], Sequence[LoDValue | None]]
 
 
-def _checked(result: Any, shape: tuple[int | None, ...], dtype: Any, depth: int) -> list[Array]:
+def _checked(result: Any, type_: Any, depth: int) -> list[Array]:
     """A private copy of one of a function's results, and then its offsets."""
+    shape, dtype = type_
     if result is None:
         require(None not in shape and not depth, "the function returned None for a result")
-        return [np.zeros(shape, dtype)]  # type: ignore[arg-type]
+        return [np.zeros(shape, dtype)]
     array, lod = (
         np.array(result, dtype, order="C", ndmin=1),
         result.contents[1] if isinstance(result, LoDTensor) else (),
@@ -57,7 +58,7 @@ def _call(
         )
         returned = listed(returned) if results else []
         require(len(returned) == len(results), f"the function returned {len(returned)} results, not {len(results)}")
-        wanted = [(*types[start], depth) for start, (_, depth) in zip(starts, results, strict=False)]
+        wanted = [(types[start], depth) for start, (_, depth) in zip(starts, results, strict=False)]
         return [array for result, each in zip(returned, wanted, strict=True) for array in _checked(result, *each)]
 
     def grouped(flat: Sequence[Value]) -> list[LoDValue]:
@@ -165,7 +166,7 @@ def _print(
                 facts = [message, print_tensor_name and label, print_tensor_type and str(array.dtype)]
                 facts += [
                     print_tensor_shape and f"shape={tensor.shape()}",
-                    print_tensor_lod and x.lod and f"lod={tensor.lod()}",
+                    print_tensor_lod and bool(x.lod) and f"lod={tensor.lod()}",
                 ]
                 data = array.ravel()[: None if summarize < 0 else summarize]
                 print(*filter(None, facts), np.array2string(data, separator=", ", threshold=sys.maxsize), flush=True)
