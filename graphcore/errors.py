@@ -45,6 +45,10 @@ class ProgramError(ValueError):
     """A program, or the input given to it, is wrong. Fluid calls this `core.EnforceNotMet`."""
 
 
+class EOFException(Exception):
+    """A run found that a loader of its program has no more data."""
+
+
 def error_at(site: Site, message: str) -> ProgramError:
     return ProgramError(f"{shorten(message, 600)}\n  at {site}")
 

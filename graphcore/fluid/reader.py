@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
-from graphcore.errors import error_at, fail, unsupported
+from graphcore.errors import EOFException, error_at, fail, unsupported
 from graphcore.fluid.data_feeder import DataFeeder
 from graphcore.fluid.decorators import Reader, batch, positive
 from graphcore.fluid.layer_helper import listed
@@ -20,10 +20,6 @@ __all__ = ["DataLoader", "PyReader"]
 
 Feed: TypeAlias = dict[str, LoDTensor]
 Places: TypeAlias = Place | Sequence[Place] | None
-
-
-class EOFException(Exception):
-    """A run found that a loader of its program has no more data."""
 
 
 class GeneratorLoader:

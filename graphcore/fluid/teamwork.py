@@ -6,9 +6,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, TypeVar
 
-from graphcore.errors import fail
+from graphcore.errors import EOFException, fail
 from graphcore.fluid import state
-from graphcore.fluid.reader import EOFException
 from graphcore.formats import folders
 from graphcore.lowering.lower import RANDOM_STEP
 from graphcore.lowering.replicas import replicate, trains

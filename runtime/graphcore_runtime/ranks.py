@@ -12,6 +12,7 @@ import functools
 import hashlib
 import importlib
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -137,8 +138,7 @@ class World:
         if self.mpi.Is_finalized():
             return
         if hasattr(sys, "last_value") or self._is_broken:
-            sys.stdout.flush()
-            time.sleep(0.1)  # for the launcher to pass the traceback on
+            _have_last_words()
             self.mpi.COMM_WORLD.Abort(1)
         while self._attend(Report("has reached the end of its script")):
             pass
@@ -178,11 +178,28 @@ def _share_cores(cores_by_rank: list[set[int]], own: int) -> None:
     blas.limit(limits=min([threads.size, *(library["num_threads"] for library in blas.info())]))
 
 
+def _launched() -> int:
+    return max(int(os.environ.get(name) or 1) for name in _SIZE_VARIABLES)
+
+
+def _have_last_words() -> None:
+    sys.stdout.flush()
+    time.sleep(0.1)  # for the launcher to pass the traceback on
+
+
+@atexit.register
+def _end_early() -> None:
+    """If a rank crashes before it has loaded MPI, only a signal keeps MPICH from letting the others wait for it."""
+    if hasattr(sys, "last_value") and _launched() > 1:
+        _have_last_words()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+
 @functools.cache
 def world() -> World | None:
     """The ranks of this job, or None for a lone process. The first call waits until all have made it."""
-    launched = max(int(os.environ.get(name) or 1) for name in _SIZE_VARIABLES)
-    if launched == 1:
+    if (launched := _launched()) == 1:
         return None
     try:
         mpi = importlib.import_module("mpi4py.MPI")

@@ -52,6 +52,12 @@ def test_a_rank_that_stops_early_ends_the_job(launch, ending, message):
     assert message in launch(2, ending, succeeds=False).stderr
 
 
+@pytest.mark.cpu_only
+def test_a_rank_that_crashes_before_it_joins_ends_the_job():
+    done = mpiexec(2, "-c", "import os, graphcore.fluid as f; 1 / int(os.environ['PMI_RANK']); f.distributed.rank()")
+    assert done.returncode and "ZeroDivisionError" in done.stderr
+
+
 ALONE = """
 import sys, graphcore.fluid as fluid
 loss = fluid.layers.mean(fluid.layers.fc(fluid.data("x", [None, 1]), 1))
@@ -71,7 +77,7 @@ def test_mpi_is_loaded_only_under_a_launcher_and_is_then_required():
 
     assert run("").stdout == "0 1 False\n"
     lacking = run("import sys; sys.modules['mpi4py'] = None", PMI_SIZE="2")
-    assert lacking.returncode == 1 and "pip install 'graphcore-fluid[mpi]'" in lacking.stderr
+    assert lacking.returncode and "pip install 'graphcore-fluid[mpi]'" in lacking.stderr
 
 
 def test_a_lone_rank_has_everything():
