@@ -133,14 +133,14 @@ def test_dead_repeated_neutral_and_constant_work_is_dropped():
     x = fluid.data("x", [-1, 3])
     layers.exp(x)
     one = layers.sqrt(layers.fill_constant([1], "float32", 1.0))
-    out = layers.tanh(x * one + 0.0) + layers.tanh(layers.assign(x))
-    assert kernels({"x": np.ones((2, 3))}, [out])[0] == ["tanh", "add"]
+    out = layers.sin(x * one + 0.0) + layers.sin(layers.assign(x))
+    assert kernels({"x": np.ones((2, 3))}, [out])[0] == ["sin", "add"]
 
 
 @pytest.mark.cpu_only
 def test_a_dying_buffer_is_written_over():
-    out = layers.exp(layers.tanh(fluid.data("x", [-1, 3])))
-    assert re.search(r"exp_\d+\((v\d+), out=\1\)", kernels({"x": np.ones((2, 3))}, [out])[1])
+    out = layers.cos(layers.sin(fluid.data("x", [-1, 3])))
+    assert re.search(r"cos_\d+\((v\d+), out=\1\)", kernels({"x": np.ones((2, 3))}, [out])[1])
 
 
 def test_an_elementwise_chain_is_one_kernel():

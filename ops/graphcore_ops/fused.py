@@ -25,7 +25,7 @@ class Step(NamedTuple):
 class Body:
     """What is computed for one element. It holds no sizes and no numbers, so many nodes share one."""
 
-    inputs: tuple[Input, ...]
+    inputs: tuple[Input, ...]  # the tensors, then the numbers
     steps: tuple[Step, ...]
     results: tuple[int, ...]
 
@@ -46,6 +46,6 @@ def _fused_types(body: Body, loops: tuple[Dim, ...], shape: Shape, *operands: An
     return [TensorType(shape, body.dtype(position)) for position in body.results]
 
 
-@primitive(infer=_fused_types, several=True, tuned="fused")
+@primitive(infer=_fused_types, several=True, tuned="fused", replayable=True)
 def fused(xp: ArrayModule, body: Body, loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any) -> None:
     """Results of `shape`. Neighbouring axes along which the same operands vary are merged into `loops`."""

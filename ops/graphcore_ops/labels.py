@@ -52,7 +52,7 @@ def _loss_and_probabilities(logits: Value, labels: Value) -> tuple[TensorType, T
     return _one_for_each_row(logits, labels), logits.type
 
 
-@primitive(infer=_loss_and_probabilities, several=True)
+@primitive(infer=_loss_and_probabilities, several=True, tuned="softmax", replayable=True)
 def softmax_loss(xp: ArrayModule, logits: Array, labels: Array) -> tuple[Array, Array]:
     """Each row's `-log(softmax(logits)[label])`, exact even where that probability underflows, and the softmax."""
     top = logits.max(1, keepdims=True) if logits.size else 0
@@ -63,7 +63,7 @@ def softmax_loss(xp: ArrayModule, logits: Array, labels: Array) -> tuple[Array, 
     return xp.log(total[:, 0]) - picked, xp.divide(weights, total, out=weights)
 
 
-@primitive(infer=lambda probabilities, labels, weights: probabilities.type)
+@primitive(infer=lambda probabilities, labels, weights: probabilities.type, tuned="softmax", replayable=True)
 def softmax_loss_slope(
     xp: ArrayModule, probabilities: Array, labels: Array, weights: Array, *, out: Array | None = None
 ) -> Any:

@@ -16,7 +16,7 @@ def _multiplied(x: Value, y: Value) -> TensorType:
     return TensorType((*broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1]), x.dtype)
 
 
-@primitive(infer=_multiplied, tuned="matmul")
+@primitive(infer=_multiplied, tuned="matmul", replayable=True)
 def matmul(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> Any:
     """Products over the last two axes; the leading ones broadcast."""
     return xp.matmul(x, y, out=out)

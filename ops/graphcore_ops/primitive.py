@@ -42,6 +42,8 @@ class Traits(TypedDict, total=False):
     sparing: bool
     # It puts operands into lists or takes them out, so its results may share memory with anything.
     container: bool
+    # On the CPU it reads and writes small tensors only in compiled tasks, so a run of it can be recorded.
+    replayable: bool
     # The function is no kernel: it spells the primitive out in other primitives.
     composite: bool
 

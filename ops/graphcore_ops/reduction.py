@@ -22,7 +22,7 @@ def reduced_type(x: Value, axes: Axes) -> TensorType:
     return TensorType(tuple(1 if axis in positive else dim for axis, dim in enumerate(x.shape)), x.dtype)
 
 
-@primitive(infer=reduced_type, tuned="reduction")
+@primitive(infer=reduced_type, tuned="reduction", replayable=True)
 def reduce_sum(xp: ArrayModule, x: Array, axes: Axes, *, out: Array | None = None) -> Any:
     return x.sum(axes, x.dtype, out=out, keepdims=True)
 

@@ -19,7 +19,7 @@ def _shifted(xp: ArrayModule, x: Array, axis: int, out: Array | None) -> Any:
     return xp.subtract(x, x.max(axis, keepdims=True) if x.size else 0, out=out)
 
 
-@primitive(infer=_normalized)
+@primitive(infer=_normalized, tuned="softmax", replayable=True)
 def softmax(xp: ArrayModule, x: Array, axis: int, *, out: Array | None = None) -> Any:
     out = _shifted(xp, x, axis, out)
     out = xp.exp(out, out=out)
@@ -29,7 +29,7 @@ def softmax(xp: ArrayModule, x: Array, axis: int, *, out: Array | None = None) -
 softmax.gradient(x=lambda g, y, x, axis: (g - reduce_sum(g * y, (axis,))) * y)
 
 
-@primitive(infer=_normalized)
+@primitive(infer=_normalized, tuned="softmax", replayable=True)
 def log_softmax(xp: ArrayModule, x: Array, axis: int, *, out: Array | None = None) -> Any:
     out = _shifted(xp, x, axis, out)
     total = xp.exp(out, out=xp.empty(x.shape, x.dtype)).sum(axis, keepdims=True)

@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from graphcore_ops.elementwise import select
 from graphcore_ops.fused import Body, Input, Step, fused
 from graphcore_ops.graph import DType, Node, Symbol, Value, substitute, symbols_in
 from graphcore_ops.shaping import broadcast_to
@@ -21,7 +20,7 @@ _LARGEST_GROUP = 32
 _shared_body = functools.lru_cache(maxsize=1024)(Body)
 
 
-def fuse(computation: Computation, device: str) -> Computation:
+def fuse(computation: Computation, device: str, even_alone: bool = False) -> Computation:
     if not (module := fused.tuned_module(device)):
         return computation
     nodes = computation.nodes()
@@ -29,7 +28,9 @@ def fuse(computation: Computation, device: str) -> Computation:
     for node in nodes:
         for symbol in node.inputs:
             consumers[symbol].append(node)
-    groups = _form_groups(nodes, consumers, importlib.import_module(module).can_fuse)
+    kernels = importlib.import_module(module)
+    groups = _form_groups(nodes, consumers, kernels.can_fuse)
+    groups = {node: group for node, group in groups.items() if len(group) > 1 or even_alone or kernels.pays_alone(node)}
     results = set(symbols_in(computation))
     escaping = {
         node
@@ -53,7 +54,7 @@ def _form_groups(
         return groups[node][0].serial if node in groups else node.serial
 
     for node in reversed(nodes):
-        if "scalar" in node.primitive.traits and node.outputs[0].ndim and not node.attrs and can_fuse(node):
+        if "scalar" in node.primitive.traits and not node.attrs and can_fuse(node):
             value = node.outputs[0]
             first = min(consumers[value], key=position, default=None)
             group = groups.get(first, []) if first else []
@@ -61,8 +62,7 @@ def _form_groups(
                 group = []
             group.append(node)
             groups[node] = group
-    # A lone node is one pass already, but NumPy's `where` branches on each element.
-    return {node: group for node, group in groups.items() if len(group) > 1 or node.primitive is select}
+    return groups
 
 
 class _Fuser(Simplifier):
@@ -81,6 +81,7 @@ class _Fuser(Simplifier):
         # Each tensor from outside is passed once. A number is passed for each use, since it takes its dtype from that.
         outer: dict[Any, tuple[Any, DType]] = {}
         keys = [[_key(node, index, outer, inner) for index in range(len(node.args))] for node in members]
+        outer = dict(sorted(outer.items(), key=lambda entry: not isinstance(entry[0], Value)))
         positions = {key: position for position, key in enumerate((*outer, *inner))}
         steps = tuple(
             Step(node.primitive, tuple(positions.get(key, key) for key in own), node.outputs[0].dtype)
@@ -125,6 +126,8 @@ def _merge_axes(shape: tuple[Any, ...], tensors: list[Value]) -> tuple[tuple[Any
         return tuple(-axis <= tensor.ndim and tensor.shape[axis] != 1 for tensor in tensors)
 
     axes = [axis for axis in range(-len(shape), 0) if shape[axis] != 1] or [-1]
-    runs = [(pattern, product(shape[axis] for axis in run)) for pattern, run in itertools.groupby(axes, varying)]
+    runs = [
+        (pattern, product(shape[axis] for axis in run if shape)) for pattern, run in itertools.groupby(axes, varying)
+    ]
     patterns, loops = zip(*runs, strict=True)
     return loops, dict(zip(tensors, zip(*patterns, strict=True), strict=True))

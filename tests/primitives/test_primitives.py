@@ -76,7 +76,9 @@ def with_gradients(case, inputs):
 def assert_all_close(actual, expected, tolerance=1e-10):
     for got, want in zip(actual, expected, strict=True):
         assert got.shape == want.shape
-        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * max(1, np.abs(want).max(initial=0)))
+        np.testing.assert_allclose(
+            got, want, rtol=tolerance, atol=tolerance * max(1, np.abs(want[np.isfinite(want)]).max(initial=0))
+        )
 
 
 def test_the_table_covers_every_primitive():

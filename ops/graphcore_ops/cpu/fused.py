@@ -1,57 +1,124 @@
 """Fused elementwise kernels, generated from the primitives' scalar expressions.
 
-A body runs as separate NumPy calls until it has done enough work to repay compiling it. Only exactly
-rounded operations are fused, so both ways give the same bits, and it never matters when the switch came.
-NumPy's own exponentials are vectorised, and far faster than Numba's.
+A body runs step by step until it has done enough work to repay compiling it. Its exactly rounded steps are
+then NumPy's, and its transcendental ones always our own. So both ways give the same bits, and it never
+matters when the switch came.
 """
 
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
-from graphcore_ops.fused import Body
-from graphcore_ops.graph import Node, Value
-from graphcore_ops.primitive import ArrayModule
+from graphcore_ops.cpu.threads import Task, even_ranges, run_tasks, task_count
+from graphcore_ops.elementwise import cast, select
+from graphcore_ops.fused import Body, Input, Step
+from graphcore_ops.graph import DType, Node, Value
+from graphcore_ops.primitive import Array, ArrayModule, Primitive
 
 _EXACT_FUNCTIONS = {"abs", "sqrt", "floor", "ceil", "sign", "maximum", "minimum", "select"}
-_DTYPES = {np.dtype(name) for name in ("float32", "float64", "bool")}
+_OWN_FUNCTIONS = {"exp", "tanh", "log"}
+_DTYPES = {np.dtype(name) for name in ("float32", "float64", "int64", "bool")}
 
 # Work is counted in elements, and a NumPy call costs about as much as this many.
 _CALL = 2_000
-_HOT = 20_000_000
-_WORK_PER_ACCESS = 12
+_HOT = 5_000_000
+# In multiply-adds, for deciding on threads.
+_WORK_PER_ACCESS, _WORK_PER_FUNCTION = 12, 30
 
 
 @functools.cache
-def _is_exact(expression: str) -> bool:
-    return _EXACT_FUNCTIONS.issuperset(re.findall(r"(\w+)\(", expression))
+def _functions(primitive: Primitive[Any]) -> set[str]:
+    return set(re.findall(r"(\w+)\(", primitive.traits["scalar"]))
+
+
+def _is_inexact(primitive: Primitive[Any]) -> bool:
+    return not _functions(primitive) <= _EXACT_FUNCTIONS
 
 
 def can_fuse(node: Node) -> bool:
-    tensors = [each for each in (*node.args, *node.outputs) if isinstance(each, Value)]
-    return _is_exact(node.primitive.traits["scalar"]) and all(tensor.dtype in _DTYPES for tensor in tensors)
+    """Integers may not meet fractions or come from floats, since NumPy's rules for those are its own."""
+    dtypes = [each.dtype for each in (*node.args, *node.outputs) if isinstance(each, Value)]
+    if not _functions(node.primitive) <= _EXACT_FUNCTIONS | _OWN_FUNCTIONS or not _DTYPES.issuperset(dtypes):
+        return False
+    if node.primitive is cast:
+        return dtypes[0].kind != "f" or dtypes[1].kind != "i"
+    numbers = [each for each in node.args if not isinstance(each, Value)]
+    return dtypes[0].kind == "f" or not numbers or (dtypes[0].kind == "i" and all(map(_fits_int64, numbers)))
+
+
+def _fits_int64(number: Any) -> bool:
+    return not isinstance(number, float) and (not isinstance(number, int) or abs(number) < 2**63)
+
+
+def pays_alone(node: Node) -> bool:
+    """A lone node is one pass already. But NumPy's `where` branches on each element, and its tanh is slower."""
+    return node.primitive is select or _is_inexact(node.primitive)
+
+
+@functools.cache
+def _one_step(xp: ArrayModule, primitive: Primitive[Any], dtype: DType) -> Callable[[Array], Any]:
+    kernel = _Kernel(xp, Body((Input(dtype, (True,)),), (Step(primitive, (0,), dtype),), (1,)))
+    return lambda x: kernel.compiled((x.size,), x.shape, x)[0]
 
 
 class _Kernel:
     def __init__(self, xp: ArrayModule, body: Body) -> None:
         self._xp, self._body, self._work = xp, body, 0
-        self._steps = [(step.primitive.kernel("cpu", xp), step.arguments) for step in body.steps]
-        self.run: Callable[..., Any] = self._step_by_step
+        self._steps = [
+            (_one_step(xp, p, dtype) if _is_inexact(p) and len(body.steps) > 1 else p.kernel("cpu", xp), arguments)
+            for p, arguments, dtype in body.steps
+        ]
+        self._dtypes = [body.dtype(position) for position in body.results]
+        self._cost = _WORK_PER_ACCESS * (sum(all(each.varies or [False]) for each in body.inputs) + len(body.results))
+        self._cost += _WORK_PER_FUNCTION * sum(_is_inexact(step.primitive) for step in body.steps)
+        self._is_hot = len(body.steps) == 1 and _is_inexact(body.steps[0].primitive)
+        self.run: Callable[..., Any] = self.compiled if self._is_hot else self._step_by_step
+
+    def _warm_up(self, shape: tuple[int, ...]) -> bool:
+        self._work += len(self._steps) * (math.prod(shape) + _CALL)
+        self._is_hot |= self._work >= _HOT
+        return self._is_hot
 
     def _step_by_step(self, loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any) -> Any:
-        self._work += len(self._steps) * (math.prod(shape) + _CALL)
-        if self._work >= _HOT:
-            self.run = _compile(self._xp, self._body)
+        if self._warm_up(shape):
+            self.run = self.compiled
             return self.run(loops, shape, *operands)
         values = list(operands)
         for function, arguments in self._steps:
             values.append(function(*[values[each] if type(each) is int else each for each in arguments]))
         return [values[position] for position in self._body.results]
+
+    @functools.cached_property
+    def _loop(self) -> Any:
+        from graphcore_ops.cpu.fused_loop import fused_loop
+
+        return fused_loop(self._body)
+
+    def compiled(self, loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any) -> Any:
+        loop, empty = self._loop, self._xp.empty
+        results, count = [empty(shape, dtype) for dtype in self._dtypes], loop.tensor_count
+        if task_count(self._cost * results[0].size, loops[0]) > 1 or loop.on_arrays(
+            loop.slots.pack(*map(id, operands[:count]), *map(id, results), *operands[count:], *loops[1:], 0, loops[0])
+        ):
+            run_tasks(Task.__call__, [(task,) for task in self._tasks(results, loops, operands)])
+        return results
+
+    def _tasks(self, results: Sequence[Array], loops: tuple[int, ...], operands: Sequence[Any]) -> list[Task]:
+        loop = self._loop
+        arrays = [*[self._xp.ascontiguousarray(np.asarray(x)) for x in operands[: loop.tensor_count]], *results]
+        slots = (*map(id, arrays), *operands[loop.tensor_count :], *loops[1:])
+        spans = even_ranges(loops[0], task_count(self._cost * results[0].size, loops[0]))
+        return [Task(loop.on_arrays, loop.slots.pack(*slots, *span)).holding(arrays) for span in spans]
+
+    def in_place(self, targets: Sequence[Array], loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any) -> Any:
+        if (self._is_hot or self._warm_up(shape)) and all(target.flags.carray for target in targets):
+            return self._tasks(targets, loops, operands)
+        pairs = zip(targets, self.run(loops, shape, *operands), strict=True)
+        return [Task(target.__setitem__, ..., result) for target, result in pairs]
 
 
 _kernel = functools.lru_cache(maxsize=1024)(_Kernel)
@@ -61,51 +128,7 @@ def fused(xp: ArrayModule, body: Body, *arguments: Any) -> Any:
     return _kernel(xp, body).run(*arguments)
 
 
-def _loop_source(body: Body) -> str:
-    """A nest of loops over flat arrays. Each operand is loaded in the innermost loop along which it varies."""
-    depth = max(len(each.varies or ()) for each in body.inputs)
-    inputs, outputs = range(len(body.inputs)), body.results
-
-    def index(varies: tuple[bool, ...]) -> str:
-        levels = [level for level in range(depth) if varies[level]]
-        return " + ".join(" * ".join([f"i{a}", *[f"n{b}" for b in levels if b > a]]) for a in levels) or "0"
-
-    def loads(level: int) -> list[str]:
-        return [
-            f"t{k} = {dtype.type.__name__}_({f'pointer(a{k})[{index(varies)}]' if varies else f'a{k}'})"
-            for k, (dtype, varies) in enumerate(body.inputs)
-            if max((each for each, flag in enumerate(varies or ()) if flag), default=-1) == level
-        ]
-
-    parameters = [*[f"a{k}" for k in (*inputs, *outputs)], *[f"n{level}" for level in range(1, depth)], "first", "last"]
-    lines = [f"def loop({', '.join(parameters)}):", *["    " + line for line in loads(-1)]]
-    for level in range(depth):
-        lines.append("    " * (level + 1) + f"for i{level} in range({f'n{level}' if level else 'first, last'}):")
-        lines += ["    " * (level + 2) + line for line in loads(level)]
-    steps = enumerate(body.steps, len(inputs))
-    innermost = [f"t{k} = {step.dtype.type.__name__}_({body.expression(step)})" for k, step in steps]
-    innermost += [f"pointer(a{k})[{index((True,) * depth)}] = t{k}" for k in outputs]
-    return "\n".join(lines + ["    " * (depth + 1) + line for line in innermost])
-
-
-def _compile(xp: ArrayModule, body: Body) -> Callable[..., Any]:
-    from graphcore_ops.cpu.scalars import compile_loop
-
-    result_types = [body.dtype(position) for position in body.results]
-    loop = compile_loop(_loop_source(body))
-    is_tensor = [each.varies is not None for each in body.inputs]
-    work = _WORK_PER_ACCESS * (sum(all(each.varies or [False]) for each in body.inputs) + len(result_types))
-    empty, dense = xp.empty, xp.ascontiguousarray
-
-    def run(loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any) -> Any:
-        results = [empty(shape, dtype) for dtype in result_types]
-        flat = [dense(each).ravel() if tensor else each for each, tensor in zip(operands, is_tensor)]  # noqa: B905
-        flat += [result.ravel() for result in results]
-        tasks = task_count(work * results[0].size, loops[0])
-        if tasks == 1:
-            loop(*flat, *loops[1:], 0, loops[0])
-        else:
-            run_tasks(loop, [(*flat, *loops[1:], *span) for span in even_ranges(loops[0], tasks)])
-        return results
-
-    return run
+def fused_in_place(xp: ArrayModule, targets: Sequence[Array], body: Body, *arguments: Any) -> list[Task]:
+    """Tasks that put the results into `targets`, which may be among the operands. Nothing is written until they run."""
+    tasks: list[Task] = _kernel(xp, body).in_place(targets, *arguments)
+    return tasks

@@ -1,60 +1,103 @@
-"""The primitives' scalar expressions, emitted as LLVM instructions on vectors of any length."""
+"""The primitives' scalar expressions, emitted as LLVM instructions on vectors of any length.
 
+They follow NumPy, NaN and infinities included. The transcendental functions are within three ulp.
+"""
+
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
+
 from graphcore_ops.cpu.simd import emit_exp_parts, emit_fma, emit_intrinsic, filled, limits
-from graphcore_ops.graph import Node
+from graphcore_ops.primitive import Primitive
 
 
-def _arithmetic(name: str, reflected: bool = False) -> Callable[["Lanes", Any], "Lanes"]:
-    def apply(self: "Lanes", other: Any) -> "Lanes":
+def _arithmetic(on_floats: str, on_integers: str, reflected: bool = False) -> Callable[["Lanes", Any], "Lanes"]:
+    def emit(self: "Lanes", other: Any) -> "Lanes":
         operands = self.vector, self.like(other).vector
-        return Lanes(self.builder, getattr(self.builder, name)(*(operands[::-1] if reflected else operands)))
+        instruction = getattr(self.builder, on_floats if self.is_float else on_integers)
+        return Lanes(self.builder, instruction(*(operands[::-1] if reflected else operands)))
 
-    return apply
+    return emit
 
 
-def _comparison(symbol: str) -> Callable[["Lanes", Any], "Lanes"]:
-    return lambda self, other: Lanes(
-        self.builder, self.builder.fcmp_ordered(symbol, self.vector, self.like(other).vector)
-    )
+def _comparison(symbol: str) -> Any:
+    def emit(self: "Lanes", other: Any) -> "Lanes":
+        builder = self.builder
+        if self.is_float:
+            compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        else:
+            compare = builder.icmp_signed if self.vector.type.element.width > 8 else builder.icmp_unsigned
+        return Lanes(builder, compare(symbol, self.vector, self.like(other).vector))
+
+    return emit
 
 
 class Lanes:
-    """A vector in the function that `builder` is writing. Its operators emit instructions."""
+    """A vector of floats, int64s or bools in the function that `builder` is writing. Its operators emit instructions."""
 
     def __init__(self, builder: Any, vector: Any) -> None:
         self.builder, self.vector = builder, vector
+        self.is_float = not isinstance(vector.type.element, ir.IntType)
 
     def like(self, other: "Lanes | float") -> "Lanes":
-        return other if isinstance(other, Lanes) else Lanes(self.builder, filled(self.vector.type, float(other)))
+        if isinstance(other, Lanes):
+            return other
+        return Lanes(self.builder, filled(self.vector.type, float(other) if self.is_float else other))
+
+    def converted(self, element: Any) -> "Lanes":
+        """As `astype`, but for floats to int64."""
+        own, builder = self.vector.type.element, self.builder
+        if own == element or element == ir.IntType(1):
+            result: Lanes = self if own == element else self != 0
+            return result
+        if self.is_float:
+            convert = builder.fpext if isinstance(own, ir.FloatType) else builder.fptrunc
+        else:
+            convert = (
+                builder.zext if isinstance(element, ir.IntType) else builder.sitofp if own.width > 1 else builder.uitofp
+            )
+        return Lanes(builder, convert(self.vector, ir.VectorType(element, self.vector.type.count)))
 
     def __neg__(self) -> "Lanes":
-        return Lanes(self.builder, self.builder.fneg(self.vector))
+        return Lanes(self.builder, self.builder.fneg(self.vector)) if self.is_float else 0 - self
 
-    __add__, __radd__ = _arithmetic("fadd"), _arithmetic("fadd", reflected=True)
-    __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", reflected=True)
-    __mul__, __rmul__ = _arithmetic("fmul"), _arithmetic("fmul", reflected=True)
-    __truediv__, __rtruediv__ = _arithmetic("fdiv"), _arithmetic("fdiv", reflected=True)
-    __lt__, __le__, __gt__ = _comparison("<"), _comparison("<="), _comparison(">")
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", reflected=True)
+    __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
+    __lt__, __le__, __gt__, __eq__, __ne__ = map(_comparison, ("<", "<=", ">", "==", "!="))
+
+
+def _intrinsic(name: str, *operands: Lanes) -> Lanes:
+    return Lanes(operands[0].builder, emit_intrinsic(operands[0].builder, name, *[x.vector for x in operands]))
+
+
+def _fma(a: Lanes, b: Lanes | float, c: Lanes | float) -> Lanes:
+    return Lanes(a.builder, emit_fma(a.builder, a.vector, a.like(b).vector, a.like(c).vector))
 
 
 def select(condition: Lanes, x: Lanes, y: Lanes) -> Lanes:
     return Lanes(x.builder, x.builder.select(condition.vector, x.vector, y.vector))
 
 
-def _is_nan(x: Lanes) -> Lanes:
-    return Lanes(x.builder, x.builder.fcmp_unordered("uno", x.vector, x.vector))
-
-
 def maximum(x: Lanes, y: Lanes) -> Lanes:
-    return select(_is_nan(x), x, select(x > y, x, y))
+    return select(x != x, x, select(x > y, x, y))
 
 
 def minimum(x: Lanes, y: Lanes) -> Lanes:
-    return select(_is_nan(x), x, select(x < y, x, y))
+    return select(x != x, x, select(x < y, x, y))
+
+
+def absolute(x: Lanes) -> Lanes:
+    return _intrinsic("fabs", x) if x.is_float else select(x < 0, -x, x)
+
+
+def sign(x: Lanes) -> Lanes:
+    return select(x > 0, x.like(1), select(x < 0, x.like(-1), select(x == 0, x.like(0), x)))
 
 
 def _at_most(x: Lanes, bound: float) -> Lanes:
@@ -62,28 +105,57 @@ def _at_most(x: Lanes, bound: float) -> Lanes:
 
 
 def exp(x: Lanes) -> Lanes:
-    """For sigmoids, to which it matters little that it overflows a factor of √2 early and never reaches zero."""
+    """The power of two comes in two factors, so that results reach from the subnormal numbers to overflow."""
     info = limits(x.vector.type)
-    lowest = math.log(info.tiny) + 1
-    bounded = _at_most(select(x < lowest, x.like(lowest), x), info.maxexp * math.log(2))
-    r, series, two_to_n = emit_exp_parts(x.builder, bounded.vector)
-    return Lanes(x.builder, emit_fma(x.builder, series, r, x.like(1).vector)) * Lanes(x.builder, two_to_n)
+    vanishes, is_large = x < math.log(info.smallest_subnormal) - 1, x > 0
+    bounded = _at_most(select(vanishes, x.like(0), x), math.log(info.max) + 1)
+    bias, rest = select(is_large, x.like(-64), x.like(64)), select(is_large, x.like(2.0**64), x.like(2.0**-64))
+    r, series, two_to_n = (Lanes(x.builder, part) for part in emit_exp_parts(x.builder, bounded.vector, bias.vector))
+    return select(vanishes, x.like(0), _fma(series, r, 1) * two_to_n * rest)
 
 
 def tanh(x: Lanes) -> Lanes:
     """e / (e + 2), where e = exp(2 |x|) - 1 is found without cancellation."""
-    builder = x.builder
-    size = _at_most(Lanes(builder, emit_intrinsic(builder, "fabs", x.vector)), 20)
-    r, series, two_to_n = (Lanes(builder, part) for part in emit_exp_parts(builder, (size + size).vector))
-    e = Lanes(builder, emit_fma(builder, (r * series).vector, two_to_n.vector, (two_to_n - 1).vector))
-    return Lanes(builder, emit_intrinsic(builder, "copysign", (e / (e + 2)).vector, x.vector))
+    size = _at_most(absolute(x), 20)
+    r, series, two_to_n = (Lanes(x.builder, part) for part in emit_exp_parts(x.builder, (size + size).vector))
+    e = _fma(r * series, two_to_n, two_to_n - 1)
+    return _intrinsic("copysign", e / (e + 2), x)
 
 
-_FUNCTIONS = {function.__name__: function for function in (select, maximum, minimum, exp, tanh)}
+def log(x: Lanes) -> Lanes:
+    """With x = 2 ** n * (1 + f) and 1 + f near one, log(1 + f) is 2 atanh(s), where s = f / (2 + f)."""
+    builder, info = x.builder, limits(x.vector.type)
+    integers = ir.VectorType(ir.IntType(info.bits), x.vector.type.count)
+    is_tiny = x < float(info.tiny)
+    bits = builder.bitcast(select(is_tiny, x * 2.0**64, x).vector, integers)
+    lowest = builder.bitcast(x.like(math.sqrt(0.5)).vector, integers)
+    exponent = builder.ashr(builder.sub(bits, lowest), filled(integers, info.nmant))
+    f = (
+        Lanes(
+            builder,
+            builder.bitcast(builder.sub(bits, builder.shl(exponent, filled(integers, info.nmant))), x.vector.type),
+        )
+        - 1
+    )
+    n = Lanes(
+        builder, builder.sitofp(builder.trunc(exponent, ir.VectorType(ir.IntType(32), integers.count)), x.vector.type)
+    )
+    n -= select(is_tiny, x.like(64), x.like(0))
+    s, series = f / (2 + f), x.like(0)
+    for power in range(9 if info.bits == 32 else 21, 1, -2):
+        series = (series + 2 / power) * (s * s)
+    result = _fma(n, math.log(2), _fma(s, series - f, f))
+    return select(
+        (x > 0) & (x < math.inf), result, select(x == 0, x.like(-math.inf), select(x < 0, x.like(math.nan), x))
+    )
 
 
-def evaluate(node: Node, operands: list[Lanes]) -> Lanes:
-    """Emit an elementwise node."""
-    names = _FUNCTIONS | dict(zip(node.primitive.operands, operands, strict=True))
-    result: Lanes = eval(node.primitive.traits["scalar"], names)
+_FUNCTIONS: dict[str, Any] = {"abs": absolute}
+_FUNCTIONS |= {function.__name__: function for function in (select, maximum, minimum, sign, exp, tanh, log)}
+_FUNCTIONS |= {name: functools.partial(_intrinsic, name) for name in ("sqrt", "floor", "ceil")}
+
+
+def apply(primitive: Primitive[Any], operands: list[Lanes]) -> Lanes:
+    """Emit an elementwise primitive."""
+    result: Lanes = eval(primitive.traits["scalar"], _FUNCTIONS | dict(zip(primitive.operands, operands, strict=False)))
     return result

@@ -14,7 +14,6 @@ from graphcore_ops.primitive import Array, ArrayModule
 
 # Up to this many multiply-adds OpenBLAS stays on the calling thread of its own accord.
 _SERIAL_IN_BLAS = 1 << 18
-_FEW_ROWS = 32
 
 
 @functools.cache
@@ -67,25 +66,54 @@ def _readable_by_blas(xp: ArrayModule, x: Array) -> Any:
     return x if small == x.itemsize and large >= x.itemsize else xp.ascontiguousarray(x)
 
 
-def _is_cached_and_whole(y: Array) -> bool:
-    """Whether a matrix fits the second-level cache, with rows of whole vectors on any host."""
-    return y.nbytes <= 1 << 19 and y.dtype.char in "fd" and y.flags.carray and not y.strides[0] % 64
+def _suits_own_kernel(x: Array, y: Array, out: Array) -> bool:
+    """The right factor must fit the second-level cache. A lone column or row would waste most of each vector."""
+    depth, columns = y.shape[-2:]
+    if not (out.size and depth and out.dtype.char in "fd" and out.flags.carray):
+        return False
+    if out.ndim > 2 and not (
+        _repeats_in_runs(x.shape[:-2], out.shape[:-2]) and _repeats_in_runs(y.shape[:-2], out.shape[:-2])
+    ):
+        return False
+    if x.size * (columns + 15) <= _SERIAL_IN_BLAS // 2:
+        return True
+    is_read_in_place = y.flags.carray and not columns % 16
+    return (
+        depth * columns * y.itemsize <= 1 << 19
+        and depth <= 1024
+        and columns >= 6
+        and (is_read_in_place or x.shape[-2] >= 6)
+    )
+
+
+def _repeats_in_runs(batch: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    """Whether broadcasting stretches only the last of the batch axes."""
+    count = math.prod(batch)
+    batch = (1,) * (len(whole) - len(batch)) + batch
+    kept = next((axis for axis, pair in enumerate(zip(batch, whole, strict=True)) if pair[0] != pair[1]), len(whole))
+    return count == math.prod(batch[:kept])
+
+
+@functools.cache
+def _own_kernel() -> Any:
+    from graphcore_ops.cpu.small_matmul import multiply_small  # which loads Numba
+
+    return multiply_small
 
 
 def matmul(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> Any:
     rows, depth, columns = x.shape[-2], x.shape[-1], y.shape[-1]
     if depth != y.shape[-2]:
         raise OperandError(f"cannot multiply {list(x.shape)} by {list(y.shape)}")
+    if out is None:
+        batch = () if x.ndim == y.ndim == 2 else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        out = xp.empty((*batch, rows, columns), x.dtype)
+    if _suits_own_kernel(x, y, out):
+        _own_kernel()(xp, x, y, out)
+        return out
     if max(x.size * columns, y.size * rows) <= _SERIAL_IN_BLAS:
         return np.matmul(x, y, out=out)
     x, y = _readable_by_blas(xp, x), _readable_by_blas(xp, y)
-    if out is None:
-        out = xp.empty((*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), rows, columns), x.dtype)
-    if rows <= _FEW_ROWS and x.ndim == y.ndim == 2 and _is_cached_and_whole(y) and out.flags.carray:
-        from graphcore_ops.cpu.few_rows import multiply_few_rows
-
-        multiply_few_rows(xp.ascontiguousarray(x), y, out)
-        return out
     # Thin products are bound by memory, which the second term stands for.
     tasks = task_count(out.size * depth + 16 * (x.size + y.size + out.size), max(out.shape))
     with one_blas_thread:

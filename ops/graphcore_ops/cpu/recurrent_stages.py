@@ -19,7 +19,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from graphcore_ops.cpu.lanes import Lanes, evaluate
+from graphcore_ops.cpu.lanes import Lanes, apply
 from graphcore_ops.cpu.simd import I32, I64, VECTOR_BYTES, filled, limits, padded
 from graphcore_ops.creation import known_number
 from graphcore_ops.graph import Node, Value
@@ -210,4 +210,4 @@ class _Columns:
         if node.primitive is join_gates:
             gate, offset = divmod(offset, _width(node.args[0][0]))
             return self._get(node.args[0][gate], offset)
-        return evaluate(node, [self._get(operand, offset) for operand in node.args])
+        return apply(node.primitive, [self._get(operand, offset) for operand in node.args])

@@ -24,8 +24,8 @@ from graphcore_ops.graph import DType
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
 
-_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
-VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
+VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
 REGISTERS = 32 if VECTOR_BYTES == 64 or binding.get_process_triple().startswith(("aarch64", "arm64")) else 16
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
@@ -123,7 +123,7 @@ def emit_load(builder: Any, at: Any) -> Any:
 
 
 def emit_store(builder: Any, at: Any, vector: Any) -> None:
-    builder.store(vector, builder.bitcast(at, vector.type.as_pointer()), align=4)
+    builder.store(vector, builder.bitcast(at, vector.type.as_pointer()), align=1)
 
 
 def _first_lanes(builder: Any, count: Any, width: int) -> Any:
@@ -134,13 +134,13 @@ def _first_lanes(builder: Any, count: Any, width: int) -> Any:
 def emit_load_first(builder: Any, at: Any, count: Any, rest: Any) -> Any:
     vector = rest.type
     address, mask = builder.bitcast(at, vector.as_pointer()), _first_lanes(builder, count, vector.count)
-    return _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", vector, address, I32(4), mask, rest)
+    return _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", vector, address, I32(1), mask, rest)
 
 
 def emit_store_first(builder: Any, at: Any, count: Any, vector: Any) -> None:
     def masked() -> None:
         address, mask = builder.bitcast(at, vector.type.as_pointer()), _first_lanes(builder, count, vector.type.count)
-        _call(builder, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, address, I32(4), mask)
+        _call(builder, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, address, I32(1), mask)
 
     if VECTOR_BYTES == 64:
         return masked()
@@ -311,14 +311,15 @@ def find_equal(builder: Any, a: Any, b: Any) -> Any:
     return builder.cttz(_lane_bits(builder, builder.fcmp_ordered("==", a, b)), ir.IntType(1)(0))
 
 
-def emit_exp_parts(builder: Any, x: Any) -> tuple[Any, Any, Any]:
-    """`r`, `series` and `2 ** n`, such that `exp(x) = (1 + r * series) * 2 ** n`, if that is a normal number."""
+def emit_exp_parts(builder: Any, x: Any, bias: Any = None) -> tuple[Any, Any, Any]:
+    """`r`, `series` and `2 ** (n + bias)`, which must be a normal number, where `exp(x) = (1 + r * series) * 2 ** n`."""
     vector = x.type
     info, number = limits(vector), functools.partial(filled, vector)
     integers = ir.VectorType(ir.IntType(info.bits), vector.count)
 
     # x = n ln 2 + r. Adding `rounder` leaves n plus the exponent bias in the sum's lowest bits.
     rounder = number(1.5 * 2.0**info.nmant + info.maxexp - 1)
+    rounder = rounder if bias is None else builder.fadd(rounder, bias)
     shifted = emit_fma(builder, x, number(1 / math.log(2)), rounder)
     n = builder.fsub(shifted, rounder)
     # ln 2 in two parts, the first so short that its product with n is exact.

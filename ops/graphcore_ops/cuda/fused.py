@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cuda.launch import C_TYPES, compile_source, for_each
+from graphcore_ops.elementwise import sigmoid
 from graphcore_ops.fused import Body
 from graphcore_ops.graph import Node, Value
 from graphcore_ops.primitive import ArrayModule
@@ -22,6 +23,11 @@ def can_fuse(node: Node) -> bool:
         and all(tensor.dtype in _DTYPES for tensor in tensors)
         and any(tensor.dtype.kind == "f" for tensor in tensors)
     )
+
+
+def pays_alone(node: Node) -> bool:
+    """CuPy launches one kernel for any other primitive too."""
+    return node.primitive is sigmoid
 
 
 def kernel_source(body: Body) -> str:

@@ -1,0 +1,66 @@
+"""Compiling generated LLVM IR at once, and reading arrays from it.
+
+Numba spends a tenth of a second on the least function. Code that is generated for each program skips it.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config
+
+from graphcore_ops.cpu.simd import FEATURES, I32, I64
+
+# Where the fields are in CPython's objects and tuples, and in NumPy's PyArrayObject, whose layout is its C ABI.
+_TYPE, _ITEMS, _DATA = object.__basicsize__ - 8, tuple.__basicsize__, object.__basicsize__
+_FLAGS, _DENSE_AND_ALIGNED = _DATA + 48, 0x101
+
+
+class MachineCode:
+    """The functions of a module. They last as long as this object."""
+
+    def __init__(self, module: ir.Module, optimised: bool = True) -> None:
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        cpu = binding.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
+        target = binding.Target.from_triple(binding.get_process_triple())
+        machine = target.create_target_machine(cpu, FEATURES, opt=2 if optimised else 0, jit=True)
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+    def function(self, name: str, parameter: Any) -> Any:
+        """One that takes a pointer and returns an int64. Calling it releases the GIL."""
+        function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, parameter)(self.address(name))
+        function.code = self
+        return function
+
+
+def begin(module: ir.Module, name: str) -> tuple[Any, Any]:
+    """A builder for a new function of that kind, and its parameter as an integer."""
+    function = ir.Function(module, ir.FunctionType(I64, [I64]), name)
+    return ir.IRBuilder(function.append_basic_block()), function.args[0]
+
+
+def read(builder: Any, address: Any, offset: int, type_: Any = I64) -> Any:
+    return builder.load(builder.inttoptr(builder.add(address, I64(offset)), type_.as_pointer()))
+
+
+def tuple_item(builder: Any, items: Any, index: int) -> Any:
+    return read(builder, items, _ITEMS + 8 * index)
+
+
+def return_if(builder: Any, condition: Any, status: int) -> None:
+    with builder.if_then(condition, likely=False):
+        builder.ret(I64(status))
+
+
+def array_data(builder: Any, array: Any) -> Any:
+    """The address of an array's elements. The function returns 1 if it is no dense, aligned ndarray."""
+    return_if(builder, builder.icmp_unsigned("!=", read(builder, array, _TYPE), I64(id(np.ndarray))), 1)
+    flags = builder.and_(read(builder, array, _FLAGS, I32), I32(_DENSE_AND_ALIGNED))
+    return_if(builder, builder.icmp_unsigned("!=", flags, I32(_DENSE_AND_ALIGNED)), 1)
+    return read(builder, array, _DATA)
