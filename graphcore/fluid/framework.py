@@ -1,10 +1,15 @@
 """Programs and their parts, under the module name that Fluid gave them."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from graphcore.dtypes import var_type as convert_np_dtype_to_dtype_
+from graphcore.errors import fail
+from graphcore.errors import fail
 from graphcore.fluid.backward import grad_var_name
+from graphcore.fluid.flags import get_flags, set_flags
+from graphcore.fluid.version import require_version
 from graphcore.program.block import Block
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program, default_startup_program, name_scope, program_guard
@@ -25,10 +30,19 @@ __all__ = [
     "cuda_places",
     "default_main_program",
     "default_startup_program",
+    "device_guard",
+    "get_flags",
     "grad_var_name",
+    "is_compiled_with_cuda",
+    "is_compiled_with_xpu",
+    "memory_optimize",
+    "release_memory",
+    "require_version",
+    "set_flags",
     "in_dygraph_mode",
     "name_scope",
     "program_guard",
+    "require_version",
 ]
 
 
@@ -53,6 +67,44 @@ def cuda_places(device_ids: int | Sequence[int] | None = None) -> list[CUDAPlace
     return [CUDAPlace(each) for each in (device_ids if isinstance(device_ids, Sequence) else [device_ids])]
 
 
+def require_version(min_version: str, max_version: str | None = None) -> None:
+    """Raise unless 1.8.5, the version of Fluid that this library follows, is in the range."""
+
+    def numbers(version: str) -> list[int]:
+        return [*map(int, version.split(".")), 0, 0, 0][:4]
+
+    if not numbers(min_version) <= numbers("1.8.5") <= numbers(max_version or "1.8.5"):
+        raise fail(f"this is Fluid 1.8.5, but the program needs {min_version} to {max_version or 'any later one'}")
+
+
 def in_dygraph_mode() -> bool:
     """Always false: every program here is a static graph."""
     return False
+
+
+def is_compiled_with_cuda() -> bool:
+    """Whether CUDAPlace can be used: CuPy is installed and finds a GPU."""
+    return get_cuda_device_count() > 0
+
+
+def is_compiled_with_xpu() -> bool:
+    """Always false."""
+    return False
+
+
+@contextlib.contextmanager
+def device_guard(device: str | None = None) -> Iterator[None]:
+    """A hint that changes no result, and is not followed: the compiler decides what the host and the GPU compute."""
+    if device not in ("cpu", "gpu", "", None):
+        raise fail(f"device must be 'cpu', 'gpu' or None, not {device!r}")
+    yield
+
+
+def memory_optimize(
+    input_program: Program, skip_opt_set: object = None, print_log: bool = False, level: int = 0, skip_grads: bool = True
+) -> None:
+    """Does nothing, as in Fluid 1.8. Memory is always reused."""
+
+
+def release_memory(input_program: Program, skip_opt_set: object = None) -> None:
+    """Does nothing, as in Fluid 1.8. Memory is always let go after its last use."""

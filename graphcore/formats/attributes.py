@@ -19,6 +19,8 @@ from graphcore.registry import OP_TYPES
 _FIELDS = ("int", "float", "string", "ints", "floats", "strings", "bool", "bools", "block", "long", "blocks", "longs")
 # Each of these can stand in for those before it.
 _NUMBERS = {"bool": bool, "int": int, "long": int, "float": float}
+# What an attribute with each annotation may hold.
+_SCALARS = {bool: (bool, int), int: (int, float), float: (int, float), str: (str,)}
 
 
 def read_attribute(message: Any, sub_block: Callable[[int], Block]) -> Any:
@@ -31,6 +33,13 @@ def read_attribute(message: Any, sub_block: Callable[[int], Block]) -> Any:
     if field.startswith("block"):
         return sub_block(stored) if field == "block" else list(map(sub_block, stored))
     return list(stored) if field.endswith("s") else stored
+
+
+def check_attributes(op_type: str, attrs: dict[str, Any]) -> None:
+    """A lowering takes it on trust that a number is a number."""
+    for name, hint in _hints(OP_TYPES[op_type].function).items():
+        if name in attrs and hint in _SCALARS and type(attrs[name]) not in _SCALARS[hint]:
+            raise Damaged(f"attribute {name!r} of its op {op_type!r} is of the wrong type")
 
 
 def write_attribute(op_type: str, name: str, attr: Any) -> Any:
@@ -57,7 +66,7 @@ def write_attribute(op_type: str, name: str, attr: Any) -> Any:
 
 def _kind(op_type: str, name: str, items: list[Any]) -> str:
     """What the op's lowering declares, unless the values need more."""
-    declared = "long" if name in LONG.get(op_type, "").split() else _declared(op_type).get(name)
+    declared = "long" if name in LONG.get(op_type, "").split() else _declared(op_type, name)
     found = set(map(_kind_of, items))
     if not found:
         return declared or "int"
@@ -76,17 +85,13 @@ def _kind_of(item: Any) -> str:
     return "float" if isinstance(item, numbers.Real) else "block" if isinstance(item, Block) else "string"
 
 
-def _declared(op_type: str) -> dict[str, str]:
-    return _annotations(OP_TYPES[op_type].function) if op_type in OP_TYPES else {}
+def _declared(op_type: str, name: str) -> str | None:
+    """The annotated type of an attribute, or of its items."""
+    hint = _hints(OP_TYPES[op_type].function).get(name) if op_type in OP_TYPES else None
+    kinds = {bool: "bool", int: "int", float: "float", str: "string"}
+    return next((kind for plain, kind in kinds.items() if plain in (hint, *typing.get_args(hint))), None)
 
 
 @functools.cache
-def _annotations(lowering: Callable[..., Any]) -> dict[str, str]:
-    """The type of each parameter, or of its items."""
-    kinds = {bool: "bool", int: "int", float: "float", str: "string"}
-    return {
-        name.removesuffix("_"): kinds[plain]
-        for name, hint in typing.get_type_hints(lowering).items()
-        for plain in (hint, *typing.get_args(hint))
-        if isinstance(plain, type) and plain in kinds
-    }
+def _hints(lowering: Callable[..., Any]) -> dict[str, Any]:
+    return {name.removesuffix("_"): hint for name, hint in typing.get_type_hints(lowering).items()}

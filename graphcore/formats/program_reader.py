@@ -2,12 +2,13 @@
 
 import collections
 import io
+import math
 import re
 from typing import Any
 
 from graphcore.dtypes import VarType
 from graphcore.errors import ProgramError, caller, fail, shorten, without_site
-from graphcore.formats.attributes import read_attribute
+from graphcore.formats.attributes import check_attributes, read_attribute
 from graphcore.formats.dialect import imported_attributes, role_of
 from graphcore.formats.schema import parse_message
 from graphcore.formats.source import MAX_RANK, Damaged, Source, reading_from
@@ -15,11 +16,13 @@ from graphcore.formats.tensors import MAX_LOD_LEVELS, element_type
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator
 from graphcore.program.program import Program
+from graphcore.program.variable import Variable
 from graphcore.registry import OP_TYPES
 
 MAX_PROGRAM_BYTES = 64 * 2**20
 MAX_BLOCK_DEPTH = 32
 
+_HARMLESS_SIZE = 2**22
 _GRAD = "@GRAD"
 Slots = dict[str, list[str]]
 
@@ -106,7 +109,11 @@ class _Reader:
         if op_type in OP_TYPES:
             if "forward_op" in attrs or not isinstance(attrs.get("sub_block", block), Block):
                 raise Damaged(f"its op {op_type!r} has a forward_op or sub_block that it cannot have")
+            check_attributes(op_type, attrs)
+            stated = {name: block.var(name).shape for names in outputs.values() for name in names if name != EMPTY}
             op = block.append_op(op_type, inputs, outputs, imported_attributes(op_type, attrs))
+            for name, shape in stated.items():
+                _check_size(block.var(name), shape)
         else:
             op = self._add_gradient_op(block, op_type, inputs, outputs, attrs.get("forward_op"))
         op.role, op.name_scope = role, name_scope
@@ -159,6 +166,14 @@ def _add_variable(block: Block, variable: Any) -> None:
         persistable=variable.persistable,
         need_check_feed=variable.need_check_feed,
     )
+
+
+def _check_size(variable: Variable, stated: tuple[int, ...]) -> None:
+    """Fluid's stated shapes are not always right, but a huge result that they do not foresee means damage."""
+    if stated and len(stated) == len(variable.shape):
+        pairs = [pair for pair in zip(variable.shape, stated, strict=True) if min(pair) > 0]
+        if math.prod(dim for dim, _ in pairs) > max(math.prod(dim for _, dim in pairs), _HARMLESS_SIZE):
+            raise Damaged(f"its ops make {variable.describe()}, for which it states the shape {list(stated)}")
 
 
 def _forward_type(op_type: str) -> str:

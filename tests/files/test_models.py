@@ -151,10 +151,18 @@ def test_every_unknown_op_type_is_listed():
     assert ", ".join(sorted(names)) in str(raised.value)
 
 
-def test_a_switch_that_changes_results_is_refused():
+@pytest.mark.parametrize(
+    ("name", "attr", "cause"),
+    [
+        ("fuse_relu", True, "conv2d.*fuse_relu is not supported"),
+        ("groups", [1], "'groups' of its op 'conv2d' is of the wrong type"),
+        ("paddings", [2**20, 2], r"states the shape \[-1, 4, 12, 12\]"),
+    ],
+)
+def test_an_attribute_that_cannot_be_honoured_is_refused(name, attr, cause):
     message = described(FIXTURES / "resnet" / "inference" / "__model__")
-    next(op for op in message.blocks[0].ops if op.type == "conv2d").attrs.append(write_attribute("", "fuse_relu", True))
-    with pytest.raises(EnforceNotMet, match=r"conv2d.*fuse_relu is not supported"):
+    next(op for op in message.blocks[0].ops if op.type == "conv2d").attrs.append(write_attribute("", name, attr))
+    with pytest.raises(EnforceNotMet, match=cause):
         fluid.Program.parse_from_string(message.SerializeToString())
 
 
@@ -173,3 +181,11 @@ def test_blocks_nest_up_to_the_limit():
     assert fluid.Program.parse_from_string(nested(32)).num_blocks == 33
     with pytest.raises(EnforceNotMet, match="limit of 32"):
         fluid.Program.parse_from_string(nested(33))
+
+
+def test_programs_may_require_the_version_that_the_files_state():
+    fluid.require_version("1.6")
+    fluid.require_version("1.8.5", "1.10")
+    for bounds in (["2.0.0"], ["1.5", "1.8"]):
+        with pytest.raises(EnforceNotMet, match=r"1\.8\.5"):
+            fluid.require_version(*bounds)
