@@ -89,7 +89,6 @@ class Executor:
             if (team := getattr(program, "_team", None)) and team.is_needed():
                 with team.step(scope or _scope) as replica:
                     _, feed = complete_feed(program, feed, fetch_list if use_prune else None)
-                    fetch_list.append(replica.global_block().ops[-1])  # the agreement, which pruning must keep
                     return self.run(
                         replica, feed, fetch_list, scope=scope, return_numpy=return_numpy, use_prune=use_prune
                     )

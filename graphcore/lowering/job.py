@@ -106,4 +106,4 @@ class Job:
         for name, fetched in zip(self._fetches, computation.fetches, strict=True):
             if fetched.lod and self._as_arrays:
                 raise fail(f"{name!r} has a LoD, which an array would lose; pass return_numpy=False")
-        return Plan(computation, self._place, self._instruments.observer)
+        return Plan(computation, self._place, self._instruments.observer, self._block.program.confirm)

@@ -13,7 +13,7 @@ from graphcore.program.program import Program
 from graphcore.program.variable import Parameter
 from graphcore.registry import OP_TYPES, fluid_op
 from graphcore_ops.graph import Value
-from graphcore_runtime.collectives import agree_to_commit, sum_over_ranks
+from graphcore_runtime.collectives import sum_over_ranks
 from graphcore_runtime.ranks import World
 
 # The whole gradient of a variable, or of such a gradient, as `backward` names it. The parts of a sum do not match.
@@ -27,18 +27,13 @@ def _exchange(X: list[Value], *, world: World, divisors: list[int], label: str) 
     return {"Out": [total / divisor for total, divisor in zip(sums, divisors, strict=True)], "Effect": [effect]}
 
 
-@fluid_op("agree_to_commit", effect=True, output="Effect")
-def _agree_to_commit(*, world: World) -> Value:
-    return agree_to_commit(world)
-
-
 def trains(program: Program) -> bool:
     """Whether it computes the gradient of any state."""
     return any(_gradients(op) for block in program.blocks for op in block.ops)
 
 
 def replicate(program: Program, world: World, average: bool, sync_batch_norm: bool) -> Program:
-    """A copy that averages, or just sums, its gradients over the ranks. Its last op must always be run."""
+    """A copy that averages, or just sums, its gradients over the ranks."""
     replica = program.clone()
     block = replica.global_block()
     for op in (each for outer in block.ops for each in outer.walk()):
@@ -52,7 +47,7 @@ def replicate(program: Program, world: World, average: bool, sync_batch_norm: bo
         replica.random_seed += world.rank * _SEED_STRIDE
     _insert_exchanges(block, world, world.size if average else 1)
     _refuse_random_updates(block)
-    block.ops.append(Operator(block, "agree_to_commit", {}, {}, {"world": world}, block.ops[-1].site))
+    replica.confirm = world.agree_to_commit
     return replica
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import fail
@@ -36,6 +36,8 @@ class Program:
         self.readers: list[Any] = []
         self.feed_names: list[str] = []
         self.fetch_names: list[str] = []
+        # Called just before each run commits. The copy that one rank runs agrees with the other ranks here.
+        self.confirm: Callable[[], None] | None = None
 
     def changed(self) -> None:
         self.compiled = {}

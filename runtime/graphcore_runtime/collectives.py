@@ -1,4 +1,4 @@
-"""Primitives that all ranks run together, and the packing of many tensors into a few messages."""
+"""The primitive that all ranks run together, and the packing of many tensors into a few messages."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from graphcore_ops.elementwise import cast
 from graphcore_ops.graph import DType, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
-from graphcore_ops.rows import INDEX, as_rows, distinct, spread_rows
+from graphcore_ops.rows import as_rows, distinct, spread_rows
 from graphcore_ops.shaping import concatenate, flatten, reshape, split
 from graphcore_ops.validation import doomed
 from graphcore_runtime.ranks import World
@@ -39,14 +39,6 @@ def all_reduce(
         joined = np.concatenate(rows, out=xp.empty((len(positions), *rows[0].shape[1:]), rows[0].dtype))
         sums += [merged, spread_rows.kernel("cpu", xp)(joined, positions, len(merged))]
     return sums
-
-
-@primitive(infer=lambda world: TensorType((1,), INDEX), host=True, impure=True)
-def agree_to_commit(xp: ArrayModule, world: World) -> Array:
-    """Raises unless every rank has got this far. The result's only use is that computing it makes the call."""
-    if not doomed.get()():
-        world.agree_to_commit()
-    return np.zeros(1, INDEX)
 
 
 def sum_over_ranks(world: World, values: Sequence[Value], label: str) -> tuple[list[Value], Value]:

@@ -37,9 +37,17 @@ class Plan:
     """One generated function, good for any sizes that fit its inputs' layouts."""
 
     def __init__(
-        self, computation: Computation, place: Place, observer: Observer | None = None, passes: Sequence[Pass] = PASSES
+        self,
+        computation: Computation,
+        place: Place,
+        observer: Observer | None = None,
+        confirm: Callable[[], None] | None = None,
+        passes: Sequence[Pass] = PASSES,
     ) -> None:
-        """An `observer` is told what each origin costs. Fusion would mix origins, so it is then left out."""
+        """An `observer` is told what each origin costs. Fusion would mix origins, so it is then left out.
+
+        `confirm` is called when all is computed and checked, and nothing is committed. It may still raise.
+        """
         passes = [each for each in passes if not (observer and each is fuse)]
 
         def optimise(graph: Computation) -> Computation:
@@ -60,6 +68,8 @@ class Plan:
         weakref.finalize(self, linecache.cache.pop, self._filename, None)
         exec(compile(self.source, self._filename, "exec"), source.globals)
         compute = place.checking(source.globals.pop("run"))
+        if confirm:
+            compute = functools.partial(_compute_and_confirm, compute, confirm)
         self._step = place.selecting(functools.partial(_compute_and_commit, compute) if self._writes else compute)
 
     def listing(self, describe: Callable[[Any], str]) -> str:
@@ -83,6 +93,12 @@ class Plan:
             raise
         fetches: list[Contents] | None = results and results[0]
         return fetches
+
+
+def _compute_and_confirm(compute: Callable[..., Any], confirm: Callable[[], None], *inputs: Any) -> Any:
+    if results := compute(*inputs):
+        confirm()
+    return results
 
 
 def _compute_and_commit(compute: Callable[..., Any], feed: Mapping[str, Any], state: Tensors) -> Any:
