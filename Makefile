@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench test-gpu bench-gpu
+.PHONY: run docs test lint bench test-gpu bench-gpu
 
 run: $(VENV)/examples-installed
 	$(BIN)/python examples/tag_sequences.py
@@ -12,6 +12,9 @@ test: lint
 ifeq ($(shell uname -s),Linux)
 	$(BIN)/pytest -q -n auto --place standin $(ARGS)
 endif
+
+docs: $(VENV)/dev-installed
+	$(BIN)/python tools/write_docs.py
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff format --check .

@@ -224,7 +224,7 @@ def test_masks_and_forbidden_moves_are_not_errors(checking):
     allowed[2, 3] = False
     weights = layers.softmax(layers.fc(x, 4) + layers.assign(np.array([0, 0, 0, -np.inf], "float32")))
     loss = layers.mean(layers.linear_chain_crf(weights, label, "crf", allowed_transitions=allowed))
-    fluid.optimizer.SGD(0.1).minimize(loss + layers.mean(repeated(layers.tanh, layers.fc(loss, 2), 2)))
+    fluid.optimizer.SGD(0.1).minimize(loss + layers.mean(repeated(layers.tanh, weights, 2)))
     feed = {"x": sequences(ONES["x"], [3, 5]), "label": sequences(np.zeros((8, 1), "int64"), [3, 5])}
     assert np.isfinite(started().run(feed=feed, fetch_list=[loss])[0])
 
@@ -243,11 +243,11 @@ def test_misspelt_names_get_a_suggestion():
         "pixles": lambda: exe.run(feed={"pixles": ONES["x"]}, fetch_list=[loss]),
         "mean_0.tmp_0": lambda: exe.run(feed={"pixels": ONES["x"]}, fetch_list=["mean_0.tmp0"]),
         "hidden_weight": lambda: layers.crf_decoding(loss, fluid.ParamAttr("hiden_weight")),
-        "hidden_weights": lambda: fluid.set_program_state(program.clone(True), {"hidden_weights": 0, **others}),
-        "tanh": lambda: layers.fc(loss, 2, act="tahn"),
+        "tanh": lambda: layers.fc(fluid.data("y", [-1, 2]), 2, act="tahn"),
         "FLAGS_check_nan_inf": lambda: fluid.set_flags({"FLAGS_check_nan": True}),
     }
-    others = {p.name: get(p.name) for p in program.all_parameters() if p.name != "hidden_weight"}
+    with pytest.warns(UserWarning, match="the closest name is 'hidden_weight'"):
+        fluid.set_program_state(program, {"hidden_weights": get("hidden_weight")})
     for meant, mistake in mistakes.items():
         with pytest.raises(ValueError, match=f"the closest name is '{meant}'"):
             mistake()

@@ -56,7 +56,7 @@ def test_an_unsupported_paddle_module_is_named():
     done = python(
         "-c", "import graphcore; graphcore.alias_paddle(); graphcore.alias_paddle(); import paddle.fluid.dygraph"
     )
-    assert "paddle.fluid.dygraph is not supported" in done.stderr
+    assert "fluid.dygraph is not supported: graphcore leaves out dygraph mode. Instead, build" in done.stderr
 
 
 def test_setup_lists_every_package():

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore.errors import fail, shorten
+from graphcore.errors import fail, shorten, suggestion
 from graphcore.fluid import state
 from graphcore.fluid.compiler import AnyProgram, plain_program
 from graphcore.fluid.executor import Executor, global_scope
@@ -240,5 +240,6 @@ def set_program_state(program: AnyProgram, state_dict: Mapping[str, Any]) -> Non
     variables = [variable for variable in get_program_persistable_vars(program) if variable.name in state_dict]
     tensors = state.matching(state_dict, variables, "state_dict")
     if unused := [name for name in state_dict if name not in tensors]:
-        warnings.warn(f"the program has no variables named {shorten(str(unused), 500)}", stacklevel=2)
+        hint = suggestion(unused[0], program.global_block().vars)
+        warnings.warn(f"the program has no variables named {shorten(str(unused), 500)}{hint}", stacklevel=2)
     state.restore(global_scope(), tensors)

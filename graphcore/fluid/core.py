@@ -1,7 +1,11 @@
 """The names that Fluid exported from its compiled core."""
 
+import enum
+
 from graphcore.dtypes import VarType
+from graphcore.errors import EOFException as EOFException
 from graphcore.errors import ProgramError
+from graphcore.fluid.framework import is_compiled_with_cuda
 from graphcore.fluid.predictor import AnalysisPredictor as AnalysisPredictor
 from graphcore.fluid.predictor import PaddleBuf as PaddleBuf
 from graphcore.fluid.predictor import PaddleDType as PaddleDType
@@ -10,7 +14,6 @@ from graphcore.fluid.predictor import ZeroCopyTensor as ZeroCopyTensor
 from graphcore.fluid.predictor import create_paddle_predictor as create_paddle_predictor
 from graphcore.fluid.predictor_config import AnalysisConfig as AnalysisConfig
 from graphcore.fluid.predictor_config import NativeConfig as NativeConfig
-from graphcore.fluid.reader import EOFException as EOFException
 from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
 from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.scope import Scope
@@ -22,6 +25,7 @@ __all__ = [
     "CUDAPlace",
     "EnforceNotMet",
     "LoDTensor",
+    "LoDTensorArray",
     "Place",
     "Scope",
     "Tensor",
@@ -32,16 +36,19 @@ __all__ = [
 
 EnforceNotMet = ProgramError
 Tensor = LoDTensor
+LoDTensorArray = list
 
 
 class VarDesc:
     VarType = VarType
 
 
+class op_proto_and_checker_maker:
+    class OpRole(enum.IntFlag):
+        """The numbers in a saved op's `op_role`. In a Program, see `op.role`."""
+
+        Forward, Backward, Optimize, RPC, Dist, LRSched, Loss = 0, 1, 2, 4, 8, 16, 256
+
+
 class CUDAPinnedPlace(CPUPlace):
     """Host memory. CuPy stages its copies through pinned memory by itself."""
-
-
-def is_compiled_with_cuda() -> bool:
-    """Whether CUDAPlace can be used: CuPy is installed and finds a GPU."""
-    return get_cuda_device_count() > 0

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from graphcore.dtypes import var_type as convert_np_dtype_to_dtype_
 from graphcore.errors import fail
-from graphcore.errors import fail
 from graphcore.fluid.backward import grad_var_name
 from graphcore.fluid.flags import get_flags, set_flags
 from graphcore.fluid.version import require_version
@@ -33,16 +32,15 @@ __all__ = [
     "device_guard",
     "get_flags",
     "grad_var_name",
+    "in_dygraph_mode",
     "is_compiled_with_cuda",
     "is_compiled_with_xpu",
     "memory_optimize",
+    "name_scope",
+    "program_guard",
     "release_memory",
     "require_version",
     "set_flags",
-    "in_dygraph_mode",
-    "name_scope",
-    "program_guard",
-    "require_version",
 ]
 
 
@@ -65,16 +63,6 @@ def cuda_places(device_ids: int | Sequence[int] | None = None) -> list[CUDAPlace
         selected = os.environ.get("FLAGS_selected_gpus")  # noqa: SIM112
         device_ids = [int(each) for each in selected.split(",")] if selected else range(get_cuda_device_count() or 1)
     return [CUDAPlace(each) for each in (device_ids if isinstance(device_ids, Sequence) else [device_ids])]
-
-
-def require_version(min_version: str, max_version: str | None = None) -> None:
-    """Raise unless 1.8.5, the version of Fluid that this library follows, is in the range."""
-
-    def numbers(version: str) -> list[int]:
-        return [*map(int, version.split(".")), 0, 0, 0][:4]
-
-    if not numbers(min_version) <= numbers("1.8.5") <= numbers(max_version or "1.8.5"):
-        raise fail(f"this is Fluid 1.8.5, but the program needs {min_version} to {max_version or 'any later one'}")
 
 
 def in_dygraph_mode() -> bool:
@@ -101,7 +89,11 @@ def device_guard(device: str | None = None) -> Iterator[None]:
 
 
 def memory_optimize(
-    input_program: Program, skip_opt_set: object = None, print_log: bool = False, level: int = 0, skip_grads: bool = True
+    input_program: Program,
+    skip_opt_set: object = None,
+    print_log: bool = False,
+    level: int = 0,
+    skip_grads: bool = True,
 ) -> None:
     """Does nothing, as in Fluid 1.8. Memory is always reused."""
 

@@ -1,16 +1,20 @@
 """What every layer does: name things, create parameters and append ops."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, cast
 
 from graphcore.dtypes import DTypeSpec, numpy_type
 from graphcore.errors import fail
 from graphcore.fluid.initializer import Constant, Initializer, Xavier
-from graphcore.fluid.param_attr import AttrSpec, to_attr
+from graphcore.fluid.param_attr import AttrSpec, ParamAttr, WeightNormParamAttr, to_attr
 from graphcore.program import names
-from graphcore.program.block import Arguments
-from graphcore.program.program import default_main_program, default_startup_program
+from graphcore.program.block import Arguments, Block
+from graphcore.program.operator import Operator
+from graphcore.program.program import default_main_program, default_startup_program, program_guard
 from graphcore.program.variable import Parameter, Variable
+
+# Appends the ops that give a variable its first value, as an Initializer does.
+Start: TypeAlias = Callable[[Variable, Block], object]
 
 
 class Layer:
@@ -20,11 +24,11 @@ class Layer:
         self.name = name or names.generate(kind)
         self.program = default_main_program()
 
-    def temporary(self) -> Variable:
+    def temporary(self, **properties: Any) -> Variable:
         block = self.program.current_block()
         while block.find(name := names.generate(self.name + ".tmp")) is not None:
             pass  # a unique_name.guard has restarted the numbering within one program
-        return block.create_var(name=name)
+        return block.create_var(name=name, **properties)
 
     def op(
         self, op_type: str, inputs: Arguments, /, *, output: str = "Out", into: Variable | None = None, **attrs: Any
@@ -56,6 +60,13 @@ class Layer:
         name = attr.name or names.generate(self.name + (".b" if is_bias else ".w"))
         zero_by_default = is_bias or numpy_type(dtype).kind != "f"
         initializer = attr.initializer or default or (Constant(0) if zero_by_default else Xavier())
+        if isinstance(attr, WeightNormParamAttr):
+            return cast(Parameter, self._normalized_weight(attr, name, shape, dtype, initializer))
+        return self._declare(attr, name, shape, dtype, initializer)
+
+    def _declare(
+        self, attr: ParamAttr, name: str, shape: Sequence[int], dtype: DTypeSpec, initializer: Start
+    ) -> Parameter:
         parameter = self.program.global_block().create_parameter(
             name=name,
             shape=shape,
@@ -67,6 +78,28 @@ class Layer:
         )
         initialize(parameter, initializer)
         return parameter
+
+    def _normalized_weight(
+        self, attr: WeightNormParamAttr, name: str, shape: Sequence[int], dtype: DTypeSpec, initializer: Start
+    ) -> Variable:
+        """`g * v / |v|`, which starts out as `v`."""
+        if attr.dim is not None and not -len(shape) <= attr.dim < len(shape):
+            raise fail(f"WeightNormParamAttr: {name!r}, of shape {list(shape)}, has no axis {attr.dim}")
+        axes = [axis for axis in range(len(shape)) if attr.dim is None or axis != attr.dim % len(shape)]
+
+        def norm(v: Variable, into: Variable | None = None) -> Variable:
+            layer = Layer("weight_norm")
+            squares = layer.op("square", {"X": v})
+            total = layer.op("reduce_sum", {"X": squares}, dim=axes, keep_dim=True) if axes else squares
+            return layer.op("sqrt", {"X": total}, into=into)
+
+        def start_as_norm(g: Variable, block: Block) -> None:
+            with program_guard(block.program):
+                norm(block.var(v.name), into=g)
+
+        v = self._declare(attr, name + "_v", shape, dtype, initializer)
+        g = self._declare(attr, name + "_g", [1 if k in axes else n for k, n in enumerate(shape)], dtype, start_as_norm)
+        return Layer("weight_norm").op("elementwise_mul", {"X": v, "Y": g / norm(v)})
 
     def add_bias(self, x: Variable, attr: AttrSpec, start: int = 1, stop: int | None = None) -> Variable:
         """Add a bias that spans the axes from `start` to `stop`, unless `attr` is False."""
@@ -82,12 +115,106 @@ class Layer:
         return x if act is None else self.op(act, {"X": x})
 
 
+class LayerHelper(Layer):
+    """Fluid's helper for layers of your own: `LayerHelper("my_layer", **locals())`.
+
+    It reads `name`, `input`, `param_attr`, `bias_attr` and `act` from the keywords.
+    """
+
+    def __init__(self, layer_type: str, **kwargs: Any) -> None:
+        super().__init__(layer_type, kwargs.get("name"))
+        self.layer_type, self.kwargs = layer_type, kwargs
+        self.main_program, self.startup_program = self.program, default_startup_program()
+
+    def append_op(self, *args: Any, **kwargs: Any) -> Operator:
+        """Add an op of a built-in type, or of one made with `graphcore.extend`."""
+        return self.program.current_block().append_op(*args, **kwargs)
+
+    def multiple_input(self, input_param_name: str = "input") -> list[Variable]:
+        return listed(self.kwargs.get(input_param_name, []))
+
+    def input(self, input_param_name: str = "input") -> Variable:
+        if len(inputs := self.multiple_input(input_param_name)) != 1:
+            raise fail(f"{self.layer_type} takes one {input_param_name}, not {len(inputs)}")
+        return inputs[0]
+
+    def input_dtype(self, input_param_name: str = "input") -> DTypeSpec | None:
+        if len(dtypes := {x.dtype for x in self.multiple_input(input_param_name)}) > 1:
+            raise fail(f"{self.layer_type}: the inputs have different dtypes, {sorted(dtypes)}")
+        return next(iter(dtypes), None)
+
+    @property
+    def param_attr(self) -> AttrSpec:
+        return _attrs(self.kwargs.get("param_attr"))
+
+    @property
+    def bias_attr(self) -> AttrSpec:
+        return _attrs(self.kwargs.get("bias_attr"))
+
+    def multiple_param_attr(self, length: int) -> list[AttrSpec]:
+        if len(attrs := listed(self.param_attr)) not in (1, length):
+            raise fail(f"{self.layer_type} has {length} inputs but {len(attrs)} param_attr entries")
+        return (attrs * length)[:length]
+
+    def iter_inputs_and_params(self, input_param_name: str = "input") -> Iterator[tuple[Variable, AttrSpec]]:
+        inputs = self.multiple_input(input_param_name)
+        return zip(inputs, self.multiple_param_attr(len(inputs)), strict=True)
+
+    def create_parameter(
+        self,
+        attr: AttrSpec,
+        shape: Sequence[int],
+        dtype: DTypeSpec,
+        is_bias: bool = False,
+        default_initializer: Initializer | None = None,
+        stop_gradient: bool = False,
+    ) -> Parameter | None:
+        if attr is False:
+            return None
+        parameter = self.parameter(attr, shape, dtype, default_initializer, is_bias)
+        parameter.stop_gradient |= stop_gradient
+        return parameter
+
+    def get_parameter(self, name: str) -> Parameter:
+        if not isinstance(found := self.program.global_block().var(name), Parameter):
+            raise fail(f"{name!r} is not a parameter")
+        return found
+
+    def create_variable_for_type_inference(self, dtype: DTypeSpec | None, stop_gradient: bool = False) -> Variable:
+        """A variable whose shape is set by the op that writes it."""
+        return self.temporary(dtype=dtype, stop_gradient=stop_gradient)
+
+    def create_variable(self, **properties: Any) -> Variable:
+        return self.program.current_block().create_var(**properties)
+
+    def create_global_variable(self, persistable: bool = False, **properties: Any) -> Variable:
+        return self.program.global_block().create_var(persistable=persistable, **properties)
+
+    def create_or_get_global_variable(self, name: str, **properties: Any) -> tuple[Variable, bool]:
+        """The variable, and whether it is new."""
+        found = self.program.global_block().find(name)
+        return (self.create_global_variable(name=name, **properties), True) if found is None else (found, False)
+
+    def set_variable_initializer(self, var: Variable, initializer: Initializer) -> None:
+        initialize(var, initializer)
+
+    def append_bias_op(self, input_var: Variable, dim_start: int = 1, dim_end: int | None = None) -> Variable:
+        return self.add_bias(input_var, self.bias_attr, dim_start, dim_end)
+
+    def append_activation(self, input_var: Variable) -> Variable:
+        return self.activate(input_var, self.kwargs.get("act"))
+
+
+def _attrs(spec: AttrSpec) -> AttrSpec:
+    return list(map(_attrs, spec)) if isinstance(spec, list | tuple) else False if spec is False else to_attr(spec)
+
+
 def listed(given: Any) -> list[Any]:
     """An argument that may be one item or several, as a list."""
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def initialize(variable: Variable, initializer: Initializer) -> None:
+def initialize(variable: Variable, initializer: Start) -> None:
     """Have the startup program give a persistable variable its first value. The first initializer wins."""
     block = default_startup_program().global_block()
     properties = {"name": variable.name, "shape": variable.shape, "dtype": variable.dtype}

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from graphcore.errors import fail
 from graphcore.fluid.initializer import Initializer
 
-__all__ = ["ParamAttr"]
+__all__ = ["ParamAttr", "WeightNormParamAttr"]
 
 
 @dataclasses.dataclass
@@ -19,6 +19,26 @@ class ParamAttr:
     regularizer: Any = None
     trainable: bool = True
     do_model_average: bool = True
+
+
+class WeightNormParamAttr(ParamAttr):
+    """A weight that is trained as a length and a direction: the parameters `<name>_g` and `<name>_v`.
+
+    There is one length for each slice along axis `dim`, or with None one for the whole weight.
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        name: str | None = None,
+        initializer: Initializer | None = None,
+        learning_rate: float = 1.0,
+        regularizer: Any = None,
+        trainable: bool = True,
+        do_model_average: bool = False,
+    ) -> None:
+        super().__init__(name, initializer, learning_rate, regularizer, trainable, do_model_average)
+        self.dim = dim
 
 
 # Besides a ParamAttr, layers take just its name, initializer or regularizer, or False for no parameter.

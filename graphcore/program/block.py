@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import caller, fail, suggestion
@@ -52,6 +52,9 @@ class Block:
 
     def all_parameters(self) -> list[Parameter]:
         return [variable for variable in self.vars.values() if isinstance(variable, Parameter)]
+
+    def iter_parameters(self) -> Iterator[Parameter]:
+        return iter(self.all_parameters())
 
     def create_var(self, **properties: Any) -> Variable:
         """Add a variable, with the keywords of `Variable`. An existing name gives the existing variable."""

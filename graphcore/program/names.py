@@ -37,8 +37,13 @@ def generate(key: str) -> str:
     return _generator(key)
 
 
-def switch(new_generator: UniqueNameGenerator | None = None) -> UniqueNameGenerator:
-    """Number names with another generator, by default a fresh one, and return the old one."""
+def switch(
+    new_generator: UniqueNameGenerator | None = None, new_para_name_checker: object = None
+) -> UniqueNameGenerator:
+    """Number names with another generator, by default a fresh one, and return the old one.
+
+    `new_para_name_checker` served only dygraph mode.
+    """
     global _generator
     old, _generator = _generator, new_generator or UniqueNameGenerator()
     return old

@@ -190,8 +190,10 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 
 
 @contextlib.contextmanager
-def name_scope(prefix: str) -> Iterator[None]:
+def name_scope(prefix: str | None = None) -> Iterator[None]:
     """Label the ops added inside the block, for printing. Variable names do not change."""
+    if not prefix:
+        raise fail("name_scope needs a prefix")
     program = _main_program
     old, program.name_scope = program.name_scope, f"{program.name_scope}/{prefix}"
     try:

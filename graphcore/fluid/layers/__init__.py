@@ -19,6 +19,7 @@ from graphcore.fluid.layers.ctc import *
 from graphcore.fluid.layers.decode_helpers import *
 from graphcore.fluid.layers.decoding import *
 from graphcore.fluid.layers.dense import *
+from graphcore.fluid.layers.distributions import *
 from graphcore.fluid.layers.dropouts import *
 from graphcore.fluid.layers.dynamic_rnn import *
 from graphcore.fluid.layers.embeddings import *
@@ -32,12 +33,14 @@ from graphcore.fluid.layers.loops import *
 from graphcore.fluid.layers.losses import *
 from graphcore.fluid.layers.metrics import *
 from graphcore.fluid.layers.normalization import *
+from graphcore.fluid.layers.patches import *
 from graphcore.fluid.layers.pooling import *
 from graphcore.fluid.layers.rank_tables import *
 from graphcore.fluid.layers.readers import *
 from graphcore.fluid.layers.recurrent import *
 from graphcore.fluid.layers.reductions import *
 from graphcore.fluid.layers.row_branches import *
+from graphcore.fluid.layers.sampled_losses import *
 from graphcore.fluid.layers.sampling import *
 from graphcore.fluid.layers.schedules import *
 from graphcore.fluid.layers.searching import *
@@ -51,6 +54,8 @@ from graphcore.fluid.layers.slicing import *
 from graphcore.fluid.layers.stacked_lstm import *
 from graphcore.fluid.layers.static_rnn import *
 from graphcore.fluid.layers.tag_schemes import *
+from graphcore.fluid.layers.vectors import *
+from graphcore.fluid.layers.warping import *
 from graphcore.program.rollback import all_or_nothing as _all_or_nothing
 
 _layers = {name: item for name, item in globals().items() if _inspect.isfunction(item) and not name.startswith("_")}

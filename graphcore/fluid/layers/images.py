@@ -33,6 +33,7 @@ from graphcore_ops.sizes import larger, require_dtype, to_size
 __all__ = [
     "image_resize",
     "image_resize_short",
+    "interpolate",
     "pad2d",
     "pixel_shuffle",
     "prelu",
@@ -97,8 +98,15 @@ def _scaled(size: Dim, scale: float | Value) -> Dim:
     return to_size(cast(from_sizes((size,), _SINGLE) * factor, INDEX), 0)
 
 
-def _resize_axis(x: Value, axis: int, count: Dim, nearest: bool, align_corners: bool, half_pixel: bool) -> Value:
-    pixels = x.shape[axis]
+def _cubic_weights(fraction: Value) -> list[Value]:
+    """Keys's kernel, with a = -0.75, at the two pixels on each side of a position."""
+    near = [(1.25 * d - 2.25) * d * d + 1 for d in (fraction, 1 - fraction)]
+    far = [-0.75 * (((d - 5) * d + 8) * d - 4) for d in (1 + fraction, 2 - fraction)]
+    return [far[0], *near, far[1]]
+
+
+def _resize_axis(x: Value, axis: int, count: Dim, method: str, align_corners: bool, half_pixel: bool) -> Value:
+    pixels, nearest = x.shape[axis], method == "nearest"
     # Single precision decides which pixel is nearest, so it has to be Fluid's.
     dtype = _SINGLE if nearest else _DOUBLE
     step = from_sizes((pixels - align_corners,), dtype) / larger(count - align_corners, 1)
@@ -107,7 +115,14 @@ def _resize_axis(x: Value, axis: int, count: Dim, nearest: bool, align_corners: 
         sources = cast(cast(arange(count, dtype) * step, _DOUBLE) + 0.5 * align_corners, INDEX)
         return take_along(x, minimum(sources, pixels - 1), axis)
     shift = 0.5 * half_pixel
-    source = maximum((arange(count, dtype) + shift) * step - shift, 0)
+    source = (arange(count, dtype) + shift) * step - shift
+    if method == "bicubic":
+        below = cast(floor(source), INDEX)
+        taps = [take_along(x, minimum(maximum(below + side, 0), pixels - 1), axis) for side in (-1, 0, 1, 2)]
+        weights = _cubic_weights(cast(source - floor(source), x.dtype))
+        first, *rest = [tap * along(weight, axis, tap) for tap, weight in zip(taps, weights, strict=True)]
+        return sum(rest, first)
+    source = maximum(source, 0)
     low, high = (take_along(x, minimum(cast(source, INDEX) + side, pixels - 1), axis) for side in (0, 1))
     share = along(cast(source - floor(source), x.dtype), axis, low)
     return low * (1 - share) + high * share
@@ -142,14 +157,15 @@ def _define_resize(method: str, rank: int) -> None:
         require(len(size) == rank and positive, f"the output size must be {rank} positive numbers, not {list(size)}")
         if not nearest:
             x = cast(x, _SINGLE) if x.dtype == "uint8" else widened(x)
+        half_pixel = (align_mode == 0 or method == "bicubic") and not align_corners
         for axis, count in enumerate(size, 2):
-            x = _resize_axis(x, axis, count, nearest, bool(align_corners), align_mode == 0 and not align_corners)
+            x = _resize_axis(x, axis, count, method, bool(align_corners), half_pixel)
         if X.dtype == "uint8" and not nearest:
-            x = x + 0.5  # the cast truncates
+            x = minimum(maximum(x, 0), 255) + 0.5  # cubics overshoot, and the cast truncates
         return in_format(cast(x, X.dtype), data_layout)
 
 
-_RESAMPLING_RANKS = {"BILINEAR": 2, "NEAREST": 2, "TRILINEAR": 3}
+_RESAMPLING_RANKS = {"BICUBIC": 2, "BILINEAR": 2, "NEAREST": 2, "TRILINEAR": 3}
 for _resample, _rank in _RESAMPLING_RANKS.items():
     _define_resize(_resample.lower(), _rank)
 
@@ -165,8 +181,9 @@ def image_resize(
     align_mode: int = 1,
     data_format: str = "NCHW",
 ) -> Variable:
-    """Resize to `actual_shape`, else to `out_shape`, else by `scale`. `resample` may be "NEAREST" or "TRILINEAR".
+    """Resize to `actual_shape`, else to `out_shape`, else by `scale`.
 
+    `resample` is "BILINEAR", "NEAREST", "TRILINEAR" or "BICUBIC", which always has `align_mode=0`.
     With `align_corners`, the centres of the corner pixels coincide. Otherwise output pixel i reads at
     `i * ratio`, or with `align_mode=0` at `(i + 0.5) * ratio - 0.5`.
     """
@@ -195,6 +212,9 @@ def image_resize(
         inputs |= {"OutSize": actual_shape, "SizeTensor": None}
     attrs |= {"interp_method": method, "align_corners": align_corners, "align_mode": align_mode}
     return layer.op(f"{method}_interp", inputs, data_layout=data_format.replace("D", ""), **attrs)
+
+
+interpolate = image_resize
 
 
 def resize_bilinear(

@@ -13,6 +13,7 @@ from graphcore.fluid.layers.image_layout import (
     channels_first,
     in_format,
     is_channels_last,
+    require_choice,
     widened,
 )
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
@@ -28,7 +29,7 @@ from graphcore_ops.shaping import WHOLE, embed, flatten, narrow, reshape
 from graphcore_ops.sizes import may_match, product
 from graphcore_runtime.computation import LoDValue
 
-__all__ = ["affine_channel", "batch_norm", "group_norm", "instance_norm", "layer_norm", "lrn"]
+__all__ = ["affine_channel", "batch_norm", "group_norm", "inplace_abn", "instance_norm", "layer_norm", "lrn"]
 
 
 def _affine(x: Value, scale: Value | None, shift: Value | None, axis: int) -> Value:
@@ -145,6 +146,32 @@ def batch_norm(
     moving = {"MeanOut": inputs["Mean"], "VarianceOut": inputs["Variance"]}
     outputs = {"Y": 1, **moving, **_statistics(layer, "SavedMean", "SavedVariance")}
     return layer.activate(layer.multi_op("batch_norm", inputs, outputs, **attrs)[0], act)
+
+
+def inplace_abn(
+    input: Variable,
+    act: str | None = None,
+    is_test: bool = False,
+    momentum: float | Variable = 0.9,
+    epsilon: float = 1e-05,
+    param_attr: AttrSpec = None,
+    bias_attr: AttrSpec = None,
+    data_layout: str = "NCHW",
+    name: str | None = None,
+    moving_mean_name: str | None = None,
+    moving_variance_name: str | None = None,
+    do_model_average_for_mean_and_var: bool = True,
+    use_global_stats: bool = False,
+    act_alpha: float = 1.0,
+) -> Variable:
+    """`batch_norm`, then "leaky_relu" or "elu" with the slope `act_alpha`. `input` keeps its value."""
+    require_choice("inplace_abn", "act", act, [None, "identity", "leaky_relu", "elu"])
+    layer = Layer("inplace_abn", name)
+    moving = moving_mean_name, moving_variance_name, do_model_average_for_mean_and_var, use_global_stats
+    y = batch_norm(
+        input, None, is_test, momentum, epsilon, param_attr, bias_attr, data_layout, True, layer.name, *moving
+    )
+    return layer.op(act, {"X": y}, alpha=act_alpha) if act and act != "identity" else y
 
 
 @fluid_op("layer_norm", lod="X")

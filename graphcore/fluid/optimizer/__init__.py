@@ -13,6 +13,7 @@ from graphcore.fluid.optimizer.descent import *
 
 def _refused(name: str) -> Callable[..., NoReturn]:
     def refuse(*args: object, **kwargs: object) -> NoReturn:
+        """Refused: this optimizer is not supported."""
         raise unsupported(name)
 
     return refuse
