@@ -249,7 +249,8 @@ def _deferred_sum(term: Value, x: Value, constant: set[Symbol]) -> tuple[Sequenc
 
     if few := as_rows(term):
         return few[:2], spread
-    factors = [factor for pair in _as_products(term) for factor in pair] if term.ndim == 2 else []
+    is_matrix = term.ndim == 2 and 1 not in term.shape  # a vector costs less to add than its factors do to join
+    factors = [factor for pair in _as_products(term) for factor in pair] if is_matrix else []
     return (factors, product) if factors and constant.isdisjoint(factors) else None
 
 

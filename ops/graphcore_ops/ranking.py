@@ -1,4 +1,4 @@
-"""Host primitives that regroup a batch: by length, by time step, or by a mask.
+"""Primitives that regroup a batch: by length, by time step, or by a mask.
 
 A rank table has a row for each sequence, longest first, that holds its number and its length. In that
 order, the sequences still running at any step are the first few. The members of a sequence are rows
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.errors import OperandError
-from graphcore_ops.graph import TensorType, Value
+from graphcore_ops.graph import Dim, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
 from graphcore_ops.rows import INDEX
 from graphcore_ops.sequence import sequence_count
@@ -38,11 +38,34 @@ def _running(table: Array, steps: Any) -> Any:
 
 
 @functools.partial(size_primitive, host=True)
-def still_running(xp: ArrayModule, table: Array, step: int, limit: int) -> int:
-    """How many sequences are longer than `step`, which must not be over `limit`."""
-    if (count := int(_running(table, step))) > limit:
-        raise OperandError(f"{count} sequences are running at step {step}, but there are only {limit} rows for them")
-    return count
+def still_running(xp: ArrayModule, table: Array, step: int) -> int:
+    return int(_running(table, step))
+
+
+def _resized(x: Value, count: Dim) -> TensorType:
+    return TensorType((count, *x.shape[1:]), x.dtype)
+
+
+@primitive(infer=_resized, view=True)
+def first_rows(xp: ArrayModule, x: Array, count: int) -> Array:
+    if count > len(x):
+        raise OperandError(f"{count} rows are needed for the running sequences, but there are only {len(x)}")
+    return x[:count]
+
+
+@primitive(infer=_resized, view=True)
+def with_zero_rows(xp: ArrayModule, x: Array, count: int) -> Any:
+    """`x`, and then zeros up to `count` rows."""
+    if count == len(x):
+        return x
+    longer = xp.empty((count, *x.shape[1:]), x.dtype)
+    longer[: len(x)] = x
+    longer[len(x) :].fill(0)
+    return longer
+
+
+first_rows.gradient(x=lambda g, y, x, count: with_zero_rows(g, x.shape[0]))
+with_zero_rows.gradient(x=lambda g, y, x, count: first_rows(g, x.shape[0]))
 
 
 @primitive(infer=lambda table, offsets: (VECTOR, VECTOR), several=True, host=True)

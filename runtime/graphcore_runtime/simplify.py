@@ -11,7 +11,7 @@ from graphcore_ops.primitive import Primitive, made_by
 from graphcore_ops.shaping import broadcast_to
 from graphcore_ops.sizes import static_size
 from graphcore_runtime.computation import Computation
-from graphcore_runtime.errors import blaming
+from graphcore_runtime.errors import DATA_ERRORS, blaming
 from graphcore_runtime.places import CPUPlace
 
 # Larger results are computed on each run, so that plans stay small and quick to build.
@@ -105,8 +105,11 @@ def _fold(outputs: tuple[Any, ...]) -> tuple[Any, ...]:
     if any(array is None for array in known.values()) or (isinstance(output, Value) and not _is_small(output)):
         return outputs
     attrs = {name: substitute(attr, known) for name, attr in node.attrs.items()}
-    with np.errstate(all="ignore"):
-        result = node.primitive.kernel("cpu", CPUPlace().xp)(*substitute(node.args, known), **attrs)
+    try:
+        with np.errstate(all="ignore"):
+            result = node.primitive.kernel("cpu", CPUPlace().xp)(*substitute(node.args, known), **attrs)
+    except DATA_ERRORS:
+        return outputs  # it may be in a branch that is never taken
     return (literal(np.array(result, order="C")),) if isinstance(output, Value) else (result,)
 
 

@@ -35,10 +35,14 @@ def test_a_branch_not_taken_cannot_fail_or_poison_the_gradient():
 
 def test_a_constant_mistake_waits_for_its_branch():
     def model(flag):
-        table = layers.ones([2], "float32")
-        return layers.cond(flag, lambda: layers.gather(table, layers.fill_constant([1], "int64", 9)), lambda: table)
+        def one_hot(number):
+            return lambda: layers.one_hot(layers.fill_constant([1, 1], "int64", number), 2)
 
-    assert evaluate(model, flag=np.array([False])).tolist() == [1, 1]
+        return layers.cond(flag, one_hot(9), one_hot(1))
+
+    assert evaluate(model, flag=np.array([False])).tolist() == [[0, 1]]
+    with pytest.raises(EnforceNotMet, match="id 9 is outside"):
+        evaluate(model, flag=np.array([True]))
 
 
 def test_state_changes_only_in_the_branch_taken():

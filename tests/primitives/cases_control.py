@@ -37,7 +37,7 @@ def recurrence(x, w, backwards=False):
 def regrouped(bounds):
     table = ranking.rank_table(bounds)
     picks, edges = ranking.by_step(table, bounds)
-    sizes = from_sizes((ranking.longest(table), ranking.still_running(table, 1, table.shape[0])), INDEX)
+    sizes = from_sizes((ranking.longest(table), ranking.still_running(table, 1)), INDEX)
     return ranking.picking_from(picks, 1, 1), ranking.by_sequence(table, bounds, edges), sizes
 
 
@@ -57,6 +57,7 @@ def two_steps(draw, n):
 case("list_items", overwritten, matrix)
 case("loop", recurrence, lambda draw, n: [draw.normal(n, 4), draw.normal(4, 4)])
 case("loop_backwards", lambda x, w: recurrence(x, w, True), lambda draw, n: [draw.normal(n, 4), draw.normal(4, 4)])
+case("first_rows", lambda x: ranking.first_rows(x, x.shape[0] // 2), matrix)
 case("call_python", called, matrix)
 
 case("rank_table", regrouped, offsets, order=0)

@@ -7,18 +7,18 @@ import numpy as np
 
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import require_variable
-from graphcore.fluid.layers import grids, shapes
+from graphcore.fluid.layers import shapes
 from graphcore.fluid.layers.activations import log_softmax
 from graphcore.fluid.layers.arithmetic import cast, clip, elementwise_add
 from graphcore.fluid.layers.arrays import array_write, create_array, tensor_array_to_tensor
 from graphcore.fluid.layers.beams import gather_tree
 from graphcore.fluid.layers.cells import RNNCell
 from graphcore.fluid.layers.comparisons import logical_and, logical_not, logical_or
-from graphcore.fluid.layers.creation import assign, fill_constant, fill_constant_batch_size_like, zeros_like
+from graphcore.fluid.layers.creation import assign, fill_constant, zeros_like
 from graphcore.fluid.layers.indexing import gather
 from graphcore.fluid.layers.loops import while_loop
 from graphcore.fluid.layers.nesting import adding_to, flatten, map_structure
-from graphcore.fluid.layers.reductions import reduce_all
+from graphcore.fluid.layers.reductions import cumsum, reduce_all
 from graphcore.fluid.layers.searching import topk
 from graphcore.fluid.layers.static_rnn import blend, swap_batch_and_time
 from graphcore.program.program import default_main_program
@@ -146,8 +146,8 @@ class BeamSearchDecoder(Decoder):
         require_variable("BeamSearchDecoder", inits=state)
         cell_states = map_structure(self._expand_to_beam_size, initial_cell_states)
         self.batch_size = shapes.shape(state)[0]
-        self._batch_rows = shapes.unsqueeze(grids.range(0, cast(self.batch_size, "int64"), 1, "int64"), 1)
-        lengths = fill_constant_batch_size_like(self._batch_rows, [-1, beam], "int64", 0)
+        self._batch_rows = cumsum(fill_constant([self.batch_size, 1], "int64", 1), axis=0, exclusive=True)
+        lengths = fill_constant([self.batch_size, beam], "int64", 0)
         ids, finished = lengths + self.start_token, cast(lengths, "bool")
         dtype = state.dtype if state.layout.dtype.kind == "f" else "float32"
         log_probs = cast(lengths, dtype) + self._only_first(beam)  # the beams start alike, so only one counts

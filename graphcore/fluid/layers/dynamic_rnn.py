@@ -44,7 +44,8 @@ class DynamicRNN(StepRNN):
                 self.lod_rank_table = rank_tables.lod_rank_table(x, level)
             steps = rank_tables.lod_tensor_to_array(x, self.lod_rank_table)
         self._inputs.append(x)
-        return array_read(steps, self.step_idx)
+        # This drops nothing, but shows the compiler that there are as many rows as in the memories.
+        return rank_tables.shrink_memory(array_read(steps, self.step_idx), self.step_idx, self.lod_rank_table)
 
     def static_input(self, x: Variable) -> Variable:
         """For each running sequence, its own row of `x` or, if that has a LoD, its own whole sequence."""

@@ -135,11 +135,11 @@ def reorder_lod_tensor_by_rank(x: Variable, rank_table: Variable) -> Variable:
 
 @fluid_op("shrink_rnn_memory")
 def _shrink_rnn_memory(X: LoDValue, I: Value, RankTable: LoDValue) -> LoDValue:  # noqa: E741
-    count, lod = ranking.still_running(_table(RankTable), position(I), item_count(X)), []
+    count, lod = ranking.still_running(_table(RankTable), position(I)), []
     for level in X.lod:
-        lod.append(narrow(level, 0, 0, count + 1))
+        lod.append(ranking.first_rows(level, count + 1))
         count = to_size(lod[-1], -1)
-    return LoDValue(narrow(X.value, 0, 0, count), tuple(lod))
+    return LoDValue(ranking.first_rows(X.value, count), tuple(lod))
 
 
 def shrink_memory(x: Variable, i: Variable, table: Variable) -> Variable:
