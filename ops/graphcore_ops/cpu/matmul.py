@@ -78,8 +78,9 @@ def _suits_own_kernel(x: Array, y: Array, out: Array) -> bool:
     if x.size * (columns + 15) <= _SERIAL_IN_BLAS // 2:
         return True
     is_read_in_place = y.flags.carray and not columns % 16
+    is_read_once = is_read_in_place and 2 <= x.shape[-2] <= 8  # as in the steps of a loop over a small batch
     return (
-        depth * columns * y.itemsize <= 1 << 19
+        depth * columns * y.itemsize <= 1 << (21 if is_read_once else 19)
         and depth <= 1024
         and columns >= 6
         and (is_read_in_place or x.shape[-2] >= 6)
