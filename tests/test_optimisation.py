@@ -153,8 +153,8 @@ def test_a_sparse_step_updates_the_table_in_place():
     vectors = layers.embedding(fluid.data("ids", [-1, 1], "int64"), [50, 2], is_sparse=True, param_attr="table")
     fluid.optimizer.SGD(1.0).minimize(layers.reduce_sum(vectors))
     exe, before = started(), get("table")
-    stored = np.asarray(fluid.global_scope().find_var("table").get_tensor())
+    stored = np.asarray(fluid.global_scope().find_var("table").get_tensor(), copy=False)
     exe.run(feed={"ids": [[3], [3], [7]]})
-    assert np.asarray(fluid.global_scope().find_var("table").get_tensor()) is stored
+    assert np.asarray(fluid.global_scope().find_var("table").get_tensor(), copy=False) is stored
     before[[3, 7]] -= np.array([[2], [1]], "float32")
     np.testing.assert_allclose(get("table"), before)

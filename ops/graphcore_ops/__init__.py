@@ -4,4 +4,5 @@
 from graphcore_ops import elementwise as elementwise
 from graphcore_ops import lists as lists
 from graphcore_ops import matmul as matmul
+from graphcore_ops import reduction as reduction
 from graphcore_ops import sizes as sizes

@@ -132,7 +132,7 @@ def _reshape_uniform(x: Value, shape: Shape) -> Value | None:
     return None
 
 
-def stretched_axes(after: tuple[int, ...], before: tuple[int, ...]) -> tuple[int, ...]:
+def stretched_axes(after: Shape, before: Shape) -> tuple[int, ...]:
     extra = len(after) - len(before)
     return tuple([axis for axis, dim in enumerate(after) if axis < extra or dim != before[axis - extra]])
 
@@ -146,6 +146,13 @@ def sum_to(xp: ArrayModule, x: Array, shape: tuple[int, ...]) -> Any:
 broadcast_to.gradient(x=lambda g, y, x, shape: sum_to(g, x.shape))
 sum_to.gradient(x=lambda g, y, x, shape: broadcast_to(g, x.shape))
 sum_to.rewrite(lambda x, shape: x if x.shape == shape else None)
+
+
+@sum_to.rewrite
+def _sum_known_axes(x: Value, shape: Shape) -> Value | None:
+    if not all(dim in (1, own) for dim, own in zip(shape[::-1], x.shape[::-1], strict=False)):
+        return None
+    return reshape(PRIMITIVES["reduce_sum"](x, stretched_axes(x.shape, shape)), shape)
 
 
 def _slices(spans: Sequence[Any]) -> tuple[slice, ...]:

@@ -7,26 +7,36 @@ above all, is passed in through the functions' globals.
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphcore_ops.cpu.fused import fused_in_place
+from graphcore_ops.cpu.threads import Once
 from graphcore_ops.creation import literal
-from graphcore_ops.graph import Node, Size, Symbol, symbols_in
+from graphcore_ops.graph import Node, Size, Symbol, Value, symbols_in
 from graphcore_ops.loops import Body
 from graphcore_ops.primitive import Primitive, made_by
-from graphcore_ops.sizes import dimension
+from graphcore_ops.sizes import dimension, is_derived_size, static_size
 from graphcore_runtime.bodies import open_body
 from graphcore_runtime.computation import Computation, LoDValue
 from graphcore_runtime.places import CPUPlace, Place
+from graphcore_runtime.replay import Replays
 from graphcore_runtime.schedule import Handover, Schedule, Step, schedule
+from graphcore_runtime.segments import Segment, find_segments, is_replayable, is_worth_replaying, segment_of
 from graphcore_runtime.tensor import LoDTensor
 
 _HANDOVER_CALLS = {"as is": "{}", "made dense": "dense({})", "copied": "copy({})"}
 
 # A line of source, and the node that it computes.
 Line = tuple[str, Node | None]
+# Updates of this many elements are worth waking other threads for.
+_SHARED_UPDATE = 100_000
+
+
+def _indented(lines: Sequence[Line]) -> list[Line]:
+    return [("    " + text, node) for text, node in lines]
 
 
 class Source:
@@ -35,6 +45,8 @@ class Source:
     The function returns None if its inputs do not have the layouts it was compiled for. Otherwise it
     returns the fetches, the new state, and the in-place updates that are still to be applied.
     """
+
+    may_replay = True
 
     def __init__(self, computation: Computation, place: Place, optimise: Callable[[Computation], Computation]) -> None:
         """`computation` is ready to run. The bodies of its loops are yet to go through `optimise`."""
@@ -47,7 +59,9 @@ class Source:
             "ndarray": np.ndarray,
             "device_array": xp.ndarray,
             "LoDTensor": LoDTensor,
+            "Once": Once,
         }
+        self._replays = self.may_replay and place.device == "cpu"
         self.lines: list[Line] = []
         self._names: dict[object, str] = {}
         guards: list[str] = []
@@ -56,23 +70,75 @@ class Source:
             guards += self._input(given, "t.contents if type(t) is LoDTensor else (t, ())")
         for name, given in computation.reads:
             guards += self._input(given, f"state[{self._global(name, 'name')}].contents")
-        steps = schedule(computation)
-        self._function("run(feed, state)", guards, steps, lambda: self._results(computation, steps))
+        steps = schedule(computation, place.device)
+        body = [*[(text, None) for text in guards], *self._steps(steps), *self._overwrites(steps)]
+        self._function("run(feed, state)", body, self._results(computation, steps))
 
-    def _function(self, header: str, guards: list[str], steps: Schedule, results: Callable[[], str]) -> None:
-        body: list[Line] = [(text, None) for text in guards]
-        for step in steps.steps:
-            body.append((self._step(step), step.node))
-            if step.releases:
-                body.append(("del " + ", ".join(map(self._format, step.releases)), None))
-        body.append((f"return {results()}", None))
-        self.lines += [(f"def {header}:", None), *[("    " + text, node) for text, node in body]]
+    def _function(self, header: str, body: list[Line], results: str) -> None:
+        self.lines += [(f"def {header}:", None), *_indented([*body, (f"return {results}", None)])]
+
+    def _steps(self, steps: Schedule) -> list[Line]:
+        """Most Sizes only describe a result, and need no line unless a buffer or a replay is chosen by them."""
+        read, needed = set(steps.kept), list[Step | Segment]()
+        for part in reversed(find_segments(steps.steps, steps.kept) if self._replays else steps.steps):
+            if isinstance(part, Segment):
+                read.update(symbol for step in part.steps for symbol in step.node.inputs)
+                needed.append(part)
+            elif part.node.outputs[0] in read or not is_derived_size(part.node.outputs[0]):
+                node = part.node
+                read.update(node.inputs if part.pooled else symbols_in((*node.args, *node.attrs.values())))
+                needed.append(part)
+        written = [self._segment(part) if isinstance(part, Segment) else self._lines(part) for part in needed[::-1]]
+        return [line for lines in written for line in lines]
+
+    def _lines(self, step: Step) -> list[Line]:
+        return [(self._step(step), step.node), *self._release(step.releases)]
+
+    def _release(self, values: Sequence[Value]) -> list[Line]:
+        return [("del " + ", ".join(map(self._format, values)), None)] if values else []
+
+    def _replay_test(self, replays: Replays, segment: Segment) -> Line:
+        sizes = {dim: f"{self._format(x)}.shape[{axis}]" for x in segment.operands for axis, dim in enumerate(x.shape)}
+        replay = f"{self._global(replays, 'replays')}[({''.join(f'{sizes.get(n) or self._format(n)}, ' for n in segment.sizes)})]"
+        return f"if (t := {replay}) and (t := t{self._format(segment.operands)}):", None
+
+    def _segment(self, segment: Segment) -> list[Line]:
+        replayed: list[Line] = [(f"{self._format(segment.results)} = t", None)]
+        replayed += [(self._step(view), view.node) for view in segment.views]
+        replayed += self._release([x for step in segment.steps for x in step.releases if x in segment.operands])
+        stepped = [line for step in segment.steps for line in self._lines(step)]
+        return [
+            self._replay_test(Replays(segment), segment),
+            *_indented(replayed),
+            ("else:", None),
+            *_indented(stepped),
+        ]
+
+    def _overwrites(self, steps: Schedule) -> list[Line]:
+        """Lines that gather the tasks which will write over old state."""
+        if not steps.overwritten:
+            return []
+        prepare = self._global(functools.partial(fused_in_place, self._place.xp), "fused_in_place")
+        lines: dict[Node, Line] = {
+            node: (f"tasks += {prepare}({', '.join([self._format(targets), *self._arguments(node)])})", node)
+            for node, targets in steps.overwritten.items()
+        }
+        small = {node: targets for node, targets in steps.overwritten.items() if self._replays and is_replayable(node)}
+        segment = segment_of([Step(node) for node in small], ())
+        if not is_worth_replaying(segment.steps):
+            return [("tasks = []", None), *lines.values()]
+        segment = segment._replace(operands=tuple(dict.fromkeys(symbols_in([segment.operands, *small.values()]))))
+        stepped = [("tasks = []", None), *[lines.pop(node) for node in small]]
+        test = self._replay_test(Replays(segment, small), segment)
+        return [test, ("    tasks = t", None), ("else:", None), *_indented(stepped), *lines.values()]
 
     def _body(self, body: Body) -> str:
         computation = self._optimise(open_body(body, self._place.device))
         name = self._global(None, "body")
         header = f"{name}({', '.join(map(self._format, computation.parameters))})"
-        self._function(header, [], schedule(computation), lambda: self._format(computation.results))
+        self._function(
+            header, self._steps(schedule(computation, self._place.device)), self._format(computation.results)
+        )
         return name
 
     def _input(self, given: LoDValue, contents: str) -> list[str]:
@@ -112,9 +178,12 @@ class Source:
         writes, updates = [], []
         for (name, result), handover in zip(computation.writes, handovers, strict=True):
             if node := steps.updates.get(name):
-                updates.append(self._update(node))
+                updates += [] if node in steps.overwritten else [self._update(node)]
             else:
                 writes.append(f"({self._global(name, 'name')}, {contents(result, handover)})")
+        if steps.overwritten:
+            size = sum(static_size(x.shape) or 0 for targets in steps.overwritten.values() for x in targets)
+            updates.append(f"partial(Once(tasks).finish, {size >= _SHARED_UPDATE})")
         return ", ".join(f"[{', '.join(part)}]" for part in (fetches, writes, updates))
 
     def _update(self, node: Node) -> str:

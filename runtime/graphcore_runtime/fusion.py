@@ -30,7 +30,13 @@ def fuse(computation: Computation, device: str, even_alone: bool = False) -> Com
             consumers[symbol].append(node)
     kernels = importlib.import_module(module)
     groups = _form_groups(nodes, consumers, kernels.can_fuse)
-    groups = {node: group for node, group in groups.items() if len(group) > 1 or even_alone or kernels.pays_alone(node)}
+    # Only a fused node can update state in place.
+    state = {new.value.node for _, new in computation.writes} if device == "cpu" and computation.reads else ()
+    groups = {
+        node: group
+        for node, group in groups.items()
+        if len(group) > 1 or even_alone or node in state or kernels.pays_alone(node)
+    }
     results = set(symbols_in(computation))
     escaping = {
         node

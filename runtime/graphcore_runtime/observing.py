@@ -6,8 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from graphcore_ops.graph import Node, Size
-from graphcore_runtime.codegen import Source
+from graphcore_runtime.codegen import Line, Source
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.places import Place, to_host
 from graphcore_runtime.schedule import Schedule, Step
@@ -34,7 +36,7 @@ def _size(results: Any) -> int:
 
 def _clock(place: Place) -> Callable[[], int]:
     """Copying from a device waits for the kernels that were launched before."""
-    probe = place.selecting(place.xp.zeros)((1,), "uint8")
+    probe = place.adopt(np.zeros(1))
 
     def now() -> int:
         to_host(probe)
@@ -46,6 +48,8 @@ def _clock(place: Place) -> Callable[[], int]:
 class ObservedSource(Source):
     """The same source, with a clock read around each origin's steps."""
 
+    may_replay = False
+
     def __init__(
         self, computation: Computation, place: Place, optimise: Callable[[Computation], Computation], observer: Observer
     ) -> None:
@@ -55,7 +59,7 @@ class ObservedSource(Source):
         self._enclosing: list[object] = [None]
         super().__init__(computation, place, optimise)
 
-    def _function(self, header: str, guards: list[str], steps: Schedule, results: Callable[[], str]) -> None:
+    def _steps(self, steps: Schedule) -> list[Line]:
         self.globals.update(now=self._now, report=self._report, size=_size)
         seen = set()
         working = [step.node for step in steps.steps if not isinstance(step.node.outputs[0], Size)]
@@ -65,7 +69,7 @@ class ObservedSource(Source):
                 self._opens.add(nodes[0])
                 self._closes[nodes[-1]] = origin in seen
                 seen.add(origin)
-        super()._function(header, ["made = 0", *guards], steps, results)
+        return [("made = 0", None), *super()._steps(steps)]
 
     def _step(self, step: Step) -> str:
         node = step.node

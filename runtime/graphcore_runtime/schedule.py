@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from graphcore_ops.creation import literal, parameter, placeholder
+from graphcore_ops.fused import fused
 from graphcore_ops.graph import Node, Symbol, TensorList, Value, symbols_in
-from graphcore_ops.sizes import dimension, is_derived_size, static_size
+from graphcore_ops.sizes import dimension, static_size
 from graphcore_runtime.buffers import SMALLEST_POOLED_BYTES
 from graphcore_runtime.computation import Computation
 
@@ -30,13 +31,17 @@ class Schedule:
     steps: list[Step]
     # Updates of state in place, by name. They wait until every step has succeeded.
     updates: dict[str, Node]
+    # The fused nodes among those, each with the old state that its results go over.
+    overwritten: dict[Node, tuple[Value, ...]]
     # For each fetch, then each write.
     handovers: list[Handover]
+    # What is read after the last step.
+    kept: set[Symbol]
 
 
-def schedule(computation: Computation) -> Schedule:
+def schedule(computation: Computation, device: str) -> Schedule:
     nodes = computation.nodes()
-    updates = _updates_in_place(computation, nodes)
+    updates, overwritten = _updates_in_place(computation, nodes, device)
     deferred = set(updates.values())
     steps = [Step(node) for node in nodes if node not in deferred and node.primitive not in _GIVEN]
     owners = _owners(nodes)
@@ -61,29 +66,53 @@ def schedule(computation: Computation) -> Schedule:
             dying = [v for v in _overwritable(step.node, owners) if memory_last_use[v] == index]
             step.overwrites = dying[0] if dying else None
             step.pooled = not dying and _worth_pooling(step.node.outputs[0])
-    return Schedule(_without_idle_sizes(steps, kept), updates, _handovers(computation, owners))
+    return Schedule(steps, updates, overwritten, _handovers(computation, owners), kept)
 
 
-def _without_idle_sizes(steps: list[Step], kept: set[Symbol]) -> list[Step]:
-    """Most Sizes only describe a result, and need computing only if a buffer is made from them."""
-    read, busy = set(kept), []
-    for step in reversed(steps):
-        node = step.node
-        if node.outputs[0] in read or step.releases or not is_derived_size(node.outputs[0]):
-            read.update(node.inputs if step.pooled else symbols_in((*node.args, *node.attrs.values())))
-            busy.append(step)
-    return busy[::-1]
-
-
-def _updates_in_place(computation: Computation, nodes: list[Node]) -> dict[str, Node]:
-    """The writes that change a few parts of the state they read, and whose result nothing else needs."""
+def _updates_in_place(
+    computation: Computation, nodes: list[Node], device: str
+) -> tuple[dict[str, Node], dict[Node, tuple[Value, ...]]]:
+    """The writes that can go over the old state, as nothing else needs their results or, by then, that state."""
     uses = Counter(symbols_in(computation) + [symbol for node in nodes for symbol in node.inputs])
-    old = {name: read.value for name, read in computation.reads}
-    return {
-        name: new.node
-        for name, (new, _) in computation.writes
-        if new.node.primitive.traits.get("updates") and new.node.args[0] is old.get(name) and uses[new] == 1
+    old = {name: read for name, read in computation.reads}
+    new = {name: x for name, (x, lod) in computation.writes if name in old and lod == old[name].lod and uses[x] == 1}
+    rows = {
+        n: x.node for n, x in new.items() if x.node.primitive.traits.get("updates") and x.node.args[0] is old[n].value
     }
+    replaced = {x: old[name].value for name, x in new.items() if x.type == old[name].value.type and device == "cpu"}
+    whole = {
+        x.node: tuple(replaced[output] for output in x.node.outputs)
+        for x in replaced
+        if x.node.primitive is fused
+        and all(output in replaced and static_size(output.shape) for output in x.node.outputs)
+    }
+    # A feed, or what comes out of a list or a loop, might be any state's very array.
+    state = {read.value for read in old.values()}
+    sources = {
+        node: [(x, _viewed(x)) for x in node.inputs if isinstance(x, Value)] for node in (*rows.values(), *whole)
+    }
+    readers = Counter(source for pairs in sources.values() for source in {source for _, source in pairs})
+
+    def is_safe(node: Node) -> bool:
+        own = {source for _, source in sources[node]}
+        return (
+            all(readers[target] == (target in own) for target in whole[node])
+            and all(x is source for x, source in sources[node] if source in whole[node])
+            and all(source in state or not _is_foreign(source) for source in own)
+        )
+
+    whole = {node: whole[node] for node in whole if is_safe(node)}
+    return rows | {name: x.node for name, x in new.items() if x.node in whole}, whole
+
+
+def _viewed(x: Value) -> Value:
+    while x.node.primitive.traits.get("view"):
+        x = x.node.args[0]
+    return x
+
+
+def _is_foreign(x: Value) -> bool:
+    return x.node.primitive is placeholder or bool(x.node.primitive.traits.get("container"))
 
 
 def _owners(nodes: list[Node]) -> dict[Value, Value | None]:

@@ -96,8 +96,9 @@ class LoDTensor:
         array = self.contents[0]
         if array is NOTHING[0]:
             raise ValueError("this tensor has not been given a value")
-        array = to_host(array)
-        return array.copy() if copy and dtype is None else np.array(array, dtype, copy=copy)
+        # Runs update state in place, so it is shared only on request.
+        result: Array = np.array(to_host(array), dtype, copy=copy is not False)
+        return result
 
     def __repr__(self) -> str:
         return f"LoDTensor({self.contents[0]!r}, lod={self.lod()})" if self._is_initialized() else "LoDTensor()"

@@ -15,6 +15,7 @@ import numpy as np
 
 from graphcore_ops.cpu.threads import Task, even_ranges, run_tasks, task_count
 from graphcore_ops.elementwise import cast, select
+from graphcore_ops.errors import require
 from graphcore_ops.fused import Body, Input, Step
 from graphcore_ops.graph import DType, Node, Value
 from graphcore_ops.primitive import Array, ArrayModule, Primitive
@@ -117,6 +118,7 @@ class _Kernel:
     def in_place(self, targets: Sequence[Array], loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any) -> Any:
         if (self._is_hot or self._warm_up(shape)) and all(target.flags.carray for target in targets):
             return self._tasks(targets, loops, operands)
+        require(all(target.flags.writeable for target in targets), "the state to update is read-only")
         pairs = zip(targets, self.run(loops, shape, *operands), strict=True)
         return [Task(target.__setitem__, ..., result) for target, result in pairs]
 

@@ -36,7 +36,7 @@ def _comparison(symbol: str) -> Any:
 
 
 class Lanes:
-    """A vector of floats, int64s or bools in the function that `builder` is writing. Its operators emit instructions."""
+    """Floats, int64s or bools in the function that `builder` is writing. Its operators emit instructions."""
 
     def __init__(self, builder: Any, vector: Any) -> None:
         self.builder, self.vector = builder, vector

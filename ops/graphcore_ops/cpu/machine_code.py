@@ -14,7 +14,7 @@ from graphcore_ops.cpu.simd import FEATURES, I32, I64
 
 # Where the fields are in CPython's objects and tuples, and in NumPy's PyArrayObject, whose layout is its C ABI.
 _TYPE, _ITEMS, _DATA = object.__basicsize__ - 8, tuple.__basicsize__, object.__basicsize__
-_FLAGS, _DENSE_AND_ALIGNED = _DATA + 48, 0x101
+_FLAGS, _CARRAY = _DATA + 48, 0x501
 
 
 class MachineCode:
@@ -59,8 +59,8 @@ def return_if(builder: Any, condition: Any, status: int) -> None:
 
 
 def array_data(builder: Any, array: Any) -> Any:
-    """The address of an array's elements. The function returns 1 if it is no dense, aligned ndarray."""
+    """The address of an array's elements. The function returns 1 if it is no dense, aligned and writable ndarray."""
     return_if(builder, builder.icmp_unsigned("!=", read(builder, array, _TYPE), I64(id(np.ndarray))), 1)
-    flags = builder.and_(read(builder, array, _FLAGS, I32), I32(_DENSE_AND_ALIGNED))
-    return_if(builder, builder.icmp_unsigned("!=", flags, I32(_DENSE_AND_ALIGNED)), 1)
+    flags = builder.and_(read(builder, array, _FLAGS, I32), I32(_CARRAY))
+    return_if(builder, builder.icmp_unsigned("!=", flags, I32(_CARRAY)), 1)
     return read(builder, array, _DATA)

@@ -312,7 +312,7 @@ def find_equal(builder: Any, a: Any, b: Any) -> Any:
 
 
 def emit_exp_parts(builder: Any, x: Any, bias: Any = None) -> tuple[Any, Any, Any]:
-    """`r`, `series` and `2 ** (n + bias)`, which must be a normal number, where `exp(x) = (1 + r * series) * 2 ** n`."""
+    """`r`, `series` and `2 ** (n + bias)`, which must be normal, where `exp(x) = (1 + r * series) * 2 ** n`."""
     vector = x.type
     info, number = limits(vector), functools.partial(filled, vector)
     integers = ir.VectorType(ir.IntType(info.bits), vector.count)

@@ -31,8 +31,8 @@ def _default_size() -> int:
 
 size = _default_size()
 
-# While this is set, it makes each call in place of `run_tasks`, and notes it down for replaying.
-recording: ContextVar[Callable[[Any, Sequence[Any]], Any] | None] = ContextVar("recording", default=None)
+# While this is set, it stands in for `run_tasks`, and notes the calls down for replaying.
+recording: ContextVar[Callable[[Any, Sequence[Any]], list[Any]] | None] = ContextVar("recording", default=None)
 
 
 def task_count(work: float, at_most: int) -> int:
@@ -91,7 +91,7 @@ if hasattr(os, "register_at_fork"):
 def run_tasks(function: Callable[..., Any], tasks: Sequence[Sequence[Any]]) -> list[Any]:
     """`[function(*task) for task in tasks]`, on as many threads as there are tasks."""
     if recorder := recording.get():
-        return [recorder(function, task) for task in tasks]
+        return recorder(function, tasks)
     if len(tasks) == 1:
         return [function(*tasks[0])]
     job = _Job(function, tasks)

@@ -1,0 +1,127 @@
+"""Replays a segment as one compiled call, once it has run often with the same sizes.
+
+The tape calls the very kernels that the steps call, so it changes no bit of any result.
+"""
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphcore_ops.cpu.threads import Task, recording
+from graphcore_ops.creation import literal, parameter
+from graphcore_ops.fused import fused
+from graphcore_ops.graph import Node, Symbol, TensorType, Value, substitute
+from graphcore_ops.primitive import Array, made_by
+from graphcore_ops.shaping import reshape
+from graphcore_runtime.computation import Computation
+from graphcore_runtime.errors import DATA_ERRORS, NodeError
+from graphcore_runtime.fusion import fuse
+from graphcore_runtime.places import overriding
+from graphcore_runtime.segments import LARGEST_TENSOR_BYTES, Segment
+from graphcore_runtime.simplify import Simplifier
+
+# Recording a step costs about as much as this many runs of it save.
+HOT = 100
+_MOST_TAPES, _MOST_COUNTS = 128, 4096
+
+
+class Replays(dict[tuple[int, ...], Callable[..., Any] | None]):
+    """By a segment's sizes, a function from its operands to its results. Either may be None: run the steps then.
+
+    With `targets`, each step is a fused node that writes over those operands, and the results are tasks that do so.
+    """
+
+    def __init__(self, segment: Segment, targets: Mapping[Node, tuple[Value, ...]] | None = None) -> None:
+        self._segment, self._targets = segment, targets
+        self._counts: collections.Counter[tuple[int, ...]] = collections.Counter()
+
+    def __missing__(self, sizes: tuple[int, ...]) -> Callable[..., Any] | None:
+        if len(self._counts) > _MOST_COUNTS:
+            self._counts.clear()
+        self._counts[sizes] += 1
+        is_due = self._counts[sizes] > HOT and len(self) < _MOST_TAPES
+        return functools.partial(self._record, sizes) if is_due else None
+
+    def _record(self, sizes: tuple[int, ...], *operands: Array) -> None:
+        from graphcore_ops.cpu.tape import Unrecordable  # which loads Numba
+
+        self[sizes] = None
+        try:
+            self[sizes] = _verified_tape(self._segment, self._targets, sizes, operands)
+        except Unrecordable:
+            pass
+        except (*DATA_ERRORS, NodeError):  # the steps will say what is wrong, and later data may do
+            del self[sizes]
+            self._counts[sizes] = 0
+
+
+def _specialised(segment: Segment, sizes: tuple[int, ...]) -> Computation:
+    """The segment for just these sizes, with every elementwise step in a compiled loop."""
+    copier = Simplifier("cpu")
+    copier.rebuilt.update(zip(segment.sizes, sizes, strict=True))
+    for x in segment.operands:
+        copier.rebuilt[x] = parameter(TensorType(substitute(x.shape, copier.rebuilt), x.dtype))
+    nodes = [step.node for step in segment.steps]
+    constants = dict.fromkeys(x.node for node in nodes for x in node.inputs if made_by(x, literal))
+    whole = Computation(parameters=segment.operands, results=segment.results)
+    return fuse(copier.rebuild(whole, [*constants, *nodes]), "cpu", even_alone=True)
+
+
+def _verified_tape(
+    segment: Segment,
+    targets: Mapping[Node, tuple[Value, ...]] | None,
+    sizes: tuple[int, ...],
+    operands: tuple[Array, ...],
+) -> Callable[..., Any] | None:
+    from graphcore_ops.cpu.tape import Recorder, Tape
+
+    if targets:
+        graph, nodes = Computation(parameters=segment.operands), list(targets)
+    else:
+        graph = _specialised(segment, sizes)
+        nodes = [node for node in graph.nodes() if node.primitive is not parameter]
+    values = [x for node in nodes for x in (*node.inputs, *node.outputs) if isinstance(x, Value)]
+    if not all(0 < math.prod(x.shape) * x.dtype.itemsize <= LARGEST_TENSOR_BYTES for x in values):  # type: ignore[arg-type, operator]
+        return None
+    recorder, recorded, replayed = (
+        Recorder(),
+        [np.array(x, order="C") for x in operands],
+        [np.array(x, order="C") for x in operands],
+    )
+    arrays: dict[Symbol, Any] = dict(zip(graph.parameters, recorded, strict=True))
+    arrays.update((x, recorder.constant(x.node.args[0])) for x in values if made_by(x, literal))
+    xp = overriding(np, copy=recorder.copy, ascontiguousarray=recorder.dense)
+    token = recording.set(recorder.run_tasks)
+    try:
+        for node in nodes:
+            if node.primitive is not literal:
+                _run(node, arrays, recorder, xp, targets[node] if targets else ())
+    finally:
+        recording.reset(token)
+    expected = substitute(graph.results, arrays)
+    tape = Tape(recorder, recorded, expected)
+
+    # Had a kernel done anything outside its compiled calls, the tape would lack it, and differ.
+    results = tape(*replayed)
+    pairs = zip((*expected, *recorded), (*(results or ()), *replayed), strict=False)
+    if results is None or any(a.tobytes() != b.tobytes() for a, b in pairs):
+        return None
+    if not targets:
+        return tape
+    return None if tape.scratch_bytes else lambda *given: not tape.refuses(given) and [Task(tape.run, given)]
+
+
+def _run(node: Node, arrays: dict[Symbol, Any], recorder: Any, xp: Any, targets: tuple[Value, ...]) -> None:
+    arguments = substitute(node.args, arrays)
+    if node.primitive is fused:
+        results = recorder.fused(*arguments, targets=substitute(targets, arrays))
+    else:
+        attrs = {name: substitute(attr, arrays) for name, attr in node.attrs.items()}
+        if node.primitive is reshape:  # which would copy a strided array by itself
+            arguments = (recorder.dense(arguments[0]), arguments[1])
+        results = node.primitive.kernel("cpu", xp)(*arguments, **attrs)
+    arrays.update(zip(node.outputs, results if node.primitive.several else [results], strict=True))

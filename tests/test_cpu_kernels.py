@@ -1,0 +1,92 @@
+"""The CPU's own elementwise functions, products, sums and softmax, against NumPy in higher precision."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import PLACE, evaluate
+
+from graphcore.fluid import layers
+from graphcore_ops.cpu import matmul, reduction, softmax, threads
+
+pytestmark = pytest.mark.cpu_only
+
+DTYPES = ["float32", "float64"]
+FUNCTIONS = {"exp": np.exp, "tanh": np.tanh, "log": np.log, "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_transcendentals_are_within_three_ulp_everywhere(name, dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    sizes = np.exp2(rng.uniform(np.log2(info.smallest_subnormal), info.maxexp - 0.01, 50_000))
+    edges = np.log([info.max, info.tiny, info.smallest_subnormal], dtype=float)[:, None] + np.linspace(-2, 2, 999)
+    x = [sizes, -sizes, rng.uniform(-30, 30, 50_000), rng.uniform(0.5, 2, 50_000), edges.ravel()]
+    x = np.concatenate([*x, [0.0, -0.0, 1, np.inf, -np.inf, np.nan, info.max]]).astype(dtype)
+    got = evaluate(getattr(layers, name), x=x)
+    with np.errstate(all="ignore"):
+        want = FUNCTIONS[name](x.astype(np.longdouble)).astype(dtype)
+        ordinary = np.isfinite(want) & ((np.abs(want) > 4 * info.tiny) | (name != "sigmoid"))
+        assert (np.abs(got - want) <= 3 * np.spacing(np.abs(want)))[ordinary].all()
+    np.testing.assert_allclose(got[~ordinary], want[~ordinary], rtol=0, atol=4 * info.tiny)
+
+
+def drawn(shape, dtype, order):
+    """Random numbers laid out densely, transposed, or with gaps."""
+    x = np.random.default_rng(len(shape)).standard_normal(shape).astype(dtype)
+    return x if order == "dense" else x.mT.copy().mT if order == "transposed" else np.repeat(x, 2, -1)[..., ::2]
+
+
+sides, orders = st.sampled_from([1, 2, 5, 8, 16, 17, 33, 100, 211]), st.sampled_from(["dense", "transposed", "gaps"])
+batches = st.sampled_from([((), ()), ((3,), ()), ((), (3,)), ((2, 3), (2, 1)), ((2, 1), (2, 3)), ((1, 3), (2, 1))])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def many_threads():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threads, "size", 3)
+        patch.setattr(threads, "WORK_PER_TASK", 20_000)
+        yield
+
+
+@settings(max_examples=200)
+@given(sides, sides, sides, batches, orders, orders, st.sampled_from(DTYPES))
+def test_products(rows, depth, columns, batch, x_order, y_order, dtype):
+    x, y = drawn((*batch[0], rows, depth), dtype, x_order), drawn((*batch[1], depth, columns), dtype, y_order)
+    want = x.astype(float) @ y.astype(float)
+    np.testing.assert_allclose(matmul.matmul(PLACE.xp, x, y), want, atol=np.finfo(dtype).eps * 10 * depth)
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.tuples(st.sampled_from([1, 3, 9, 70]), st.booleans()), min_size=2, max_size=3),
+    orders,
+    st.sampled_from(DTYPES),
+)
+def test_sums(dims, order, dtype):
+    x, axes = drawn([dim for dim, _ in dims], dtype, order), tuple(k for k, (_, summed) in enumerate(dims) if summed)
+    got, want = reduction.reduce_sum(PLACE.xp, x, axes), x.astype(float).sum(axes, keepdims=True)
+    assert got.shape == want.shape
+    np.testing.assert_allclose(got, want, atol=np.finfo(dtype).eps * 20 * (x.size / want.size) ** 0.5)
+
+
+@pytest.mark.parametrize("shape", [(5_000_000, 1), (1, 5_000_000), (100_000, 300)])
+def test_long_sums_do_not_drift(shape):
+    axis = int(np.argmax(shape))
+    total = reduction.reduce_sum(PLACE.xp, np.full(shape, 0.1, "float32"), (axis,))
+    np.testing.assert_allclose(total, 0.1 * shape[axis], rtol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [1, 7, 16, 37, 5000])
+def test_softmax(width, dtype):
+    x = 30 * drawn((9, width), dtype, "gaps")
+    x[0, 0], x[1, 0], x[2, 0], x[3] = -np.inf, np.nan, np.inf, -np.inf
+    with np.errstate(all="ignore"):
+        shifted = x.astype(float) - x.max(1, keepdims=True)
+        want = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    tolerance = {"rtol": 200 * np.finfo(dtype).eps, "atol": np.finfo(dtype).eps}
+    np.testing.assert_allclose(softmax.log_softmax(PLACE.xp, x, -1), want, **tolerance)
+    np.testing.assert_allclose(softmax.softmax(PLACE.xp, x, 1), np.exp(want), **tolerance)
+    loss, _ = softmax.softmax_loss(PLACE.xp, x, np.full(9, width - 1, "int32"))
+    np.testing.assert_allclose(loss, -want[:, -1], **tolerance)

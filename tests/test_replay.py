@@ -1,0 +1,139 @@
+"""Replayed segments and updates in place give the same bits as plain steps, and are as safe."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from support import fresh, get, put, started
+from test_optimisation import recipes, train
+
+from graphcore import fluid
+from graphcore.fluid import layers
+from graphcore_ops.cpu import fused, tape, threads
+from graphcore_runtime import replay
+
+pytestmark = pytest.mark.cpu_only
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """Segments are recorded on their first run. Gives the list of the tapes that then ran."""
+    calls, call = [], tape.Tape.__call__
+    monkeypatch.setattr(replay, "HOT", 0)
+    monkeypatch.setattr(tape.Tape, "__call__", lambda self, *operands: (calls.append(self), call(self, *operands))[1])
+    return calls
+
+
+def classifier():
+    fluid.default_main_program().random_seed = fluid.default_startup_program().random_seed = 3
+    hidden = layers.dropout(layers.fc(fluid.data("x", [-1, 7]), 19, act="tanh", param_attr="w"), 0.2)
+    logits = layers.fc(layers.fc(hidden, 16, act="relu"), 5)
+    loss = layers.mean(layers.softmax_with_cross_entropy(logits, fluid.data("y", [-1, 1], "int64")))
+    test = fluid.default_main_program().clone(for_test=True)
+    fluid.optimizer.Adam(0.01, grad_clip=fluid.clip.GradientClipByGlobalNorm(0.5)).minimize(loss)
+    return started(), loss, test
+
+
+def batch(size, seed=0):
+    rng = np.random.default_rng(seed)
+    return {"x": rng.standard_normal((size, 7), "float32"), "y": rng.integers(0, 5, (size, 1))}
+
+
+def trajectory():
+    with fresh():
+        exe, loss, _ = classifier()
+        feeds = [batch(size, seed) for seed, size in enumerate([4, 4, 9, 4, 1, 9, 9, 1, 4])]
+        feeds[-1]["x"] = np.asfortranarray(feeds[-1]["x"])
+        return [exe.run(feed=feed, fetch_list=[loss, "w@GRAD"]) for feed in feeds] + [[get("w")]]
+
+
+def test_replaying_changes_no_bit_of_training(replays, monkeypatch):
+    replayed = trajectory()
+    assert len(replays) > len(set(replays)) >= 3
+    monkeypatch.setattr(replay, "HOT", np.inf)
+    for got, want in zip(replayed, trajectory(), strict=True):
+        assert [each.tobytes() for each in got] == [each.tobytes() for each in want]
+
+
+@settings(max_examples=15)
+@given(recipes)
+def test_replaying_changes_no_bit_of_random_programs(recipe):
+    results = []
+    for hot in (np.inf, 0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(replay, "HOT", hot)
+            results.append(train(recipe))
+    for got, want in zip(*results, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_a_bad_label_in_a_replay_is_named_and_changes_nothing(replays):
+    exe, loss, _ = classifier()
+    for _ in range(3):
+        exe.run(feed=batch(4), fetch_list=[loss])
+    before = get("w")
+    with pytest.raises(ValueError, match=r"label 5 is outside \[0, 5\)\n.*test_replay.py"):
+        exe.run(feed=batch(4) | {"y": np.full((4, 1), 5)}, fetch_list=[loss])
+    assert np.array_equal(get("w"), before)
+
+
+def test_replays_follow_new_state_and_serve_threads(replays):
+    exe, loss, test = classifier()
+    feeds = [batch(4, seed) for seed in range(8)]
+    first = [exe.run(test, feed, [loss])[0] for feed in feeds]
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(lambda feed: exe.run(test, feed, [loss])[0], feeds * 50)), first * 50)
+    put("w", get("w") * 0)
+    assert len({exe.run(test, feed | {"y": feeds[0]["y"]}, [loss])[0].item() for feed in feeds}) == 1
+
+
+def test_a_kernel_that_works_outside_its_compiled_calls_is_not_replayed(replays, monkeypatch):
+    monkeypatch.setattr("graphcore_ops.cpu.matmul._suits_own_kernel", lambda *_: False)
+    out = layers.softmax(layers.fc(layers.fc(fluid.data("x", [-1, 7]), 3, act="tanh"), 2))
+    exe = started()
+    results = [exe.run(feed=batch(2, seed), fetch_list=[out])[0] for seed in (0, 1, 0)]
+    assert np.array_equal(results[0], results[2]) and not np.array_equal(results[0], results[1])
+    assert len(replays) == 1  # the trial that found it out
+
+
+def test_a_step_updates_state_in_place_but_no_array_that_the_user_holds():
+    exe, loss, _ = classifier()
+    tensor = fluid.global_scope().find_var("w").get_tensor()
+    shared, copies = np.asarray(tensor, copy=False), [np.asarray(tensor), np.array(tensor)]
+    before = copies[0].copy()
+    exe.run(feed=batch(4), fetch_list=[loss])
+    assert np.asarray(tensor, copy=False) is shared and not np.array_equal(shared, before)
+    assert all(np.array_equal(copy, before) for copy in copies)
+
+
+@pytest.mark.parametrize("hot", [0, np.inf])
+def test_updates_that_read_each_other_see_the_old_state(hot, replays, monkeypatch):
+    monkeypatch.setattr(fused, "_HOT", hot)
+    a, b, c = (layers.create_global_var([3, 3], k, "float32", True, name=name) for k, name in enumerate("abc", 1))
+    for new, old in zip(
+        (b * 2.0, layers.sum([a, a, a]), c + layers.transpose(c, [1, 0]) * 2.0), (a, b, c), strict=True
+    ):
+        layers.assign(new, old)
+    exe, start = started(), np.arange(9, dtype="float32").reshape(3, 3)
+    put("c", start)
+    exe.run()
+    assert (get("a") == 4).all() and (get("b") == 3).all() and np.array_equal(get("c"), start + 2 * start.T)
+
+
+def test_a_real_interrupt_never_splits_an_update(monkeypatch):
+    monkeypatch.setattr(threads, "WORK_PER_TASK", 100_000)
+    names = "abcd"
+    for name in names:
+        layers.increment(layers.create_global_var([200_000], 0, "float32", True, name=name))
+    exe = started()
+    exe.run()
+    for delay in np.linspace(0.001, 0.004, 30):
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
+            for _ in range(50_000):
+                exe.run()
+        assert len(np.unique([get(name) for name in names])) == 1
