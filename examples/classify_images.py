@@ -5,6 +5,8 @@ the network learns scikit-learn's handwritten digits.
 """
 
 import argparse
+import contextlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +16,8 @@ import numpy as np
 from imaging.classifier import Classifier, Epoch
 from imaging.data import DataError, Images, digits, read_images, read_pair
 from imaging.network import MIXERS
+
+from graphcore.fluid import distributed
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 
@@ -51,6 +55,8 @@ def read_data(args: argparse.Namespace) -> tuple[Images, Images]:
         raise DataError(f"{args.train} has too few images to hold a fifth out; give --test")
     if (classes := len(np.unique(train.labels))) < 2:
         raise DataError(f"{args.train} has only one class to learn")
+    if len(train) < distributed.world_size():
+        raise DataError(f"{len(train)} images are too few for {distributed.world_size()} ranks")
     print(f"train: {len(train)} images of {train.format}, {classes} classes")
     print(f"{'test' if args.test else 'held out'}: {len(test)} images")
     if len(unseen := np.setdiff1d(test.labels, train.labels)):
@@ -86,9 +92,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(title)
     history = classifier.train(test, args.mirror)
     print(f"accuracy {history[-1].test_accuracy:.2f}")
-    if args.plot:
+    if args.plot and distributed.rank() == 0:
         plot(history, title, args.plot)
 
 
 if __name__ == "__main__":
-    main()
+    with contextlib.redirect_stdout(io.StringIO() if distributed.rank() else sys.stdout):  # one rank speaks for all
+        main()

@@ -6,6 +6,7 @@ learns to put the spaces back into Python's own manual.
 
 import argparse
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from tagging.corpus import Corpus, CorpusError, read_corpus, read_pair, read_unt
 from tagging.models import MODELS
 from tagging.tagger import Tagger
 from tagging.text import read_text
+
+from graphcore.fluid import distributed
 
 MAX_TAGS = 2000  # the CRF's time grows with the square of this
 
@@ -97,6 +100,8 @@ def prepare(args: argparse.Namespace) -> tuple[Tagger, Corpus | None]:
         describe_test(args, test, tagger)
     if train:
         tagger.train(train, args.epochs, args.seed or 0)
+    if distributed.rank():  # the rest is for one rank to do
+        return tagger, None
     if args.save:
         tagger.save(args.save)
     if test:
@@ -111,7 +116,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parse_arguments(argv)
     try:
         # Tagged rows have standard output to themselves, so that they can be sent to a file.
-        with contextlib.redirect_stdout(sys.stderr if args.tag or args.tag_text else sys.stdout):
+        messages = sys.stderr if args.tag or args.tag_text else sys.stdout
+        with contextlib.redirect_stdout(io.StringIO() if distributed.rank() else messages):
             tagger, new = prepare(args)
     except CorpusError as error:
         sys.exit(f"error: {error}")

@@ -7,11 +7,11 @@ import numpy as np
 from tqdm import tqdm
 
 import graphcore.fluid as fluid
-from graphcore.fluid import layers
+from graphcore.fluid import distributed, layers
 from imaging.data import Array, Images
 from imaging.network import MIXERS, scores
 
-BATCH_SIZE = 64
+BATCH_SIZE = 64  # on each rank, under mpiexec
 PEAK_RATE = 0.01
 USUAL_STEPS = 1500
 PLACE = fluid.CPUPlace()
@@ -31,8 +31,9 @@ class Classifier:
     def __init__(self, block: str, data: Images, epochs: int | None, seed: int) -> None:
         self.data, self.seed = data, seed
         self.classes = np.unique(data.labels)
-        self.batch_size = min(BATCH_SIZE, len(data))
-        batches = len(data) // self.batch_size
+        ranks = distributed.world_size()
+        self.batch_size = min(BATCH_SIZE, len(data) // ranks)
+        batches = len(data) // (self.batch_size * ranks)
         self.epochs = epochs or min(max(math.ceil(USUAL_STEPS / batches), 10), 60)
         self.steps = self.epochs * batches
         # Batch norm learns the rest, so a sample is enough to bring the pixels near zero and to unit size.
@@ -50,6 +51,7 @@ class Classifier:
             losses = layers.softmax_with_cross_entropy(logits, layers.label_smooth(targets), soft_label=True)
             self._loss = layers.mean(losses)
             self._optimizer().minimize(self._loss)
+        self._parallel = fluid.CompiledProgram(self._training).with_data_parallel(self._loss.name)
         self._executor, self._scope = fluid.Executor(PLACE), fluid.Scope()
         self._executor.run(startup, scope=self._scope)
 
@@ -69,21 +71,21 @@ class Classifier:
         """Learn from one batch. Returns its loss and its accuracy."""
         targets = np.searchsorted(self.classes, batch.labels)
         feed = {"images": self._standardized(batch.pixels), "targets": targets}
-        loss, guesses = self._executor.run(self._training, feed, [self._loss, self._guesses], scope=self._scope)
+        loss, guesses = self._executor.run(self._parallel, feed, [self._loss, self._guesses], scope=self._scope)
         return loss.item(), 100 * np.mean(guesses == targets)
 
     def train(self, test: Images, mirror: bool = False) -> list[Epoch]:
         """Run the whole schedule. `test` is only scored: nothing is chosen by it."""
         history = []
-        # The batches depend on the seed alone and have one size, so several processes could each take a share.
-        random = np.random.default_rng(self.seed)
-        with tqdm(total=self.steps, unit="batch", disable=None) as progress:
+        rank, ranks = distributed.rank(), distributed.world_size()
+        random = np.random.default_rng([self.seed, rank])
+        with tqdm(total=self.steps, unit="batch", disable=True if rank else None) as progress:
             for epoch in range(1, self.epochs + 1):
                 results = []
-                for batch in self.data.batches(self.batch_size, random, mirror):
+                for batch in self.data.batches(self.batch_size, random, mirror, rank, ranks):
                     results.append(self.step(batch))
                     progress.update()
-                loss, accuracy = np.mean(results, axis=0)
+                loss, accuracy = np.mean(distributed.all_gather(results), axis=(0, 1))
                 history.append(Epoch(loss, accuracy, self.accuracy(test)))
                 progress.write("epoch {}: loss {:.3f}, train {:.2f}%, test {:.2f}%".format(epoch, *history[-1]))
         return history
@@ -97,4 +99,7 @@ class Classifier:
         return self.classes[np.concatenate(guesses)]
 
     def accuracy(self, images: Images) -> float:
-        return 100 * float(np.mean(self.predict(images.pixels) == images.labels))
+        """Each rank scores a share."""
+        share = images[distributed.rank() :: distributed.world_size()]
+        right = int(np.sum(self.predict(share.pixels) == share.labels)) if len(share) else 0
+        return 100 * sum(distributed.all_gather(right)) / len(images)

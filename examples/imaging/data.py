@@ -45,9 +45,15 @@ class Images:
         by_class = shuffled[self.labels[shuffled].argsort(kind="stable")]
         return self[np.delete(by_class, np.s_[4::5])], self[by_class[4::5]]
 
-    def batches(self, size: int, random: np.random.Generator, mirror: bool) -> Iterator["Images"]:
-        """One epoch of equal batches, shuffled, shifted and perhaps mirrored. The remainder sits this epoch out."""
-        order = random.permutation(len(self))
+    def batches(
+        self, size: int, random: np.random.Generator, mirror: bool, rank: int = 0, ranks: int = 1
+    ) -> Iterator["Images"]:
+        """One epoch of equal batches, shuffled, shifted and perhaps mirrored. The remainder sits this epoch out.
+
+        Each of several `ranks` has an equal share of every class, and as many batches as the others.
+        """
+        share = np.sort(self.labels.argsort(kind="stable")[rank::ranks])
+        order = random.permutation(share)[: len(self) // ranks]
         for rows in order[: len(order) // size * size].reshape(-1, size):
             batch = self[rows]
             pixels = shifted(batch.pixels, random)

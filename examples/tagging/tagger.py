@@ -11,11 +11,12 @@ import numpy as np
 from tqdm import tqdm
 
 import graphcore.fluid as fluid
+from graphcore.fluid import distributed
 from tagging.corpus import Corpus, CorpusError
 from tagging.features import Features, Ids
 from tagging.models import MODELS
 
-BATCH_SIZE = 32  # sentences
+BATCH_SIZE = 32  # sentences, for each rank under mpiexec
 PLACE = fluid.CPUPlace()
 
 
@@ -44,26 +45,32 @@ class Tagger:
     def train(self, corpus: Corpus, epochs: int | None, seed: int) -> None:
         """Start from new weights, and pass over the corpus `epochs` times, or as often as suits the model."""
         model, random = MODELS[self.model], np.random.default_rng(seed)
-        batches = math.ceil(len(corpus.sentences) / BATCH_SIZE)
+        size = BATCH_SIZE * distributed.world_size()
+        batches = math.ceil(len(corpus.sentences) / size)
         epochs = epochs or model.epochs(batches)
         # Drawn rather than copied, since Fluid takes a seed of 0 to mean "unseeded".
         self._training.random_seed = self._startup.random_seed = int(random.integers(1, 2**31))
         with fluid.program_guard(self._training, self._startup), fluid.unique_name.guard("training/"):
             model.optimizer(epochs * batches).minimize(self._cost)
         self._executor.run(self._startup, scope=self._scope)
+        # The cost is a sum over sentences, so the sum of the ranks' gradients is that of the whole batch.
+        summing = fluid.BuildStrategy(gradient_scale_strategy=fluid.BuildStrategy.GradientScaleStrategy.One)
+        training = fluid.CompiledProgram(self._training, summing).with_data_parallel(self._cost.name)
 
         numbers = {tag: number for number, tag in enumerate(self.tags)}
         labels = np.array([numbers[tag] for tag in corpus.column(-1)], np.int64)[:, None]
         encoded, gold = self.features.encode(corpus), _by_sentence(labels, corpus)
-        with tqdm(total=epochs * batches, desc="training", unit="batch") as progress:
+        lengths = np.array(corpus.lengths)
+        with tqdm(total=epochs * batches, desc="training", unit="batch", disable=distributed.rank() > 0) as progress:
             for epoch in range(1, epochs + 1):
                 ids, total = _by_sentence(model.disguise(encoded, self.features, random), corpus), 0.0
-                for batch in _batches(random.permutation(len(ids))):
-                    feed = {"ids": _pack(ids, batch), "gold": _pack(gold, batch)}
-                    (cost,) = self._executor.run(self._training, feed, [self._cost], scope=self._scope)
+                for batch in _batches(random.permutation(len(ids)), size):
+                    share = _share(batch, lengths)
+                    feed = {"ids": _pack(ids, share), "gold": _pack(gold, share)}
+                    (cost,) = self._executor.run(training, feed, [self._cost], scope=self._scope)
                     total += cost.item()
                     progress.update()
-                progress.set_postfix(epoch=epoch, loss=total / len(ids))
+                progress.set_postfix(epoch=epoch, loss=sum(distributed.all_gather(total)) / len(ids))
 
     def tag(self, corpus: Corpus) -> list[list[str]]:
         """The most likely tags for each sentence."""
@@ -110,11 +117,18 @@ def _by_sentence(rows: Ids, corpus: Corpus) -> list[Ids]:
     return np.split(rows, np.cumsum(corpus.lengths)[:-1])
 
 
-def _batches(order: Ids) -> Iterator[Ids]:
-    return (order[start : start + BATCH_SIZE] for start in range(0, len(order), BATCH_SIZE))
+def _batches(order: Ids, size: int = BATCH_SIZE) -> Iterator[Ids]:
+    return (order[start : start + size] for start in range(0, len(order), size))
+
+
+def _share(batch: Ids, lengths: Ids) -> Ids:
+    """This rank's sentences, which may be none. Dealing them by length gives each rank about as much work."""
+    places = lengths[batch].argsort(kind="stable").argsort()
+    return batch[places % distributed.world_size() == distributed.rank()]
 
 
 def _pack(sentences: list[Ids], batch: Ids) -> fluid.LoDTensor:
     """Some sentences end to end, with no padding: the LoD records where each one stops."""
     chosen = [sentences[index] for index in batch]
-    return fluid.create_lod_tensor(np.concatenate(chosen), [[len(rows) for rows in chosen]], PLACE)
+    joined = np.concatenate(chosen or [sentences[0][:0]])
+    return fluid.create_lod_tensor(joined, [[len(rows) for rows in chosen]], PLACE)

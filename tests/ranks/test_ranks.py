@@ -1,16 +1,19 @@
 """Data-parallel training, with real MPI between processes on this machine. The checks are in scenarios.py."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.launching import mpiexec
 
 from graphcore import fluid
 
 SCENARIOS = Path(__file__).with_name("scenarios.py")
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
@@ -56,6 +59,26 @@ def test_a_rank_that_stops_early_ends_the_job(launch, ending, message):
 def test_a_rank_that_crashes_before_it_joins_ends_the_job():
     done = mpiexec(2, "-c", "import os, graphcore.fluid as f; 1 / int(os.environ['PMI_RANK']); f.distributed.rank()")
     assert done.returncode and "ZeroDivisionError" in done.stderr
+
+
+@pytest.mark.cpu_only
+def test_the_image_example_runs_on_two_ranks_and_reports_once(tmp_path):
+    labels = np.arange(257) % 2
+    images = np.random.default_rng(0).standard_normal((257, 1, 4, 4)) + labels[:, None, None, None]
+    np.savez(tmp_path / "images.npz", images=images, labels=labels)
+    options = ["--block", "conv", "--train", tmp_path / "images.npz", "--epochs", 30]
+    done = mpiexec(2, EXAMPLES / "classify_images.py", *options)
+    (accuracy,) = re.findall(r"^accuracy (.*)", done.stdout, re.MULTILINE)
+    assert done.returncode == 0 and float(accuracy) > 85, done.stderr
+
+
+@pytest.mark.cpu_only
+def test_the_tagger_runs_on_two_ranks_even_if_one_gets_no_sentence(tmp_path):
+    (corpus := tmp_path / "corpus.txt").write_text("He PRP\npaid VBD\n\n" * 64 + "paid VBD\n")
+    options = ["--model", "linear", "--train", corpus, "--test", corpus, "--save", tmp_path / "tagger.npz"]
+    done = mpiexec(2, EXAMPLES / "tag_sequences.py", *options)
+    assert done.returncode == 0 and done.stdout.count("accuracy 100.00") == 1, done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["corpus.txt", "tagger.npz"]
 
 
 ALONE = """
