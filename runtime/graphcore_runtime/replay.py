@@ -85,7 +85,7 @@ def _verified_tape(
         graph = _specialised(segment, sizes)
         nodes = [node for node in graph.nodes() if node.primitive is not parameter]
     values = [x for node in nodes for x in (*node.inputs, *node.outputs) if isinstance(x, Value)]
-    if not all(0 < math.prod(x.shape) * x.dtype.itemsize <= LARGEST_TENSOR_BYTES for x in values):  # type: ignore[arg-type, operator]
+    if not all(0 < math.prod(x.shape) * x.dtype.itemsize <= LARGEST_TENSOR_BYTES for x in values):  # type: ignore[operator]
         return None
     recorder, recorded, replayed = (
         Recorder(),
@@ -93,6 +93,7 @@ def _verified_tape(
         [np.array(x, order="C") for x in operands],
     )
     arrays: dict[Symbol, Any] = dict(zip(graph.parameters, recorded, strict=True))
+    arrays.update(zip(segment.sizes, sizes, strict=True))
     arrays.update((x, recorder.constant(x.node.args[0])) for x in values if made_by(x, literal))
     xp = overriding(np, copy=recorder.copy, ascontiguousarray=recorder.dense)
     token = recording.set(recorder.run_tasks)
