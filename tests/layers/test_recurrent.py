@@ -222,9 +222,14 @@ def test_mistakes_are_named():
         exe.run(feed={"x": rows, "h": states}, fetch_list=[out], return_numpy=False)
 
 
-def test_gru_unit_says_that_it_keeps_to_fluids_activations():
-    with pytest.warns(UserWarning, match="uses tanh and sigmoid, as Fluid does, and not relu"):
-        layers.gru_unit(fluid.data("x", [-1, 6]), fluid.data("h", [-1, 2]), 6, activation="relu")
+def test_gru_unit_uses_its_activations_as_dynamic_gru_does():
+    def build(x, h):
+        shared = {"param_attr": "w", "bias_attr": "b", "gate_activation": "tanh"}
+        step = layers.gru_unit(x, h, 6, activation="relu", **shared)[0]
+        return step, layers.dynamic_gru(x, 2, candidate_activation="relu", h_0=h, **shared)
+
+    step, whole = evaluate(build, x=sequences(rng.standard_normal((4, 6)), [1] * 4), h=rng.standard_normal((4, 2)))
+    np.testing.assert_allclose(step, whole, atol=1e-12)
 
 
 def test_unit_gradients():

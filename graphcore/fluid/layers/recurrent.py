@@ -1,10 +1,9 @@
 """LSTMs and GRUs over sequences with a LoD, and their single steps."""
 
-import warnings
 from typing import Any
 
 from graphcore.dtypes import DTypeSpec
-from graphcore.errors import caller, fail
+from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.dense import fc
 from graphcore.fluid.param_attr import AttrSpec
@@ -287,24 +286,18 @@ def gru_unit(
     gate_activation: str = "sigmoid",
     origin_mode: bool = False,
 ) -> tuple[Variable, Variable, Variable]:
-    """One step of `dynamic_gru`, where `size` is 3 D: the new state, the reset old state, and the gates.
-
-    As in Fluid, the activations are always tanh and sigmoid. Asking for others gives a warning.
-    """
+    """One step of `dynamic_gru`, where `size` is 3 D: the new state, the reset old state, and the gates."""
     require_variable("gru_unit", input=input)
     if not {activation, gate_activation} <= ACTIVATIONS.keys():
         raise fail(f"gru_unit: {activation!r} and {gate_activation!r} must be among {', '.join(ACTIVATIONS)}")
-    if (activation, gate_activation) != ("tanh", "sigmoid"):  # weights trained with Fluid depend on this
-        message = f"gru_unit uses tanh and sigmoid, as Fluid does, and not {activation} and {gate_activation}"
-        warnings.warn_explicit(message, UserWarning, *caller())
     layer = Layer("gru_unit")
     inputs = _gru_parameters(layer, input, _gate_width("gru_unit", size, 3), param_attr, bias_attr)
     gates, reset, updated = layer.multi_op(
         "gru_unit",
         inputs | {"HiddenPrev": hidden},
         {"Gate": 1, "ResetHiddenPrev": 1, "Hidden": 1},
-        activation=2,
-        gate_activation=1,
+        activation=list(ACTIVATIONS).index(activation),
+        gate_activation=list(ACTIVATIONS).index(gate_activation),
         origin_mode=bool(origin_mode),
     )
     return updated, reset, gates
