@@ -5,6 +5,7 @@ above all, is passed in through the functions' globals.
 """
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -99,7 +100,8 @@ class Source:
 
     def _replay_test(self, replays: Replays, segment: Segment) -> Line:
         sizes = {dim: f"{self._format(x)}.shape[{axis}]" for x in segment.operands for axis, dim in enumerate(x.shape)}
-        replay = f"{self._global(replays, 'replays')}[({''.join(f'{sizes.get(n) or self._format(n)}, ' for n in segment.sizes)})]"
+        key = "".join(f"{sizes.get(size) or self._format(size)}, " for size in segment.sizes).rstrip()
+        replay = f"{self._global(replays, 'replays')}[({key})]"
         return f"if (t := {replay}) and (t := t{self._format(segment.operands)}):", None
 
     def _segment(self, segment: Segment) -> list[Line]:
@@ -127,7 +129,7 @@ class Source:
         segment = segment_of([Step(node) for node in small], ())
         if not is_worth_replaying(segment.steps):
             return [("tasks = []", None), *lines.values()]
-        segment = segment._replace(operands=tuple(dict.fromkeys(symbols_in([segment.operands, *small.values()]))))
+        segment = segment._replace(operands=tuple(dict.fromkeys(itertools.chain(segment.operands, *small.values()))))
         stepped = [("tasks = []", None), *[lines.pop(node) for node in small]]
         test = self._replay_test(Replays(segment, small), segment)
         return [test, ("    tasks = t", None), ("else:", None), *_indented(stepped), *lines.values()]

@@ -74,7 +74,7 @@ def _updates_in_place(
 ) -> tuple[dict[str, Node], dict[Node, tuple[Value, ...]]]:
     """The writes that can go over the old state, as nothing else needs their results or, by then, that state."""
     uses = Counter(symbols_in(computation) + [symbol for node in nodes for symbol in node.inputs])
-    old = {name: read for name, read in computation.reads}
+    old = dict(computation.reads)
     new = {name: x for name, (x, lod) in computation.writes if name in old and lod == old[name].lod and uses[x] == 1}
     rows = {
         n: x.node for n, x in new.items() if x.node.primitive.traits.get("updates") and x.node.args[0] is old[n].value

@@ -69,7 +69,7 @@ def _one_step(xp: ArrayModule, primitive: Primitive[Any], dtype: DType) -> Calla
 class _Kernel:
     def __init__(self, xp: ArrayModule, body: Body) -> None:
         self._xp, self._body, self._work = xp, body, 0
-        self._steps = [
+        self._steps: list[tuple[Any, Any]] = [
             (_one_step(xp, p, dtype) if _is_inexact(p) and len(body.steps) > 1 else p.kernel("cpu", xp), arguments)
             for p, arguments, dtype in body.steps
         ]
