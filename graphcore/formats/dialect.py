@@ -19,13 +19,19 @@ OUTPUTS = {
     "dropout": "Mask",
     "gru": "BatchGate BatchResetHiddenPrev BatchHidden",
     "gru_unit": "Gate ResetHiddenPrev",
+    "hierarchical_sigmoid": "PreOut W_Out",
+    "hierarchical_sigmoid": "PreOut W_Out",
     "huber_loss": "Residual",
     "linear_chain_crf": "Alpha EmissionExps TransitionExps",
     "lrn": "MidOut",
     "lstm": "BatchGate BatchCellPreAct",
     "lstmp": "BatchGate BatchCellPreAct BatchHidden",
     "margin_rank_loss": "Activated",
+    "nce": "SampleLogits SampleLabels",
+    "nce": "SampleLogits SampleLabels",
     "norm": "Norm",
+    "sample_logits": "Samples Probabilities LogitsDim LabelsDim",
+    "sample_logits": "Samples Probabilities LogitsDim LabelsDim",
     "sequence_pool": "MaxIndex",
     "smooth_l1_loss": "Diff",
     "softmax_with_cross_entropy": "Softmax",
@@ -91,5 +97,11 @@ def exported_attributes(op: Operator) -> dict[str, Any]:
     if op.type in ("slice", "strided_slice"):  # -1 marks bounds that are known only at run time
         attrs.setdefault("infer_flags", [1 if len(op.input_arg_names) == 1 else -1] * len(attrs["axes"]))
     if op.type == "split":
-        attrs["axis"] %= len(op.block.var(op.inputs["X"][0]).shape)
+        attrs["axis"] %= _rank_of_x(op)
+    if "reduce_all" in attrs and len(attrs.get("dim", ())) == _rank_of_x(op):  # or Fluid computes nothing at all
+        attrs["reduce_all"] = True
     return attrs | {"op_role": ROLE_NUMBERS[op.role], "op_namescope": op.name_scope + "/"}
+
+
+def _rank_of_x(op: Operator) -> int:
+    return len(op.block.var(op.inputs["X"][0]).shape)

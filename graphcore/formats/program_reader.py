@@ -157,11 +157,13 @@ def _add_variable(block: Block, variable: Any) -> None:
     tensor = variable.type.rows if kind == VarType.SELECTED_ROWS else described.tensor
     if len(tensor.dims) > MAX_RANK or not 0 <= described.lod_level <= MAX_LOD_LEVELS:
         raise Damaged(f"its variable {name!r} is over the limit of {MAX_RANK} axes or {MAX_LOD_LEVELS} LoD levels")
+    # Fluid gives some of its internal outputs no element type, or a kind of variable in its place.
+    is_typed = tensor.HasField("data_type") and tensor.data_type != VarType.LOD_TENSOR
     block.create_var(
         name=name,
         type=VarType.LOD_TENSOR if kind == VarType.SELECTED_ROWS else VarType(kind),  # sparse gradients are tensors
         shape=[max(dim, -1) for dim in tensor.dims],
-        dtype=element_type(tensor.data_type) if tensor.HasField("data_type") else None,
+        dtype=element_type(tensor.data_type) if is_typed else None,
         lod_level=described.lod_level,
         persistable=variable.persistable,
         need_check_feed=variable.need_check_feed,

@@ -59,6 +59,15 @@ def test_we_write_what_fluid_writes(tmp_path, model):
         assert not [attr.name for attr in op.attrs if types.get(attr.name, attr.type) != attr.type], op.type
 
 
+def test_attributes_are_written_as_fluids_kernels_need_them():
+    x = fluid.data("x", [4, 6])
+    layers.split(x[1:], 2, -1)
+    x.block.append_op("reduce_sum", {"X": x}, {"Out": x.block.create_var()}, {"dim": [0, 1]})
+    (block,) = parse_message("Program", x.block.program.desc.serialize_to_string()).blocks
+    sliced, split, summed = ({attr.name: attr for attr in op.attrs} for op in block.ops)
+    assert (list(sliced["infer_flags"].ints), split["axis"].int, summed["reduce_all"].bool) == ([1], 1, True)
+
+
 def loop(x):
     count = layers.fill_constant([1], "int64", 0)
     return layers.while_loop(
