@@ -1,6 +1,7 @@
 """The `graphcore` command."""
 
 import argparse
+import contextlib
 import os
 import runpy
 import sys
@@ -43,5 +44,6 @@ def _inspect(path: Path, model_file: str | None, params_file: str | None) -> int
         return f"graphcore inspect: {without_site(error)}"
     except OSError as error:
         return f"graphcore inspect: {error}"
-    print(report)
+    with contextlib.suppress(BrokenPipeError):  # as under `| head`
+        print(report, flush=True)
     return 0 if loads else 1

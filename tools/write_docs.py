@@ -20,6 +20,10 @@ NOTICE = "<!-- Written by `make docs` from the code. Do not edit. -->"
 REPEATS = {"compiler", "data_feeder", "executor", "framework", "parallel_executor", "param_attr", "reader"}
 
 
+# These have public names only because other parts of the library call them.
+INTERNAL = {"adopt", "checking", "selecting", "unsupported"}
+
+
 def fluid_names() -> Iterator[tuple[str, str, str | None]]:
     """The module, name and parameters of each of Fluid's public names."""
     for line in (ROOT / "tools" / "fluid_names.txt").read_text().splitlines()[1:]:
@@ -90,12 +94,16 @@ def signature(item: Any) -> inspect.Signature:
     return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
 
 
+def _is_public(name: str) -> bool:
+    return not name.startswith("_") and name not in INTERNAL
+
+
 def _is_ours(item: object) -> bool:
-    return (inspect.isfunction(item) or inspect.isclass(item)) and item.__module__.startswith("graphcore")
+    return (inspect.isfunction(item) or inspect.isclass(item)) and str(item.__module__).startswith("graphcore")
 
 
 def _call(name: str, item: Any) -> str:
-    takes_nothing_of_ours = inspect.isclass(item) and not inspect.isfunction(item.__init__)
+    takes_nothing_of_ours = inspect.isclass(item) and not _is_ours(item.__init__)
     return name if takes_nothing_of_ours else name + re.sub(r" at 0x\w+", "", str(signature(item)))
 
 
@@ -108,7 +116,7 @@ def _entry(names: list[str], item: Any) -> str:
     methods = [
         f"- `{_call(name, method)}`" + (f": {' '.join(doc.split())}" if (doc := inspect.getdoc(method)) else "")
         for name, method in (inspect.getmembers(item, inspect.isfunction) if inspect.isclass(item) else ())
-        if not name.startswith("_") and _is_ours(method) and (name in vars(item) or method.__doc__)
+        if _is_public(name) and _is_ours(method) and (name in vars(item) or method.__doc__)
     ]
     return "\n\n".join(filter(None, [*parts, "\n".join(methods)]))
 
@@ -117,7 +125,7 @@ def _public(module: ModuleType) -> dict[Any, list[str]]:
     """Each function and class that the module exports, with its names."""
     found = collections.defaultdict(list)
     for name in sorted(getattr(module, "__all__", vars(module))):
-        if not name.startswith("_") and _is_ours(item := getattr(module, name)):
+        if _is_public(name) and _is_ours(item := getattr(module, name)):
             found[inspect.unwrap(item)].append(name)
     return {item: sorted(names, key=lambda name: name != item.__name__) for item, names in found.items()}
 

@@ -240,6 +240,6 @@ def set_program_state(program: AnyProgram, state_dict: Mapping[str, Any]) -> Non
     variables = [variable for variable in get_program_persistable_vars(program) if variable.name in state_dict]
     tensors = state.matching(state_dict, variables, "state_dict")
     if unused := [name for name in state_dict if name not in tensors]:
-        hint = suggestion(unused[0], program.global_block().vars)
+        hint = suggestion(unused[0], plain_program(program).global_block().vars)
         warnings.warn(f"the program has no variables named {shorten(str(unused), 500)}{hint}", stacklevel=2)
     state.restore(global_scope(), tensors)

@@ -77,7 +77,7 @@ class Plan:
         lines, latest = [], None
         for number, line in enumerate(self.source.splitlines(), 1):
             if (origin := self._origins.get(number, latest)) is not latest:
-                lines.append(f"    # {describe(latest := origin)}")
+                lines.append(f"{line.removesuffix(line.lstrip())}# {describe(latest := origin)}")
             lines.append(line)
         return "\n".join(lines) + "\n"
 

@@ -81,7 +81,7 @@ def test_derivatives_and_empty_batches(build, order):
         (lambda x: layers.pad2d(x, [1, 1]), "top, bottom, left, right"),
         (layers.image_resize, "needs out_shape or a positive scale"),
         (lambda x: layers.image_resize(x, scale=0.1), "positive numbers"),
-        (lambda x: layers.image_resize(x, [2, 2], resample="BICUBIC"), "resample must be"),
+        (lambda x: layers.image_resize(x, [2, 2], resample="LANCZOS"), "resample must be"),
         (lambda x: layers.pixel_shuffle(x, 3), "4 channels do not divide by 9"),
     ],
 )

@@ -76,6 +76,15 @@ def test_each_row_of_parameters_has_its_own_samples():
     np.testing.assert_allclose([(bell.mean(0) - low) / high, bell.std(0) / high - 1], 0, atol=0.08)
 
 
+def test_distributions_take_plain_numbers_and_lists():
+    def build():
+        first, second = (layers.MultivariateNormalDiag([mean, 0], np.eye(2)) for mean in (0, 2))
+        return layers.Uniform(1, 2).sample([99], seed=1), first.kl_divergence(second)
+
+    drawn, divergence = evaluate(build)
+    assert drawn.shape == (99,) and 1 <= drawn.min() < drawn.max() <= 2 and divergence.tolist() == [2]
+
+
 @pytest.mark.parametrize(
     "build, message",
     [

@@ -82,6 +82,7 @@ def _temporal_shift(X: Value, *, seg_num: int, shift_ratio: float = 0.25) -> Val
     require(X.ndim == 4 and isinstance(X.shape[1], int), "it needs [N * T, C, H, W] frames with a known C")
     require(seg_num > 0 and 0 < shift_ratio <= 0.5, "seg_num must be positive, and shift_ratio in (0, 0.5]")
     count, channels = X.shape[0] // seg_num, X.shape[1]
+    assert isinstance(channels, int)
     first, second = (int(np.float32(channels * n) * np.float32(shift_ratio)) for n in (1, 2))
     clips = reshape(X, (count, seg_num, *X.shape[1:]))
     padded = embed(clips, (WHOLE, (1, seg_num + 1, 1)), (count, seg_num + 2, *X.shape[1:]))

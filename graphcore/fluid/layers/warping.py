@@ -150,7 +150,7 @@ def deformable_conv(
     weight = layer.parameter(param_attr, [num_filters, channels // groups, *window], input.dtype, default)
     given = {"stride": stride, "padding": padding, "dilation": dilation}
     attrs: dict[str, Any] = {f"{argument}s": per_axis(kind, argument, each, 2) for argument, each in given.items()}
-    attrs |= {"groups": groups, "deformable_groups": deformable_groups, "im2col_step": im2col_step}
+    attrs |= {"groups": groups, "deformable_groups": deformable_groups, "im2col_step": im2col_step or 1}
     inputs = {"Input": input, "Offset": offset, "Mask": mask if modulated else None, "Filter": weight}
     convolved = layer.op(kind if modulated else "deformable_conv_v1", inputs, output="Output", **attrs)
     return layer.add_bias(convolved, bias_attr, 1, 2)
