@@ -44,6 +44,8 @@ class Traits(TypedDict, total=False):
     container: bool
     # On the CPU it reads and writes small tensors only in compiled tasks, so a run of it can be recorded.
     replayable: bool
+    # It goes through its rows one after another, so the cores are best used by running two side by side.
+    sequential: bool
     # The function is no kernel: it spells the primitive out in other primitives.
     composite: bool
 

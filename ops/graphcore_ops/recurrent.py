@@ -36,7 +36,7 @@ def _recorded(step: Step, offsets: Value, inputs: Sequence[Value], *_: Any, **__
     return [TensorType((height, value.shape[1]), value.dtype) for height, value in pairs]
 
 
-@primitive(infer=_recorded, several=True, sparing=True, steered_by=("offsets",), tuned="recurrent")
+@primitive(infer=_recorded, several=True, sparing=True, sequential=True, steered_by=("offsets",), tuned="recurrent")
 def recur(
     xp: ArrayModule,
     step: Step,

@@ -4,6 +4,7 @@ Only identifiers made up here and literals of numbers reach the source. Every ot
 above all, is passed in through the functions' globals.
 """
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -14,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.fused import fused_in_place
-from graphcore_ops.cpu.threads import Once
+from graphcore_ops.cpu.threads import Once, together
 from graphcore_ops.creation import literal
 from graphcore_ops.graph import Node, Size, Symbol, Value, symbols_in
 from graphcore_ops.loops import Body
 from graphcore_ops.primitive import Primitive, made_by
 from graphcore_ops.sizes import dimension, is_derived_size, static_size
 from graphcore_runtime.bodies import open_body
+from graphcore_runtime.branches import Fork
 from graphcore_runtime.computation import Computation, LoDValue
 from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.replay import Replays
@@ -61,6 +63,7 @@ class Source:
             "device_array": xp.ndarray,
             "LoDTensor": LoDTensor,
             "Once": Once,
+            "together": together,
         }
         self._replays = self.may_replay and place.device == "cpu"
         self.lines: list[Line] = []
@@ -71,7 +74,7 @@ class Source:
             guards += self._input(given, "t.contents if type(t) is LoDTensor else (t, ())")
         for name, given in computation.reads:
             guards += self._input(given, f"state[{self._global(name, 'name')}].contents")
-        steps = schedule(computation, place.device)
+        steps = schedule(computation, place.device, self._replays)
         body = [*[(text, None) for text in guards], *self._steps(steps), *self._overwrites(steps)]
         self._function("run(feed, state)", body, self._results(computation, steps))
 
@@ -81,16 +84,45 @@ class Source:
     def _steps(self, steps: Schedule) -> list[Line]:
         """Most Sizes only describe a result, and need no line unless a buffer or a replay is chosen by them."""
         read, needed = set(steps.kept), list[Step | Segment]()
-        for part in reversed(find_segments(steps.steps, steps.kept) if self._replays else steps.steps):
+        forks = {node: fork for fork in steps.forks for branch in fork for node in branch}
+        for part in reversed(find_segments(steps.steps, steps.kept, forks) if self._replays else steps.steps):
             if isinstance(part, Segment):
                 read.update(symbol for step in part.steps for symbol in step.node.inputs)
                 needed.append(part)
             elif part.node.outputs[0] in read or not is_derived_size(part.node.outputs[0]):
                 node = part.node
-                read.update(node.inputs if part.pooled else symbols_in((*node.args, *node.attrs.values())))
+                read.update(
+                    node.inputs if part.pooled or node in forks else symbols_in((*node.args, *node.attrs.values()))
+                )
                 needed.append(part)
-        written = [self._segment(part) if isinstance(part, Segment) else self._lines(part) for part in needed[::-1]]
-        return [line for lines in written for line in lines]
+        lines: list[Line] = []
+        for fork, parts in itertools.groupby(
+            needed[::-1], lambda part: isinstance(part, Step) and forks.get(part.node)
+        ):
+            if fork:
+                lines += self._fork(fork, {part.node: part for part in parts if isinstance(part, Step)}, read)
+            for part in parts:
+                lines += self._segment(part) if isinstance(part, Segment) else self._lines(part)
+        return lines
+
+    def _fork(self, fork: Fork, steps: dict[Node, Step], read: set[Symbol]) -> list[Line]:
+        """Each branch becomes a function. The first recurrence's rows and weights tell whether a thread pays."""
+        calls, outputs, outer = [], [], list[Value]()
+        for branch in fork:
+            made = {output for node in branch for output in node.outputs}
+            inputs = tuple(dict.fromkeys(x for node in branch for x in node.inputs if x not in made))
+            outputs.append(tuple(x for x in branch[-1].outputs if x in read))
+            outer += [x for node in branch for x in steps[node].releases if x not in made]
+            name, arguments = self._global(None, "branch"), ", ".join(map(self._format, inputs))
+            own = [dataclasses.replace(steps[n], releases=[x for x in steps[n].releases if x in made]) for n in branch]
+            self._function(
+                f"{name}({arguments})", [line for step in own for line in self._lines(step)], self._format(outputs[-1])
+            )
+            calls.append(f"({name}, {arguments})")
+        tensors = [x for x in fork.first[-1].inputs if isinstance(x, Value)]
+        weights = sum(static_size(x.shape) or 0 for x in tensors)
+        work = f"{weights} * {self._format(fork.first[-1].outputs[0].shape[0])}"
+        return [(f"{self._format(tuple(outputs))} = together({work}, {', '.join(calls)})", None), *self._release(outer)]
 
     def _lines(self, step: Step) -> list[Line]:
         return [(self._step(step), step.node), *self._release(step.releases)]
@@ -139,7 +171,9 @@ class Source:
         name = self._global(None, "body")
         header = f"{name}({', '.join(map(self._format, computation.parameters))})"
         self._function(
-            header, self._steps(schedule(computation, self._place.device)), self._format(computation.results)
+            header,
+            self._steps(schedule(computation, self._place.device, self._replays)),
+            self._format(computation.results),
         )
         return name
 

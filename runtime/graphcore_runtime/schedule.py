@@ -8,6 +8,7 @@ from graphcore_ops.creation import literal, parameter, placeholder
 from graphcore_ops.fused import fused
 from graphcore_ops.graph import Node, Symbol, TensorList, Value, symbols_in
 from graphcore_ops.sizes import dimension, static_size
+from graphcore_runtime.branches import Fork, arrange_forks
 from graphcore_runtime.buffers import SMALLEST_POOLED_BYTES
 from graphcore_runtime.computation import Computation
 
@@ -37,16 +38,18 @@ class Schedule:
     handovers: list[Handover]
     # What is read after the last step.
     kept: set[Symbol]
+    forks: list[Fork]
 
 
-def schedule(computation: Computation, device: str) -> Schedule:
+def schedule(computation: Computation, device: str, side_by_side: bool) -> Schedule:
     nodes = computation.nodes()
     updates, overwritten = _updates_in_place(computation, nodes, device)
     deferred = set(updates.values())
-    steps = [Step(node) for node in nodes if node not in deferred and node.primitive not in _GIVEN]
-    owners = _owners(nodes)
-
     kept = set(symbols_in(computation)).union(*(node.inputs for node in deferred))
+    order = [node for node in nodes if node not in deferred and node.primitive not in _GIVEN]
+    order, forks = arrange_forks(order, kept) if side_by_side else (order, [])
+    steps, owners = [Step(node) for node in order], _owners(nodes)
+
     last_use: dict[Symbol, int] = {}
     for index, step in enumerate(steps):
         last_use.update(dict.fromkeys((*step.node.inputs, *step.node.outputs), index))
@@ -57,8 +60,9 @@ def schedule(computation: Computation, device: str) -> Schedule:
             memory_last_use[owners[symbol]] = max(index, memory_last_use.get(owners[symbol], 0))
             if index < len(steps) and not _is_small(symbol) and symbol.node.primitive is not literal:
                 steps[index].releases.append(symbol)
+    forked = {node for fork in forks for branch in fork for node in branch}
     for node in nodes:
-        if node.primitive.traits.get("container"):
+        if node in forked or node.primitive.traits.get("container"):  # its operands may yet be read elsewhere
             memory_last_use.update((owners[x], len(steps)) for x in node.inputs if isinstance(x, Value))
 
     for index, step in enumerate(steps):
@@ -66,7 +70,7 @@ def schedule(computation: Computation, device: str) -> Schedule:
             dying = [v for v in _overwritable(step.node, owners) if memory_last_use[v] == index]
             step.overwrites = dying[0] if dying else None
             step.pooled = not dying and _worth_pooling(step.node.outputs[0])
-    return Schedule(steps, updates, overwritten, _handovers(computation, owners), kept)
+    return Schedule(steps, updates, overwritten, _handovers(computation, owners), kept, forks)
 
 
 def _updates_in_place(

@@ -60,10 +60,13 @@ def is_worth_replaying(steps: Sequence[Step]) -> bool:
     return sum(not step.node.primitive.traits.get("view") for step in steps) >= _FEWEST_KERNELS
 
 
-def find_segments(steps: list[Step], kept: Collection[Symbol]) -> list[Step | Segment]:
+def find_segments(steps: list[Step], kept: Collection[Symbol], apart: Collection[Node]) -> list[Step | Segment]:
     """The schedule, with runs of replayable steps gathered. The Sizes among those move ahead of them."""
     later, found = set(kept), list[Step | Segment]()
-    runs = itertools.groupby(steps, lambda step: is_derived_size(step.node.outputs[0]) or is_replayable(step.node))
+    runs = itertools.groupby(
+        steps,
+        lambda step: step.node not in apart and (is_derived_size(step.node.outputs[0]) or is_replayable(step.node)),
+    )
     for replayable, run in reversed([(replayable, list(run)) for replayable, run in runs]):
         tensors = [step for step in run if not is_derived_size(step.node.outputs[0])]
         if replayable and is_worth_replaying(tensors):

@@ -17,6 +17,11 @@ _TYPE, _ITEMS, _DATA = object.__basicsize__ - 8, tuple.__basicsize__, object.__b
 _FLAGS, _CARRAY = _DATA + 48, 0x501
 
 
+def data_address(array: np.ndarray[Any, Any]) -> int:
+    """`array.ctypes.data`, several times faster."""
+    return ctypes.c_int64.from_address(id(array) + _DATA).value
+
+
 class MachineCode:
     """The functions of a module. They last as long as this object."""
 

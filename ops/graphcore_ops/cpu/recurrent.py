@@ -12,6 +12,7 @@ from numba import types
 
 from graphcore_ops.cpu.chains import length
 from graphcore_ops.cpu.jit import kernel
+from graphcore_ops.cpu.machine_code import data_address
 from graphcore_ops.cpu.product import multiply_strips, transpose
 from graphcore_ops.cpu.recurrent_stages import CompiledStep
 from graphcore_ops.cpu.simd import (
@@ -67,7 +68,7 @@ def recur(
         memory.append(strips)
         layouts += layout
         work += shared[position].size
-    numbers = np.array([*layouts, *map(_address, arrays)])
+    numbers = np.array([*layouts, *map(data_address, arrays)])
     common = (code.table, numbers, dense(offsets), -1 if reverse else 1)
     order, tasks = longest_first(offsets), task_count(rows * work, count)
     scratch_shape = (min(count, _GROUP) + 1, code.scratch_width)
@@ -82,16 +83,11 @@ def _as_strips(xp: ArrayModule, matrix: Array, rows: int) -> tuple[Array, list[i
     """
     (depth, width), vector = matrix.shape, VECTOR_BYTES // matrix.itemsize
     if rows < _WORTH_PACKING and not width % vector and matrix.flags.carray:
-        return matrix, [_address(matrix), depth, width, width, vector]
+        return matrix, [data_address(matrix), depth, width, width, vector]
     transposed, stride = not matrix.flags.c_contiguous, (depth + 2) * vector
     strips = xp.empty((-(-width // vector) + 1, stride), matrix.dtype)
     address = _pack(xp.ascontiguousarray(matrix.T if transposed else matrix), transposed, strips)
     return strips, [address, depth, width, vector, stride]
-
-
-@kernel
-def _address(array: Array) -> Any:
-    return _to_address(pointer(array))
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import operator
 import os
 import queue
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 # Waking a worker takes tens of microseconds; this many multiply-adds take several times as long.
-WORK_PER_TASK = 6_000_000
+WORK_PER_TASK = 4_000_000
 
 
 def usable_cores() -> set[int]:
@@ -102,6 +103,16 @@ def run_tasks(function: Callable[..., Any], tasks: Sequence[Sequence[Any]]) -> l
         if error:
             raise error
     return [result for _, result, _ in outcomes]
+
+
+def together(work: int, *calls: tuple[Any, ...]) -> list[Any]:
+    """The results of `(function, *arguments)` calls, which run side by side if each has enough `work`.
+
+    Work on one row at a time is slow for its multiply-adds, so less of it pays than in `task_count`.
+    """
+    if 8 * work < WORK_PER_TASK:
+        return list(itertools.starmap(operator.call, calls))
+    return run_tasks(operator.call, calls)
 
 
 class Task(functools.partial[Any]):
