@@ -1,5 +1,6 @@
 import gc
 import multiprocessing
+import pickle
 import threading
 import warnings
 import weakref
@@ -242,3 +243,13 @@ def test_the_pool_stays_small_under_ever_changing_sizes():
         live = [pool.empty((int(size),), np.dtype("uint8")) for size in rng.integers(70_000, 1_000_000, 3)]
         del live
     assert pool.held_bytes <= 2 * 3 * 1_125_000
+
+
+def test_a_fetched_number_converts_and_prints_as_it_did_under_older_numpy():
+    x = fluid.data("x", [1])
+    exe = started()
+    (loss,) = exe.run(feed={"x": [1.25]}, fetch_list=[x * 2.0])
+    assert ("%.2f" % ((0 + loss) / 2), float(loss), int(loss)) == ("1.25", 2.5, 2)
+    assert repr(loss) == "array([2.5], dtype=float32)" and type(loss.mean()) is np.float32
+    assert type(pickle.loads(pickle.dumps(loss))) is type(loss + np.zeros(2)) is np.ndarray
+    assert exe.run(feed={"x": loss}, fetch_list=[x])[0] == 2.5

@@ -16,6 +16,7 @@ from graphcore.tables import printable
 from graphcore_ops.lists import Items
 from graphcore_runtime.errors import NodeError
 from graphcore_runtime.places import CPUPlace, Place, to_host
+from graphcore_runtime.results import as_result
 from graphcore_runtime.scope import Scope
 from graphcore_runtime.tensor import LoDTensor
 
@@ -102,7 +103,7 @@ class Executor:
             raise explain(error) from None
         if job.fetches_lists:
             return [_fetched(array, lod, return_numpy) for array, lod in results]
-        return [to_host(array) for array, _ in results] if return_numpy else list(map(LoDTensor, results))
+        return [as_result(array) for array, _ in results] if return_numpy else list(map(LoDTensor, results))
 
     def plan_source(
         self, program: Any = None, feed: Any = None, fetch_list: Any = None, scope: Scope | None = None
@@ -149,7 +150,7 @@ def _fetched(array: Any, lod: Any, as_array: bool) -> Any:
             else _fetched(item.copy(), [to_host(level.get(index)) for level in lod], as_array)
             for index in range(array.length)
         ]
-    return to_host(array) if as_array else LoDTensor((array, tuple(lod)))
+    return as_result(array) if as_array else LoDTensor((array, tuple(lod)))
 
 
 def _flatten(fetches: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from graphcore.errors import fail
 from graphcore_ops.primitive import Array
 from graphcore_ops.scoring import curve_area, require_curve, tally_scores
+from graphcore_runtime.results import as_result
 
 __all__ = ["Accuracy", "Auc", "ChunkEvaluator", "CompositeMetric", "EditDistance", "MetricBase", "Precision", "Recall"]
 
@@ -20,19 +21,12 @@ def _numbers(name: str, given: ArrayLike) -> Array:
     return array
 
 
-class _Single(np.ndarray[Any, Any]):
-    """An array of one element. Fluid programs print those with "%f", which NumPy no longer allows."""
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-
 def _count(name: str, given: ArrayLike) -> Any:
     """One number that is not negative. A fetched array of one element stays an array, as in Fluid."""
     array = _numbers(name, given)
     if array.size != 1 or not array.item() >= 0:
         raise fail(f"{name} must be one number, and not negative, but it is {array}")
-    return array.view(_Single) if array.ndim else array.item()
+    return as_result(array) if array.ndim else array.item()
 
 
 def _share(part: Any, whole: Any) -> Any:

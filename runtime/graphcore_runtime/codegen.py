@@ -96,13 +96,14 @@ class Source:
                 )
                 needed.append(part)
         lines: list[Line] = []
-        for fork, parts in itertools.groupby(
-            needed[::-1], lambda part: isinstance(part, Step) and forks.get(part.node)
-        ):
-            if fork:
-                lines += self._fork(fork, {part.node: part for part in parts if isinstance(part, Step)}, read)
-            for part in parts:
-                lines += self._segment(part) if isinstance(part, Segment) else self._lines(part)
+        forked = {part.node: part for part in needed if isinstance(part, Step) and part.node in forks}
+        for part in reversed(needed):
+            if isinstance(part, Segment):
+                lines += self._segment(part)
+            elif part.node not in forks:
+                lines += self._lines(part)
+            elif part.node is forks[part.node].second[-1]:
+                lines += self._fork(forks[part.node], forked, read)
         return lines
 
     def _fork(self, fork: Fork, steps: dict[Node, Step], read: set[Symbol]) -> list[Line]:

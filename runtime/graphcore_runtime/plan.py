@@ -59,7 +59,9 @@ class Plan:
         arguments = computation, place, optimise
         source = ObservedSource(*arguments, observer) if observer else Source(*arguments)
         self.source = "".join(text + "\n" for text, _ in source.lines)
-        self._origins = {number: node.origin for number, (_, node) in enumerate(source.lines, 1) if node}
+        self._origins = {
+            number: node.origin for number, (_, node) in enumerate(source.lines, 1) if node and node.origin
+        }
         self.reads = {name for name, _ in computation.reads}
         self._writes = bool(computation.writes)
 
