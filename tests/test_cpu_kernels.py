@@ -1,5 +1,7 @@
 """The CPU's own elementwise functions, products, sums and softmax, against NumPy in higher precision."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,11 +10,14 @@ from support import PLACE, evaluate
 
 from graphcore.fluid import layers
 from graphcore_ops.cpu import matmul, reduction, softmax, threads
+from graphcore_ops.cpu.fused import _one_step
+from graphcore_ops.special import expm1
 
 pytestmark = pytest.mark.cpu_only
 
 DTYPES = ["float32", "float64"]
 FUNCTIONS = {"exp": np.exp, "tanh": np.tanh, "log": np.log, "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
+FUNCTIONS |= {"log1p": np.log1p, "expm1": np.expm1}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -23,12 +28,19 @@ def test_transcendentals_are_within_three_ulp_everywhere(name, dtype):
     edges = np.log([info.max, info.tiny, info.smallest_subnormal], dtype=float)[:, None] + np.linspace(-2, 2, 999)
     x = [sizes, -sizes, rng.uniform(-30, 30, 50_000), rng.uniform(0.5, 2, 50_000), edges.ravel()]
     x = np.concatenate([*x, [0.0, -0.0, 1, np.inf, -np.inf, np.nan, info.max]]).astype(dtype)
-    got = evaluate(getattr(layers, name), x=x)
+    got = evaluate(getattr(layers, name), x=x) if name != "expm1" else _one_step(np, expm1, x.dtype)(x)
     with np.errstate(all="ignore"):
         want = FUNCTIONS[name](x.astype(np.longdouble)).astype(dtype)
         ordinary = np.isfinite(want) & ((np.abs(want) > 4 * info.tiny) | (name != "sigmoid"))
         assert (np.abs(got - want) <= 3 * np.spacing(np.abs(want)))[ordinary].all()
     np.testing.assert_allclose(got[~ordinary], want[~ordinary], rtol=0, atol=4 * info.tiny)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 5e-14)])
+def test_erf(dtype, tolerance):
+    x = np.concatenate([np.linspace(-7, 7, 20_001), np.logspace(-30, 30, 2_000), [np.inf, -np.inf, np.nan]])
+    x = x.astype(dtype)
+    np.testing.assert_allclose(evaluate(layers.erf, x=x), [math.erf(each) for each in x], rtol=tolerance)
 
 
 def drawn(shape, dtype, order):

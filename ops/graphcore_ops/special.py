@@ -47,33 +47,33 @@ logistic_loss.gradient(
     target=lambda g, y, x, target: sum_to(-g * x, target.shape),
 )
 
-# erf(x) = tanh(x * P(s)), where s = 1 / (x² + _ERF_SHIFT) - _ERF_CENTRE draws the tails in so that P is short.
-_ERF_SHIFT = 12.0
-_ERF_CENTRE = 0.0625
+# erf(x) = tanh(x * P(s)), where s = 1 / (x² + ERF_SHIFT) - ERF_CENTRE draws the tails in so that P is short.
+ERF_SHIFT = 12.0
+ERF_CENTRE = 0.0625
 
 
 @functools.cache
-def _erf_polynomial(double: bool) -> tuple[float, list[float]]:
+def erf_polynomial(double: bool) -> tuple[float, list[float]]:
     """The x beyond which erf rounds to one, and P's coefficients, highest first, fitted to the C library's erf."""
     limit, degree = (6.0, 28) if double else (4.0, 8)
 
     def exact(s: float) -> float:
-        x = math.sqrt(1 / (s + _ERF_CENTRE) - _ERF_SHIFT)
+        x = math.sqrt(1 / (s + ERF_CENTRE) - ERF_SHIFT)
         return math.log1p(2 * math.erf(x) / math.erfc(x)) / (2 * x)
 
-    ends = [1 / (x * x + _ERF_SHIFT) - _ERF_CENTRE for x in (limit, 0)]
+    ends = [1 / (x * x + ERF_SHIFT) - ERF_CENTRE for x in (limit, 0)]
     fit = np.polynomial.Chebyshev.interpolate(np.vectorize(exact), degree, ends)
     return limit, fit.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
 
 
 @primitive(infer=ew.elementwise_type("f"), scalar="erf(x)")
 def erf(xp: ArrayModule, x: Array, *, out: Array | None = None) -> Any:
-    limit, coefficients = _erf_polynomial(x.dtype.itemsize == 8)
+    limit, coefficients = erf_polynomial(x.dtype.itemsize == 8)
     dtype = np.promote_types(x.dtype, np.float32)
     clipped, s, total = (xp.empty(x.shape, dtype) for _ in range(3))
     xp.clip(x, -limit, limit, out=clipped)
-    xp.reciprocal(xp.add(xp.square(clipped, out=s), _ERF_SHIFT, out=s), out=s)
-    s -= _ERF_CENTRE
+    xp.reciprocal(xp.add(xp.square(clipped, out=s), ERF_SHIFT, out=s), out=s)
+    s -= ERF_CENTRE
     total.fill(coefficients[0])
     for coefficient in coefficients[1:]:
         total *= s

@@ -21,7 +21,7 @@ from graphcore_ops.graph import DType, Node, Value
 from graphcore_ops.primitive import Array, ArrayModule, Primitive
 
 _EXACT_FUNCTIONS = {"abs", "sqrt", "floor", "ceil", "sign", "maximum", "minimum", "select"}
-_OWN_FUNCTIONS = {"exp", "tanh", "log"}
+_OWN_FUNCTIONS = {"exp", "expm1", "tanh", "erf", "log", "log1p"}
 _DTYPES = {np.dtype(name) for name in ("float32", "float64", "int64", "bool")}
 
 # Work is counted in elements, and a NumPy call costs about as much as this many.

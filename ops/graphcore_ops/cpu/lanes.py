@@ -1,6 +1,6 @@
 """The primitives' scalar expressions, emitted as LLVM instructions on vectors of any length.
 
-They follow NumPy, NaN and infinities included. The transcendental functions are within three ulp.
+They follow NumPy, NaN and infinities included. The transcendental functions but erf are within three ulp.
 """
 
 import functools
@@ -12,6 +12,7 @@ from llvmlite import ir
 
 from graphcore_ops.cpu.simd import emit_exp_parts, emit_fma, emit_intrinsic, filled, limits
 from graphcore_ops.primitive import Primitive
+from graphcore_ops.special import ERF_CENTRE, ERF_SHIFT, erf_polynomial
 
 
 def _arithmetic(on_floats: str, on_integers: str, reflected: bool = False) -> Callable[["Lanes", Any], "Lanes"]:
@@ -114,12 +115,30 @@ def exp(x: Lanes) -> Lanes:
     return select(vanishes, x.like(0), _fma(series, r, 1) * two_to_n * rest)
 
 
+def _moderate_expm1(x: Lanes) -> Lanes:
+    """exp(x) - 1 without cancellation, for x within ±40."""
+    r, series, two_to_n = (Lanes(x.builder, part) for part in emit_exp_parts(x.builder, x.vector))
+    return _fma(r * series, two_to_n, two_to_n - 1)
+
+
+def expm1(x: Lanes) -> Lanes:
+    near = _moderate_expm1(select(x < -40, x.like(-40), x))
+    return select(x > 40, exp(x), _intrinsic("copysign", near, x))
+
+
 def tanh(x: Lanes) -> Lanes:
-    """e / (e + 2), where e = exp(2 |x|) - 1 is found without cancellation."""
-    size = _at_most(absolute(x), 20)
-    r, series, two_to_n = (Lanes(x.builder, part) for part in emit_exp_parts(x.builder, (size + size).vector))
-    e = _fma(r * series, two_to_n, two_to_n - 1)
+    """e / (e + 2), where e = exp(2 |x|) - 1."""
+    e = _moderate_expm1(2 * _at_most(absolute(x), 20))
     return _intrinsic("copysign", e / (e + 2), x)
+
+
+def erf(x: Lanes) -> Lanes:
+    limit, coefficients = erf_polynomial(limits(x.vector.type).bits == 64)
+    size = _at_most(absolute(x), limit)
+    s, total = 1 / _fma(size, size, ERF_SHIFT) - ERF_CENTRE, x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = _fma(total, s, coefficient)
+    return _intrinsic("copysign", tanh(total * size), x)
 
 
 def log(x: Lanes) -> Lanes:
@@ -150,8 +169,16 @@ def log(x: Lanes) -> Lanes:
     )
 
 
+def log1p(x: Lanes) -> Lanes:
+    """The logarithm of 1 + x as rounded, corrected to first order for what the rounding lost."""
+    rounded = 1 + x
+    corrected = log(rounded) + select((rounded > 0) & (x < 2.0**53), (x - (rounded - 1)) / rounded, x.like(0))
+    return _intrinsic("copysign", corrected, x)
+
+
 _FUNCTIONS: dict[str, Any] = {"abs": absolute}
-_FUNCTIONS |= {function.__name__: function for function in (select, maximum, minimum, sign, exp, tanh, log)}
+_FUNCTIONS |= {function.__name__: function for function in (select, maximum, minimum, sign)}
+_FUNCTIONS |= {function.__name__: function for function in (exp, expm1, tanh, erf, log, log1p)}
 _FUNCTIONS |= {name: functools.partial(_intrinsic, name) for name in ("sqrt", "floor", "ceil")}
 
 
