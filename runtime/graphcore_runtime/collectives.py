@@ -1,5 +1,6 @@
 """The primitive that all ranks run together, and the packing of many tensors into a few messages."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from graphcore_ops.elementwise import cast
 from graphcore_ops.graph import DType, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
-from graphcore_ops.rows import as_rows, distinct, spread_rows
+from graphcore_ops.rows import INDEX, as_rows, distinct, spread_rows
 from graphcore_ops.shaping import concatenate, flatten, reshape, split
 from graphcore_ops.validation import doomed
 from graphcore_runtime.ranks import World
@@ -31,14 +32,23 @@ def all_reduce(
     with world.meeting(purpose) as everyone:
         for bucket, total in zip(buckets, sums, strict=True):
             everyone.Allreduce(bucket, total)
-        tables_by_rank = everyone.allgather(tables) if tables else ()
+        counts = np.empty((world.size, len(tables)), INDEX)
+        if tables:
+            everyone.Allgather(np.array([len(ids) for ids, _ in tables], INDEX), counts)
+        joined = [[_join(xp, everyone, part, counts[:, k]) for part in table] for k, table in enumerate(tables)]
     # Added here, in the order of the ranks: a GPU's atomic additions would round differently on each.
-    for shares in zip(*tables_by_rank, strict=True):
-        ids, rows = zip(*shares, strict=True)
-        merged, positions = distinct.kernel("cpu", xp)(np.concatenate(ids))
-        joined = np.concatenate(rows, out=xp.empty((len(positions), *rows[0].shape[1:]), rows[0].dtype))
-        sums += [merged, spread_rows.kernel("cpu", xp)(joined, positions, len(merged))]
+    for ids, rows in joined:
+        merged, positions = distinct.kernel("cpu", xp)(ids)
+        sums += [merged, spread_rows.kernel("cpu", xp)(rows, positions, len(merged))]
     return sums
+
+
+def _join(xp: ArrayModule, everyone: Any, own: Array, counts: Array) -> Any:
+    """The rows of all ranks, end to end. They travel as bytes, which suits every dtype."""
+    joined = xp.empty((int(counts.sum()), *own.shape[1:]), own.dtype)
+    sent, received = (each.reshape(-1).view(np.uint8) for each in (xp.ascontiguousarray(own), joined))
+    everyone.Allgatherv(sent, (received, counts * math.prod(own.shape[1:]) * own.itemsize))
+    return joined
 
 
 def sum_over_ranks(world: World, values: Sequence[Value], label: str) -> tuple[list[Value], Value]:

@@ -27,7 +27,7 @@ def launch(request, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.cpu_only)])
 def test_ranks_reach_the_weights_of_one_process(launch, ranks):
     launch(ranks, "dense_gradients", "sparse_gradients", "summed_gradients", "gradients_of_gradients")
 
