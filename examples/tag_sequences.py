@@ -33,6 +33,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     new = parser.add_mutually_exclusive_group()
     new.add_argument("--tag", type=Path, metavar="FILE", help="rows to tag, like the training file's")
     new.add_argument("--tag-text", type=Path, metavar="FILE", help="running text to tag, a sentence on each line")
+    parser.add_argument("--confidence", action="store_true", help="print each new tag's probability after it")
     parser.add_argument("--encoding", default="utf-8", help="the files' encoding (default: utf-8)")
     parser.add_argument("--epochs", type=int, help="passes over the data (default: to suit the model and the corpus)")
     parser.add_argument("--seed", type=int, help="fixes every random choice (default: 0)")
@@ -45,6 +46,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             parser.error("--load needs --test, --tag or --tag-text")
     elif args.test and not args.train:
         parser.error("--test needs --train or --load")
+    if args.confidence and not (args.tag or args.tag_text):
+        parser.error("--confidence needs --tag or --tag-text")
     if args.epochs is not None and args.epochs < 1:
         parser.error("--epochs must be 1 or more")
     if args.seed is not None and args.seed < 0:
@@ -122,8 +125,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     except CorpusError as error:
         sys.exit(f"error: {error}")
     if new:
-        for sentence, tags in zip(new.sentences, tagger.tag(new), strict=True):
-            print("".join("\t".join((*token[:-1], tag)) + "\n" for token, tag in zip(sentence, tags, strict=True)))
+        columns = [tagger.tag(new)]
+        if args.confidence:
+            columns.append([[f"{chance:.4f}" for chance in chances] for chances in tagger.confidences(new)])
+        for sentence in zip(new.sentences, *columns, strict=True):
+            print("".join("\t".join((*token[:-1], *added)) + "\n" for token, *added in zip(*sentence, strict=True)))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import tag_sequences
 from tagging import scoring, spacing
 from tagging.corpus import Corpus, CorpusError, read_corpus, read_untagged
 from tagging.features import Features, shape, window_templates
+from tagging.schemes import find_scheme
 from tagging.text import read_text
 
 COLUMNS = "He PRP B-NP\npaid VBD B-VP\n\n# # B-NP\n5 CD I-NP\n\n"
@@ -258,3 +259,28 @@ def test_saving_and_loading_fail_with_a_message(write, run, tmp_path, capsys):
         with pytest.raises(SystemExit):
             run(*options)
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("paths", "scheme"),
+    [
+        (["B-a I-a O", "B-b"], "IOB2"),
+        (["I-a B-a O"], None),
+        (["B-a E-a", "S-a"], "IOBES"),
+        (["B L U"], "BILOU"),
+        (["B M E S"], "BMES"),
+        (["B E"], None),
+        (["NOUN VERB"], None),
+    ],
+)
+def test_the_scheme_is_the_one_that_training_keeps_to(paths, scheme):
+    corpus = Corpus([[("word", tag) for tag in path.split()] for path in paths])
+    assert find_scheme(corpus, sorted(set(corpus.column(-1)))) == scheme
+
+
+def test_chunks_are_well_formed_and_come_with_confidences(write, run, tmp_path):
+    train, saved = write("the B-NP\ncat I-NP\n\nran O\n\n" * 20), tmp_path / "tagger"
+    run("--model", "linear", "--train", train, "--save", saved)
+    lines = run("--load", saved, "--tag-text", write("cat\nthe cat", "new.txt"), "--confidence")
+    (_, alone, _), _, (_, inside, chance) = (line.split("\t") for line in lines if line)
+    assert alone != "I-NP" == inside and 0.9 < float(chance) <= 1

@@ -15,6 +15,7 @@ from graphcore.fluid import distributed
 from tagging.corpus import Corpus, CorpusError
 from tagging.features import Features, Ids
 from tagging.models import MODELS
+from tagging.schemes import find_scheme
 
 BATCH_SIZE = 32  # sentences, for each rank under mpiexec
 PLACE = fluid.CPUPlace()
@@ -23,8 +24,9 @@ PLACE = fluid.CPUPlace()
 class Tagger:
     """Gives every token one of `tags`, from its first `width` columns. `untrained` and `load` make one."""
 
-    def __init__(self, model: str, width: int, tags: list[str], features: Features) -> None:
-        self.model, self.width, self.tags, self.features = model, width, tags, features
+    def __init__(self, model: str, width: int, tags: list[str], features: Features, scheme: str | None) -> None:
+        """With a chunking `scheme`, it gives only well-formed chunks."""
+        self.model, self.width, self.tags, self.features, self.scheme = model, width, tags, features, scheme
         self._training, self._startup = fluid.Program(), fluid.Program()
         with fluid.program_guard(self._training, self._startup), fluid.unique_name.guard():
             ids = fluid.data("ids", [None, len(features.templates)], "int64", lod_level=1)
@@ -33,14 +35,18 @@ class Tagger:
             # Every token's gradient reaches the transitions, which would make their steps too short.
             transitions = fluid.ParamAttr("transitions", fluid.initializer.Constant(0.0), learning_rate=3.0)
             self._cost = fluid.layers.reduce_sum(fluid.layers.linear_chain_crf(scores, gold, transitions))
-            self._best_path = fluid.layers.crf_decoding(scores, transitions)
+            allowed = fluid.layers.crf_allowed_transitions(tags, scheme) if scheme else None
+            self._best_path = fluid.layers.crf_decoding(scores, transitions, allowed_transitions=allowed)
+            marginals = fluid.layers.crf_marginals(scores, transitions, allowed_transitions=allowed)
+            self._confidence = fluid.layers.reduce_sum(marginals * fluid.layers.one_hot(self._best_path, len(tags)), 1)
         self._decoding = self._training.clone(for_test=True)
         self._executor, self._scope = fluid.Executor(PLACE), fluid.Scope()
 
     @classmethod
     def untrained(cls, model: str, corpus: Corpus) -> "Tagger":
         features = Features.learn(MODELS[model].templates(corpus.width), corpus)
-        return cls(model, corpus.width, sorted(set(corpus.column(-1))), features)
+        tags = sorted(set(corpus.column(-1)))
+        return cls(model, corpus.width, tags, features, find_scheme(corpus, tags))
 
     def train(self, corpus: Corpus, epochs: int | None, seed: int) -> None:
         """Start from new weights, and pass over the corpus `epochs` times, or as often as suits the model."""
@@ -74,17 +80,24 @@ class Tagger:
 
     def tag(self, corpus: Corpus) -> list[list[str]]:
         """The most likely tags for each sentence."""
+        return [[self.tags[number] for number in path] for path in self._decode(corpus, self._best_path)]
+
+    def confidences(self, corpus: Corpus) -> list[list[float]]:
+        """The probability of each tag that `tag` gives, over all ways to tag its sentence."""
+        return [chances.tolist() for chances in self._decode(corpus, self._confidence)]
+
+    def _decode(self, corpus: Corpus, wanted: fluid.Variable) -> list[Any]:
         ids = _by_sentence(self.features.encode(corpus), corpus)
-        paths = []
+        parts = []
         for batch in _batches(np.arange(len(ids))):
             feed = {"ids": _pack(ids, batch)}
-            paths += self._executor.run(self._decoding, feed, [self._best_path], scope=self._scope, return_numpy=False)
-        numbers = np.concatenate([np.array(path).ravel() for path in paths])
-        return [[self.tags[number] for number in path] for path in _by_sentence(numbers, corpus)]
+            parts += self._executor.run(self._decoding, feed, [wanted], scope=self._scope, return_numpy=False)
+        return _by_sentence(np.concatenate([np.array(part).ravel() for part in parts]), corpus)
 
     def save(self, path: Path) -> None:
         """Write the weights and the vocabulary as one NumPy archive. An old file lasts until the new one is whole."""
         about = {"model": self.model, "width": self.width, "tags": self.tags, "features": self.features.learned()}
+        about["scheme"] = self.scheme
         arrays: dict[str, Any] = {p.name: np.array(self._tensor(p)) for p in self._decoding.all_parameters()}
         partial = path.with_name(path.name + ".partial")
         try:
@@ -100,7 +113,7 @@ class Tagger:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                 about = json.loads(arrays["about"].item())
                 features = Features(MODELS[about["model"]].templates(about["width"]), **about["features"])
-                tagger = cls(about["model"], about["width"], about["tags"], features)
+                tagger = cls(about["model"], about["width"], about["tags"], features, about["scheme"])
                 for parameter in tagger._decoding.all_parameters():
                     tagger._tensor(parameter).set(arrays[parameter.name].reshape(parameter.shape), PLACE)
         except OSError as error:
