@@ -60,7 +60,7 @@ def _forward(x: Array, w: Array, labels: Array, alpha: Array) -> float:
         for j in range(tags):
             centre = max(centre, x[t, j])
         for j in range(tags):
-            arriving, total = _arrival(alpha, t - 1, w, j) if t else (w[0, j], 1.0)
+            arriving, total = _arrival(alpha, t - 1, w, j) if t and x[t, j] != -math.inf else (w[0, j], 1.0)
             emitted = x[t, j] - centre if x[t, j] != centre else -math.inf if centre == -math.inf else 0.0
             alpha[t, j] = arriving + (w[1, j] if t == steps - 1 else 0.0) + emitted + math.log(total)
             top = alpha[t, j] if math.isnan(alpha[t, j]) or alpha[t, j] > top else top
