@@ -64,6 +64,7 @@ def assert_alike(arrays):
 
 def assert_like_one_process(build, **strategy):
     """The ranks start from different weights and fetch different things."""
+    fluid.default_startup_program().random_seed = 1 + rank()
     loss = build()
     exe, program = started(), parallel(loss, **strategy)
     start = all_gather(state())[0]
@@ -119,7 +120,7 @@ def gradients_of_gradients():
     def build():
         loss = network()
         (slope,) = fluid.gradients(loss, fluid.default_main_program().global_block().var("fc_0.w_0"))
-        return minimized(optimizer.SGD(0.1), loss + layers.reduce_sum(layers.square(slope)))
+        return minimized(optimizer.SGD(0.01), loss + layers.reduce_sum(layers.square(slope)))
 
     assert_like_one_process(build)
 
