@@ -120,7 +120,8 @@ def gradients_of_gradients():
     def build():
         loss = network()
         (slope,) = fluid.gradients(loss, fluid.default_main_program().global_block().var("fc_0.w_0"))
-        return minimized(optimizer.SGD(0.01), loss + layers.reduce_sum(layers.square(slope)))
+        weight = layers.mean(fluid.default_main_program().global_block().var("y"))  # differs from rank to rank
+        return minimized(optimizer.SGD(0.01), loss + weight * layers.reduce_sum(layers.square(slope)))
 
     assert_like_one_process(build)
 
