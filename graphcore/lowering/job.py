@@ -1,6 +1,8 @@
 """A job is one way to run a program: these feed names, these fetches, this place. It owns the plans."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+import contextlib
+import gc
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from graphcore.errors import ProgramError, error_at, fail, suggestion
@@ -33,6 +35,18 @@ def remember(cache: dict[Any, Cached], key: Hashable, item: Cached) -> Cached:
 def explain(error: NodeError) -> ProgramError:
     assert isinstance(error.origin, Operator)
     return error.origin.error(error.__cause__)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that all stay alive, and the cycle collector would go over them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Job:
@@ -101,6 +115,7 @@ class Job:
             self.latest = remember(self._plans, key, plan)
             return plan, tensors
 
+    @_collector_paused()
     def _compile(self, feeds: Mapping[str, Layout], state: Mapping[str, Layout]) -> Plan:
         computation = lower(self._block, self._pruned, feeds, state, self._fetches, self._instruments.check_nan_inf)
         for name, fetched in zip(self._fetches, computation.fetches, strict=True):
