@@ -127,8 +127,8 @@ broadcast_to.rewrite(lambda x, shape: broadcast_to(x.node.args[0], shape) if mad
 @reshape.rewrite
 def _reshape_uniform(x: Value, shape: Shape) -> Value | None:
     """One repeated number needs no copy to take another shape of provably the same size."""
-    if made_by(x, broadcast_to) and x.node.args[0].ndim == 0 and product(x.shape) == product(shape):
-        return broadcast_to(x.node.args[0], shape)
+    if made_by(x, broadcast_to) and static_size(x.node.args[0].shape) == 1 and product(x.shape) == product(shape):
+        return broadcast_to(reshape(x.node.args[0], (1,) * len(shape)), shape)
     return None
 
 

@@ -97,6 +97,8 @@ class LoDTensor:
         if array is NOTHING[0]:
             raise ValueError("this tensor has not been given a value")
         # Runs update state in place, so it is shared only on request.
+        if type(array) is np.ndarray and dtype is None and copy is not False:
+            return array.copy()
         result: Array = np.array(to_host(array), dtype, copy=copy is not False)
         return result
 

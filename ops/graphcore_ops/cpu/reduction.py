@@ -28,13 +28,16 @@ def _passes(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[list[tuple[i
         if is_summed and (length := math.prod(dims[first : last + 1])) > 1:
             passes.append((math.prod(dims[:first]), length, math.prod(dims[last + 1 :])))
             dims[first : last + 1] = [1] * (last + 1 - first)
-    return passes or [(1, 1, math.prod(shape))], tuple(dims)
+    return passes, tuple(dims)
 
 
 def reduce_sum(xp: ArrayModule, x: Array, axes: tuple[int, ...], *, out: Array | None = None) -> Any:
     if x.dtype.char not in "fd" or not x.size:
         return np.add.reduce(x, axes, x.dtype, out=out, keepdims=True)
-    (passes, shape), x = _passes(x.shape, axes), xp.ascontiguousarray(np.asarray(x))
+    passes, shape = _passes(x.shape, axes)
+    if not passes:
+        return xp.copy(x)
+    x = xp.ascontiguousarray(x)
     for outer, length, inner in passes:
         terms, x = x.reshape(outer, length, inner), xp.empty((outer, inner), x.dtype)
         parts = outer * -(-inner // _COLUMNS)

@@ -44,9 +44,9 @@ def _sweep(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, 
         require_chain(emission, transition)
     dtype, dense, path = emission.dtype, xp.ascontiguousarray, np.empty((rows, 1), INDEX)
     width, operands = padded(tags, dtype), (dense(emission), dense(transition), dense(offsets), path, places)
-    tasks = []
-    for first, last in sequence_ranges(offsets, rows, 2 * (tags + 30) * width):
-        own_rows = offsets.item(last) - offsets.item(first)
+    tasks, spans = [], sequence_ranges(offsets, rows, 2 * (tags + 30) * width)
+    for first, last in spans:
+        own_rows = rows if len(spans) == 1 else offsets.item(last) - offsets.item(first)
         tasks.append((*operands, xp.empty((own_rows + 2 * (tags + GROUP) + 4, width), dtype), first, last))
     if not all(run_tasks(_decode, tasks)):
         raise OperandError(NO_PATH)
