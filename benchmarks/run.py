@@ -81,11 +81,13 @@ def main():
     parser.add_argument("--gpu", action="store_true", help="time the CRF and lambda jobs on the first GPU")
     parser.add_argument("--workloads", help="a JSON file of {name: [job, sizes, target]} to time instead")
     parser.add_argument("--seconds", type=float, default=1.0)
+    parser.add_argument("--json", help="a file for all the figures, which report.py reads")
     parser.add_argument("--job", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.job:
         return measure(*json.loads(args.job))
 
+    figures = {}
     table, missed = GPU_ENGINES if args.gpu else ENGINES, []
     engines = args.engines.split(",") if args.engines else list(table)
     print("%-22s" % "ms a step (s to first, MB)" + "".join("%24s" % e for e in engines))
@@ -98,6 +100,7 @@ def main():
             continue
         target = GPU_TARGET if args.gpu else target
         results = {engine: launch(table, engine, kind, size, args.seconds) for engine in engines}
+        figures[name] = {"kind": kind, "size": size, "target": target, "engines": dict(results)}
         cells = [
             "%.3f (%.1f, %d)" % (1e3 * r["step"], r["first"], r["megabytes"]) if r else "-" for r in results.values()
         ]
@@ -111,6 +114,8 @@ def main():
         print("%-26s" % name + "".join("%24s" % c for c in cells) + "%8.2fx (target %g)" % (ratio, target), flush=True)
         if ratio < target:
             missed.append("%s %.2fx" % (name, ratio))
+    if args.json:
+        Path(args.json).write_text(json.dumps(figures))
     print("below target: " + ", ".join(missed) if missed else "every job is at its target")
     return int(bool(missed))
 

@@ -24,6 +24,22 @@ WORKLOADS = {
 }
 
 
+def multiply_adds(kind, size):
+    """What a step needs at the least, in its matrix products and recurrences. Training makes three passes."""
+    batch, width, passes = size["batch"], size.get("width"), 3 if kind.endswith("train") else 1
+    if kind.startswith(("crf", "tagger")):
+        rows = np.mean([len(x) for _, x, _ in sequences(**size)])
+        return passes * rows * (size["tags"] ** 2 + (16 * width**2 + 2 * width * size["tags"] if width else 0))
+    if kind == "mlp_train":  # the first layer's input has no gradient
+        return batch * width * ((3 * size["depth"] - 1) * width + 30)
+    if kind == "conv_train":
+        return batch * 9 * size["side"] ** 2 * width * (2 * 3 + 3 * width)
+    side, channels, u, reach = size["side"], size["channels"], size["u"], (size["r"] or 2 * size["side"]) // 2
+    context = np.mean([min(at + reach + 1, side) - max(at - reach, 0) for at in range(side)]) ** 2
+    v = channels // 4
+    return 3 * batch * side**2 * (channels * (64 + (16 + v) * u) + 16 * v * (u + 4) + 4 * context * u * (16 + v))
+
+
 def normal(rng, *shape):
     return rng.standard_normal(shape).astype("float32")
 
