@@ -97,7 +97,19 @@ def test_a_kernel_that_works_outside_its_compiled_calls_is_not_replayed(replays,
     exe = started()
     results = [exe.run(feed=batch(2, seed), fetch_list=[out])[0] for seed in (0, 1, 0)]
     assert np.array_equal(results[0], results[2]) and not np.array_equal(results[0], results[1])
-    assert len(replays) == 1  # the trial that found it out
+    assert not replays
+
+
+def test_a_missing_step_is_noticed_even_if_it_changes_nothing_at_first(replays, monkeypatch):
+    """A comparison hides whether the product, which is NumPy's here, was computed at all."""
+    monkeypatch.setattr("graphcore_ops.cpu.matmul._suits_own_kernel", lambda *_: False)
+    x = fluid.data("x", [-1, 7])
+    positives = layers.reduce_sum(
+        layers.cast(layers.matmul(x, layers.ones([7, 1], "float32") + x[0, 0]) > 0.0, "float32")
+    )
+    exe = started()
+    counts = [exe.run(feed={"x": np.full((4, 7), k, "float32")}, fetch_list=[positives])[0] for k in (-0.5, -0.5, 1)]
+    assert np.ravel(counts).tolist() == [0, 0, 4]
 
 
 def test_a_step_updates_state_in_place_but_no_array_that_the_user_holds():
@@ -106,7 +118,7 @@ def test_a_step_updates_state_in_place_but_no_array_that_the_user_holds():
     shared, copies = np.asarray(tensor, copy=False), [np.asarray(tensor), np.array(tensor)]
     before = copies[0].copy()
     exe.run(feed=batch(4), fetch_list=[loss])
-    assert np.asarray(tensor, copy=False) is shared and not np.array_equal(shared, before)
+    assert np.shares_memory(np.asarray(tensor, copy=False), shared) and not np.array_equal(shared, before)
     assert all(np.array_equal(copy, before) for copy in copies)
 
 

@@ -87,15 +87,12 @@ def _verified_tape(
     values = [x for node in nodes for x in (*node.inputs, *node.outputs) if isinstance(x, Value)]
     if not all(0 < math.prod(x.shape) * x.dtype.itemsize <= LARGEST_TENSOR_BYTES for x in values):  # type: ignore[operator]
         return None
-    recorder, recorded, replayed = (
-        Recorder(),
-        [np.array(x, order="C") for x in operands],
-        [np.array(x, order="C") for x in operands],
-    )
+    recorder = Recorder()
+    recorded, replayed = list(map(recorder.operand, operands)), [np.array(x, order="C") for x in operands]
     arrays: dict[Symbol, Any] = dict(zip(graph.parameters, recorded, strict=True))
     arrays.update(zip(segment.sizes, sizes, strict=True))
     arrays.update((x, recorder.constant(x.node.args[0])) for x in values if made_by(x, literal))
-    xp = overriding(np, copy=recorder.copy, ascontiguousarray=recorder.dense)
+    xp = overriding(np, empty=recorder.empty, copy=recorder.copy, ascontiguousarray=recorder.dense)
     token = recording.set(recorder.run_tasks)
     try:
         for node in nodes:
@@ -106,7 +103,7 @@ def _verified_tape(
     expected = substitute(graph.results, arrays)
     tape = Tape(recorder, recorded, expected)
 
-    # Had a kernel done anything outside its compiled calls, the tape would lack it, and differ.
+    # The tape relies on Numba's private calling convention, so it gets a trial.
     results = tape(*replayed)
     pairs = zip((*expected, *recorded), (*(results or ()), *replayed), strict=False)
     if results is None or any(a.tobytes() != b.tobytes() for a, b in pairs):

@@ -19,9 +19,12 @@ from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.machine_code import MachineCode, array_data, begin, read, return_if, tuple_item
 from graphcore_ops.cpu.simd import I32, I64
 from graphcore_ops.fused import Body
+from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array
 
 _ALIGNMENT = 64
+# No likely number is made of this byte.
+_BLANK = 0xA5
 
 
 class Unrecordable(Exception):
@@ -57,22 +60,48 @@ def _gather(source: Array, indices: Array, target: Array) -> None:
 
 
 class Recorder:
+    """It hands out all memory, and so can tell when anything but a compiled call has made or changed an array."""
+
     def __init__(self) -> None:
         self.calls: list[_Call] = []
         self.constants: dict[int, Array] = {}
+        self._last_seen: dict[int, tuple[Array, bytes]] = {}
 
-    def constant(self, array: Array) -> Array:
-        array = array.copy()
+    def _note(self, *arguments: Any) -> None:
+        roots = [_root(x) for x in _flattened(arguments) if isinstance(x, np.ndarray)]
+        self._last_seen.update((id(root), (root, root.tobytes())) for root in roots)
+
+    def require_untouched(self, *arguments: Any) -> None:
+        for x in _flattened(arguments):
+            if isinstance(x, np.generic) or (isinstance(x, np.ndarray) and x.size):
+                root = _root(x)  # type: ignore[arg-type]
+                if id(root) not in self._last_seen or self._last_seen[id(root)][1] != root.tobytes():
+                    raise Unrecordable("an array was computed outside the compiled calls")
+
+    def operand(self, given: Array) -> Array:
+        self._note(array := np.array(given, order="C"))
+        return array
+
+    def constant(self, given: Array) -> Array:
+        array = self.operand(given)
         return self.constants.setdefault(id(array), array)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        array = np.empty(shape, dtype)
+        array.reshape(-1).view(np.uint8).fill(_BLANK)
+        self._note(array)
+        return array
 
     def run_tasks(self, function: Any, tasks: Sequence[Sequence[Any]]) -> list[Any]:
         if len(tasks) != 1 or not hasattr(function, "overloads"):
             raise Unrecordable("work for several threads is worth its Python")
+        self.require_untouched(*tasks[0])
         self.calls.append(_Call(function, tuple(tasks[0]), function(*tasks[0])))
+        self._note(*tasks[0])
         return [self.calls[-1].result]
 
     def copy(self, array: Array) -> Array:
-        root, result = _root(array), np.empty(array.shape, array.dtype)
+        root, result = _root(array), self.empty(array.shape, array.dtype)
         if root.dtype != array.dtype or not root.flags.carray:
             raise Unrecordable("the array is no view of a dense one")
         offset, *strides = (count // array.itemsize * 8 for count in (_offset(array), *array.strides))
@@ -87,12 +116,14 @@ class Recorder:
         self, body: Body, loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any, targets: Any = None
     ) -> Any:
         loop = fused_loop(body)
-        results = targets or [np.empty(shape, body.dtype(position)) for position in body.results]
+        results = targets or [self.empty(shape, body.dtype(position)) for position in body.results]
         arrays = (*map(self.dense, operands[: loop.tensor_count]), *results)
         numbers = (*operands[loop.tensor_count :], *loops[1:], 0, loops[0])
+        self.require_untouched(*arrays)
         if loop.on_arrays(loop.slots.pack(*map(id, arrays), *numbers)):
             raise Unrecordable("a result is not dense")
         self.calls.append(_Call(loop, (*arrays, *numbers), None))
+        self._note(*results)
         return results
 
 
@@ -101,6 +132,7 @@ class Tape:
 
     def __init__(self, recorder: Recorder, operands: Sequence[Array], results: Sequence[Array]) -> None:
         """The operands must each own their memory. Any other memory that the calls used is taken to be scratch."""
+        recorder.require_untouched(*results)
         given = {id(operand): index for index, operand in enumerate(operands)}
         for result in results:
             root = _root(result)
@@ -143,7 +175,7 @@ class Tape:
         try:
             scratch = self._idle_scratch.pop()
         except IndexError:
-            scratch = np.full(self.scratch_bytes + _ALIGNMENT, 0xFF, np.uint8)  # NaN, should a call be missing
+            scratch = np.empty(self.scratch_bytes + _ALIGNMENT, np.uint8)
         failed = self.run((*operands, *results, scratch))
         self._idle_scratch.append(scratch)
         return None if failed else results
