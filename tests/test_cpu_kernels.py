@@ -1,4 +1,4 @@
-"""The CPU's own elementwise functions, products, sums and softmax, against NumPy in higher precision."""
+"""The CPU's own kernels, on several threads, against NumPy in higher precision."""
 
 import math
 
@@ -9,15 +9,16 @@ from hypothesis import strategies as st
 from support import PLACE, evaluate
 
 from graphcore.fluid import layers
-from graphcore_ops.cpu import matmul, reduction, softmax, threads
+from graphcore_ops.cpu import coin_flips, indexing, matmul, norms, reduction, rows, scan, softmax, threads
 from graphcore_ops.cpu.fused import _one_step
+from graphcore_ops.errors import OperandError
 from graphcore_ops.special import expm1
 
 pytestmark = pytest.mark.cpu_only
 
 DTYPES = ["float32", "float64"]
 FUNCTIONS = {"exp": np.exp, "tanh": np.tanh, "log": np.log, "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
-FUNCTIONS |= {"log1p": np.log1p, "expm1": np.expm1}
+FUNCTIONS |= {"log1p": np.log1p, "expm1": np.expm1, "atan": np.arctan, "asin": np.arcsin, "acos": np.arccos}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -26,7 +27,14 @@ def test_transcendentals_are_within_three_ulp_everywhere(name, dtype):
     info, rng = np.finfo(dtype), np.random.default_rng(0)
     sizes = np.exp2(rng.uniform(np.log2(info.smallest_subnormal), info.maxexp - 0.01, 50_000))
     edges = np.log([info.max, info.tiny, info.smallest_subnormal], dtype=float)[:, None] + np.linspace(-2, 2, 999)
-    x = [sizes, -sizes, rng.uniform(-30, 30, 50_000), rng.uniform(0.5, 2, 50_000), edges.ravel()]
+    x = [
+        sizes,
+        -sizes,
+        rng.uniform(-30, 30, 50_000),
+        rng.uniform(0.5, 2, 50_000),
+        rng.uniform(-1, 1, 50_000),
+        edges.ravel(),
+    ]
     x = np.concatenate([*x, [0.0, -0.0, 1, np.inf, -np.inf, np.nan, info.max]]).astype(dtype)
     got = evaluate(getattr(layers, name), x=x) if name != "expm1" else _one_step(np, expm1, x.dtype)(x)
     with np.errstate(all="ignore"):
@@ -41,6 +49,17 @@ def test_erf(dtype, tolerance):
     x = np.concatenate([np.linspace(-7, 7, 20_001), np.logspace(-30, 30, 2_000), [np.inf, -np.inf, np.nan]])
     x = x.astype(dtype)
     np.testing.assert_allclose(evaluate(layers.erf, x=x), [math.erf(each) for each in x], rtol=tolerance)
+
+
+def test_powers_are_within_one_ulp():
+    sizes = [0, 1e-45, 1e-20, 0.3, 0.5, 1, 1.0000001, 1.5, 2, 3, 7, 127, 2**23 + 1, 2**24 + 2, 1e30, np.inf, np.nan]
+    sizes = np.concatenate([sizes, np.random.default_rng(0).uniform(0, 30, 100)])
+    x, y = np.meshgrid(*[np.concatenate([sizes, -sizes]).astype("float32")] * 2)
+    with np.errstate(all="ignore"):
+        want = np.power(x, y, dtype=float).astype("float32")
+    got = evaluate(layers.elementwise_pow, x=x, y=y)
+    np.testing.assert_allclose(got, want, rtol=2**-23, atol=2**-149)
+    assert (np.signbit(got) == np.signbit(want))[want == want].all()
 
 
 def drawn(shape, dtype, order):
@@ -102,3 +121,48 @@ def test_softmax(width, dtype):
     np.testing.assert_allclose(softmax.softmax(PLACE.xp, x, 1), np.exp(want), **tolerance)
     loss, _ = softmax.softmax_loss(PLACE.xp, x, np.full(9, width - 1, "int32"))
     np.testing.assert_allclose(loss, -want[:, -1], **tolerance)
+
+
+@pytest.mark.parametrize("shape", [(3000, 1), (70, 33), (5, 40, 17)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_slices_are_taken_and_spread(shape, axis):
+    x, height = drawn(shape, "float32", "transposed"), shape[axis]
+    ids = np.random.default_rng(0).integers(height, size=2 * height + 1)
+    taken, want = indexing.take_slices(PLACE.xp, x, ids, axis), np.zeros(shape, "float32")
+    np.testing.assert_array_equal(taken, x.take(ids, axis))
+    np.add.at(want.swapaxes(0, axis), ids, taken.swapaxes(0, axis))
+    np.testing.assert_array_equal(rows.spread_slices(PLACE.xp, taken, ids, axis, height), want)
+    for wrong in (-1, height):
+        ids[-1] = wrong
+        with pytest.raises(OperandError, match="outside"):
+            indexing.take_slices(PLACE.xp, x, ids, axis)
+        with pytest.raises(OperandError, match="outside"):
+            rows.spread_slices(PLACE.xp, taken, ids, axis, height)
+
+
+def test_scans_and_wide_dots():
+    x = drawn((7, 20, 37), "float32", "gaps")
+    for axis in (0, 1, -1):
+        np.testing.assert_array_equal(scan.running_sum(PLACE.xp, x, axis), x.cumsum(axis))
+    np.testing.assert_array_equal(scan.product_before(PLACE.xp, x)[..., 1:], x.cumprod(-1)[..., :-1])
+    x *= 1e30
+    np.testing.assert_allclose(norms.wide_dot(PLACE.xp, x, x)[..., 0], (x.astype(float) ** 2).sum(-1), rtol=1e-14)
+
+
+def test_integer_division_truncates_and_never_traps():
+    numbers = [-(2**63), -(2**53) - 1, -7, -2, -1, 1, 2, 3, 7, 2**63 - 1]
+    x, y = np.array([(a, b) for a in [0, *numbers] for b in numbers]).T
+    want = [abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) for a, b in zip(x.tolist(), y.tolist(), strict=True)]
+    want = np.array([each % 2**64 for each in want], "uint64").view("int64")
+    x, y, want = (np.tile(each, 50_000) for each in (x, y, want))  # enough to be compiled at once
+    assert (evaluate(layers.elementwise_floordiv, x=x, y=y) == want).all()
+    assert (evaluate(layers.elementwise_mod, x=x, y=y) == x - want * y).all()
+
+
+def test_coin_flips_are_independent_and_do_not_depend_on_the_threads(monkeypatch):
+    flips, others = (coin_flips.coin_flips(PLACE.xp, key, (200_001,), 0.3) for key in [(1, 2), (1, 3)])
+    assert flips.mean() == pytest.approx(0.3, abs=0.005)
+    for second in (others, np.roll(flips, 1), np.roll(flips, 100_000)):
+        assert (flips & second).mean() == pytest.approx(0.09, abs=0.003)
+    monkeypatch.setattr(threads, "size", 1)
+    np.testing.assert_array_equal(coin_flips.coin_flips(PLACE.xp, (1, 2), (200_001,), 0.3), flips)

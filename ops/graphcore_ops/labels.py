@@ -25,7 +25,7 @@ def _one_for_each_row(scores: Value, labels: Value) -> TensorType:
     return TensorType(scores.shape[:1], scores.dtype)
 
 
-@primitive(infer=_one_for_each_row)
+@primitive(infer=_one_for_each_row, tuned="indexing", replayable=True)
 def pick_labelled(xp: ArrayModule, scores: Array, labels: Array) -> Any:
     """`scores[i, labels[i]]` for each row."""
     return scores[_labelled(xp, scores, labels)]
@@ -35,7 +35,7 @@ def _placed(values: Value, labels: Value, classes: Dim) -> TensorType:
     return TensorType((values.shape[0], classes), values.dtype)
 
 
-@primitive(infer=_placed)
+@primitive(infer=_placed, tuned="indexing", replayable=True)
 def place_labelled(xp: ArrayModule, values: Array, labels: Array, classes: int) -> Any:
     """Zeros, but for `values[i]` at `[i, labels[i]]`."""
     scores = xp.zeros((len(values), classes), values.dtype)

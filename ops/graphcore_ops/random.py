@@ -3,6 +3,8 @@
 import secrets
 from typing import Any, NewType
 
+import numpy as np
+
 from graphcore_ops.errors import DtypeError
 from graphcore_ops.graph import Dim, DType, Shape, TensorType
 from graphcore_ops.primitive import ArrayModule, primitive
@@ -40,3 +42,9 @@ def normal(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], dtype:
     while bound and (count := int((beyond := abs(result) > bound).sum())):
         result[beyond] = generator.standard_normal(count, dtype)
     return result
+
+
+@primitive(infer=lambda key, shape, chance: TensorType(shape, np.dtype(bool)), tuned="coin_flips")
+def coin_flips(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], chance: float) -> Any:
+    """True with probability `chance`. It needs fewer random bits than comparing `uniform` with that."""
+    return xp.random.default_rng(key).random(shape, np.float32) < chance

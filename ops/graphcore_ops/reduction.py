@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from graphcore_ops.elementwise import cast, equal, keep
 from graphcore_ops.errors import require
 from graphcore_ops.graph import TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
 from graphcore_ops.shaping import broadcast_to
-from graphcore_ops.sizes import positive_axis, product
+from graphcore_ops.sizes import broadcast_shapes, positive_axis, product, require_dtype
 
 Axes = tuple[int, ...]
 
@@ -32,6 +34,22 @@ reduce_sum.gradient(x=lambda g, y, x, axes: broadcast_to(g, x.shape))
 
 def reduce_mean(x: Value, axes: Axes) -> Value:
     return reduce_sum(x, axes) / product(x.shape[axis] for axis in axes)
+
+
+def _dotted(x: Value, y: Value) -> TensorType:
+    require_dtype("f", x, y)
+    return TensorType((*broadcast_shapes(x.shape, y.shape)[:-1], 1), np.dtype("float64"))
+
+
+@primitive(infer=_dotted, tuned="norms", replayable=True)
+def wide_dot(xp: ArrayModule, x: Array, y: Array) -> Any:
+    """The sum of `x * y` along the last axis, in double precision, where no product of two float32s overflows."""
+    return (x.astype(np.float64) * y).sum(-1, keepdims=True)
+
+
+wide_dot.gradient(
+    x=lambda g, z, x, y: cast(g * cast(y, g.dtype), x.dtype), y=lambda g, z, x, y: cast(g * cast(x, g.dtype), y.dtype)
+)
 
 
 @primitive(infer=reduced_type)

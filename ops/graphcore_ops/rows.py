@@ -34,13 +34,11 @@ def _taken(table: Value, ids: Value, sparse: bool) -> TensorType:
     return TensorType((ids.shape[0], *table.shape[1:]), table.dtype)
 
 
-@primitive(infer=_taken)
-def take_rows(xp: ArrayModule, table: Array, ids: Array, *, sparse: bool = False, out: Array | None = None) -> Any:
+@primitive(infer=_taken, tuned="indexing", replayable=True)
+def take_rows(xp: ArrayModule, table: Array, ids: Array, *, sparse: bool = False) -> Any:
     """`table[ids]`. With `sparse`, lazy optimizers may skip the rows that were not taken."""
     check_indices(ids, len(table))
-    if isinstance(table, np.ndarray):
-        return table.take(ids, 0, out, "wrap")  # the default mode would copy through a temporary
-    return table.take(ids, 0, out)
+    return table.take(ids, 0)
 
 
 def _spread(rows: Value, ids: Value, height: Dim, sparse: bool) -> TensorType:
@@ -49,7 +47,7 @@ def _spread(rows: Value, ids: Value, height: Dim, sparse: bool) -> TensorType:
     return TensorType((height, *rows.shape[1:]), rows.dtype)
 
 
-@primitive(infer=_spread, tuned="rows")
+@primitive(infer=_spread, tuned="rows", replayable=True)
 def spread_rows(xp: ArrayModule, rows: Array, ids: Array, height: int, *, sparse: bool = False) -> Any:
     """`height` rows of zeros, with `rows[i]` added to row `ids[i]`."""
     check_indices(ids, height)
@@ -60,6 +58,29 @@ def spread_rows(xp: ArrayModule, rows: Array, ids: Array, height: int, *, sparse
 
 take_rows.gradient(table=lambda g, y, table, ids, sparse: spread_rows(g, ids, table.shape[0], sparse=sparse))
 spread_rows.gradient(rows=lambda g, y, rows, ids, height, sparse: reshape(take_rows(g, ids), rows.shape))
+
+
+def _resized(x: Value, ids: Value, axis: int, length: Dim | None = None) -> TensorType:
+    require_dtype("iu", ids)
+    require(ids.ndim == 1 and 0 <= axis < x.ndim, "slices are chosen on one axis by a vector of indices")
+    return TensorType((*x.shape[:axis], ids.shape[0] if length is None else length, *x.shape[axis + 1 :]), x.dtype)
+
+
+@primitive(infer=_resized, tuned="indexing", replayable=True)
+def take_slices(xp: ArrayModule, x: Array, ids: Array, axis: int) -> Any:
+    """`take_rows` on any axis, which spares transposing there and back."""
+    check_indices(ids, x.shape[axis])
+    return x.take(ids, axis)
+
+
+@primitive(infer=_resized, tuned="rows", replayable=True)
+def spread_slices(xp: ArrayModule, x: Array, ids: Array, axis: int, height: int) -> Any:
+    """`spread_rows` on any axis."""
+    return spread_rows.function(xp, x.swapaxes(0, axis), ids, height).swapaxes(0, axis).copy()
+
+
+take_slices.gradient(x=lambda g, y, x, ids, axis: spread_slices(g, ids, axis, x.shape[axis]))
+spread_slices.gradient(x=lambda g, y, x, ids, axis, height: reshape(take_slices(g, ids, axis), x.shape))
 
 
 @primitive(infer=same_type, updates=True)

@@ -19,7 +19,7 @@ def _accumulated(x: Value, axis: int, exclusive: bool) -> TensorType:
     return x.type
 
 
-@primitive(infer=_accumulated)
+@primitive(infer=_accumulated, tuned="scan", replayable=True)
 def running_sum(xp: ArrayModule, x: Array, axis: int, *, exclusive: bool = False) -> Any:
     """The sum of the elements up to each one along `axis`; if `exclusive`, without that one."""
     result = xp.empty(x.shape, x.dtype)
@@ -62,7 +62,7 @@ affine_scan.gradient(
 )
 
 
-@primitive(infer=same_type)
+@primitive(infer=same_type, tuned="scan", replayable=True)
 def product_before(xp: ArrayModule, x: Array) -> Any:
     """The product of the elements before each one along the last axis."""
     result = xp.empty(x.shape, x.dtype)

@@ -59,7 +59,11 @@ def take_positions(x: Value, positions: Value) -> Value:
 @primitive(infer=lambda x: TensorType((None, x.ndim), INDEX), host=True)
 def true_coordinates(xp: ArrayModule, x: Array) -> Any:
     """One row of coordinates for each element that is not zero, in row-major order."""
-    return xp.argwhere(x).astype(INDEX, "C")
+    rest = xp.flatnonzero(x)  # several times as fast as `argwhere`
+    coordinates = xp.empty((len(rest), x.ndim), INDEX)
+    for axis in reversed(range(x.ndim)):
+        coordinates[:, axis] = rest - x.shape[axis] * (rest := rest // x.shape[axis]) if axis else rest
+    return coordinates
 
 
 def _appearances(x: Value) -> tuple[TensorType, TensorType]:
@@ -67,7 +71,7 @@ def _appearances(x: Value) -> tuple[TensorType, TensorType]:
     return TensorType((None,), INDEX), TensorType(x.shape, INDEX)
 
 
-@primitive(infer=_appearances, several=True, host=True)
+@primitive(infer=_appearances, several=True, tuned="searching", host=True)
 def first_appearances(xp: ArrayModule, x: Array) -> tuple[Array, Array]:
     """Where each different element first appears, in that order, and which of them each element is."""
     _, firsts, groups = xp.unique(x, return_index=True, return_inverse=True)
@@ -87,3 +91,8 @@ def last_mentions(xp: ArrayModule, ids: Array, height: int) -> Any:
     positions = xp.full(height, -1, INDEX)
     xp.maximum.at(positions, ids, xp.arange(len(ids)))
     return positions
+
+
+@primitive(infer=lambda draws: TensorType(draws.shape, INDEX), tuned="searching", host=True)
+def shuffled_positions(xp: ArrayModule, draws: Array) -> None:
+    """The order that Fisher and Yates's shuffle makes of a vector of uniform numbers."""

@@ -92,6 +92,7 @@ def measures(x, picked):
 case("sizes", measures, lambda draw, n: [draw.normal(n), draw.ints(9, 2)], order=0)
 case("uniform", lambda x: random.uniform((1, 2), x.shape, np.dtype("float64")), matrix, order=0)
 case("normal", lambda x: random.normal((1, 2), x.shape, np.dtype("float64"), bound=1), matrix, order=0)
+case("coin_flips", lambda x: random.coin_flips((1, 2), x.shape, 1), matrix, order=0)
 case("entropy", lambda x: random.uniform((random.entropy(),), x.shape, x.dtype) < 1, matrix, order=0)
 
 case("take_rows", rows.take_rows, lambda draw, n: [draw.normal(3, 2, 2), draw.ints(3, 2 * n)])
@@ -100,6 +101,7 @@ case(
     lambda x, ids: rows.spread_rows(x, ids, 3),
     lambda draw, n: [draw.normal(2 * n, 2), draw.ints(3, 2 * n)],
 )
+case("take_slices", lambda x, ids: rows.take_slices(x, ids, 1), lambda draw, n: [draw.normal(n, 3, 2), draw.ints(3, 5)])
 case("put_rows", rows.put_rows, lambda draw, n: [draw.normal(5, 4), np.arange(n)[::-1] + 1, draw.normal(n, 4)], order=0)
 case("distinct", lambda ids: rows.take_rows(*rows.distinct(ids)), lambda draw, n: [draw.ints(4, 3 * n)], order=0)
 case(

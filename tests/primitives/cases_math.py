@@ -3,7 +3,7 @@
 import numpy as np
 from table import case
 
-from graphcore_ops import labels, scan, special
+from graphcore_ops import labels, reduction, scan, special
 from graphcore_ops.validation import validated
 
 
@@ -36,3 +36,5 @@ case("product_of_all", lambda x: scan.reduce_prod(x, (0, 1)), matrix)
 case("pick_labelled", labels.pick_labelled, labelled)
 case("place_labelled", lambda x, y: labels.place_labelled(x, y, 4), lambda draw, n: [draw.normal(n), draw.ints(4, n)])
 case("softmax_loss", labels.softmax_loss, labelled)
+
+case("wide_dot", reduction.wide_dot, lambda draw, n: [draw.normal(n, 21), draw.normal(n, 21)])

@@ -72,17 +72,24 @@ def _binary(op_type: str, formula: str, lowering: Callable[[Value, Value], Value
     return layer
 
 
+def _divisor(y: Value) -> Value:
+    return validated(y, ew.not_equal(y, 0), problem="integers cannot be divided by {}")
+
+
 def _remainder(x: Value, y: Value) -> Value:
     """It has the sign of `x` for integers, as in C, and of `y` for floats, as in Python."""
     if x.dtype.kind != "f":
-        return ew.fmod(x, validated(y, ew.not_equal(y, 0), problem="integers cannot be divided by {}"))
+        return ew.fmod(x, _divisor(y))
     rest = ew.fmod(x, y)
     return ew.where(ew.not_equal(rest, 0) & ew.not_equal(rest < 0, y < 0), rest + y, rest)
 
 
 def _quotient(x: Value, y: Value) -> Value:
     """The whole number that goes with `_remainder`."""
-    return ew.floor_divide(x if x.dtype.kind == "f" else x - _remainder(x, y), y)
+    if x.dtype.kind == "f":
+        return ew.floor_divide(x, y)
+    floor = ew.floor_divide(x, y := _divisor(y))
+    return ew.where((floor < 0) & ew.not_equal(floor * y, x), floor + 1, floor)
 
 
 def divide(x: Value, y: Value) -> Value:

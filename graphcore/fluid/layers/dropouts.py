@@ -8,7 +8,7 @@ from graphcore.registry import fluid_op
 from graphcore_ops.elementwise import cast, keep
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
-from graphcore_ops.random import Key, uniform
+from graphcore_ops.random import Key, coin_flips
 from graphcore_ops.sizes import require_dtype
 
 __all__ = ["dropout"]
@@ -37,7 +37,7 @@ def _dropout(
     if is_test:
         return {"Out": X * (1 if upscales else 1 - dropout_prob)}
     key = Key((0,)) if fix_seed and not seed else key  # elsewhere a seed of zero means none
-    kept = uniform(key, X.shape, np.dtype("float32")) >= dropout_prob
+    kept = coin_flips(key, X.shape, 1 - dropout_prob)
     scaled = X * (1 / (1 - dropout_prob) if upscales and dropout_prob < 1 else 1)
     return {"Out": keep(kept, scaled) if dropout_prob else scaled, "Mask": cast(kept, np.dtype("uint8"))}
 

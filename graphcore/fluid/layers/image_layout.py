@@ -15,8 +15,8 @@ from graphcore.program.variable import Variable
 from graphcore_ops.elementwise import cast
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Shape, Value
-from graphcore_ops.rows import take_rows
-from graphcore_ops.shaping import reshape, swap_axes, transpose
+from graphcore_ops.rows import take_rows, take_slices
+from graphcore_ops.shaping import reshape, transpose
 from graphcore_ops.sizes import larger, may_equal, product, require_dtype
 
 # One number for all spatial axes, or one for each.
@@ -108,7 +108,7 @@ def along(vector: Value, axis: int, x: Value) -> Value:
 
 def take_along(x: Value, ids: Value, axis: int) -> Value:
     """The slices of `x` at `ids` on one axis."""
-    return swap_axes(take_rows(swap_axes(x, 0, axis), ids), 0, axis)
+    return take_slices(x, ids, axis) if axis else take_rows(x, ids)
 
 
 def widened(x: Value) -> Value:

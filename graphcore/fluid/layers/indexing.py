@@ -127,8 +127,10 @@ def scatter_nd(index: Variable, updates: Variable, shape: Integers, name: str | 
 def _multiplex(Ids: Value, X: list[Value]) -> Value:
     height = X[0].shape[0]
     choices = _within(expect_shape(_vector(Ids), (height,)), len(X), f"index {{}} is outside [0, {len(X)})")
-    table = concatenate(tuple(expect_shape(x, X[0].shape) for x in X), 0)
-    return take_rows(table, choices * height + arange(height, INDEX))
+    choices, chosen = reshape(choices, (height, *[1] * (X[0].ndim - 1))), X[0]
+    for number, x in enumerate(X[1:], 1):
+        chosen = where(equal(choices, number), expect_shape(x, X[0].shape), chosen)
+    return chosen if len(X) > 1 else where(equal(choices, 0), chosen, chosen)  # reading the choices checks them
 
 
 def multiplex(inputs: Sequence[Variable], index: Variable) -> Variable:

@@ -148,6 +148,8 @@ def cumsum(
 def _squared_norm(x: Value, axes: Axes) -> Value:
     """In double precision, where the square of a large float32 does not overflow."""
     require_dtype("f", x)
+    if x.ndim and [positive_axis(axis, x.ndim) for axis in axes] == [x.ndim - 1]:
+        return reduction.wide_dot(x, x)
     return reduction.reduce_sum(ew.square(ew.cast(x, np.dtype("float64"))), axes)
 
 
@@ -188,7 +190,7 @@ def dist(x: Variable, y: Variable, p: float = 2) -> Variable:
 @fluid_op("clip_by_norm", lod="X")
 def _clip_by_norm(X: Value, *, max_norm: float) -> Value:
     require(max_norm > 0, f"max_norm must be positive, not {max_norm:.7g}")
-    excess = ew.maximum(reshape(_squared_norm(X, all_axes(X)), ()) / max_norm**2, 1)
+    excess = ew.maximum(reshape(_squared_norm(flatten(X), (0,)), ()) / max_norm**2, 1)
     return X * ew.cast(1 / ew.sqrt(excess), X.dtype)
 
 
@@ -202,12 +204,13 @@ _LEAST_SQUARED_NORM = 1e-8  # gives a row of zeros a cosine of zero
 
 @fluid_op("cos_sim", lod="X", inert=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@"])
 def _cos_sim(X: Value, Y: Value) -> Value:
-    def direction(x: Value) -> Value:
-        return x / ew.cast(ew.sqrt(ew.maximum(_squared_norm(x, (1,)), _LEAST_SQUARED_NORM)), x.dtype)
+    def norm(x: Value) -> Value:
+        return ew.sqrt(ew.maximum(_squared_norm(x, (1,)), _LEAST_SQUARED_NORM))
 
     require(X.ndim >= 2 and may_match(X.shape[1:], Y.shape[1:]), "X and Y need a batch axis, and rows of one shape")
     x, y = flatten(X, 1), flatten(expect_shape(Y, (Y.shape[0], *X.shape[1:])), 1)
-    return reduction.reduce_sum(direction(x) * broadcast_to(direction(y), x.shape), (1,))
+    y = broadcast_to(y, x.shape)
+    return ew.cast(reduction.wide_dot(x, y) / (norm(x) * norm(y)), x.dtype)
 
 
 def cos_sim(X: Variable, Y: Variable) -> Variable:

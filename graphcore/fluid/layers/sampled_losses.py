@@ -230,7 +230,7 @@ def _distinct_samples(key: Key, labels: Value, classes: Dim, count: int) -> tupl
     assert isinstance(classes, int)
     rates = _log_uniform_chance(arange(classes, INDEX), classes)
     times = -log1p(-uniform(key, (classes,), _DOUBLE)) / rates
-    first = sorted_positions(times, count)
+    first = sorted_positions(-times, count, descending=True)
     ids = concatenate((labels, broadcast_to(first, (labels.shape[0], count))), 1)
     return ids, -expm1(-_at(rates, ids) * take_rows(times, narrow(first, 0, count - 1, 1)))
 

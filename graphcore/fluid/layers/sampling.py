@@ -14,15 +14,14 @@ from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers.runtime_integers import Integers, batch_size_like, pass_integers, read_shape
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
-from graphcore_ops.creation import constant, full
-from graphcore_ops.elementwise import cast, minimum
+from graphcore_ops.creation import arange, constant, full
+from graphcore_ops.elementwise import cast, equal
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Shape, Value
 from graphcore_ops.random import Key, normal, uniform
-from graphcore_ops.reduction import reduce_sum
 from graphcore_ops.rows import INDEX, put_rows
 from graphcore_ops.scan import running_sum
-from graphcore_ops.searching import sorted_positions
+from graphcore_ops.searching import extreme_position, shuffled_positions
 from graphcore_ops.shaping import flatten, reshape
 from graphcore_ops.sizes import static_size
 
@@ -207,7 +206,7 @@ def randint(
 
 @fluid_op("randperm", inert=["seed"])
 def _randperm(*, key: Key, n: int, dtype: int = VarType.INT64) -> Value:
-    return cast(sorted_positions(uniform(key, read_shape([n]), _DOUBLE), n), numpy_type(dtype))
+    return cast(shuffled_positions(uniform(key, read_shape([n]), _DOUBLE)), numpy_type(dtype))
 
 
 def randperm(
@@ -228,8 +227,8 @@ def randperm(
 def _sampling_id(X: Value, *, key: Key, min: float = 0.0, max: float = 1.0) -> Value:
     require(X.ndim == 2, "it needs one row of probabilities for each sample")
     drawn = uniform(key, (X.shape[0], 1), X.dtype) * (max - min) + min
-    passed = reduce_sum(cast(running_sum(X, 1) <= drawn, INDEX), (1,))
-    return flatten(minimum(passed, X.shape[1] - 1))
+    is_last = equal(arange(X.shape[1], INDEX), X.shape[1] - 1)
+    return flatten(extreme_position((running_sum(X, 1) > drawn) | is_last, 1))
 
 
 def sampling_id(

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from graphcore.errors import fail
 from graphcore.fluid.initializer import Initializer
 from graphcore.fluid.layer_helper import Layer, require_variable
@@ -14,7 +12,7 @@ from graphcore_ops.creation import arange
 from graphcore_ops.elementwise import keep
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
-from graphcore_ops.random import Key, entropy, uniform
+from graphcore_ops.random import Key, coin_flips, entropy
 from graphcore_ops.recurrent import run_cell
 from graphcore_ops.recurrent_cells import LSTM
 from graphcore_ops.rows import INDEX
@@ -61,7 +59,7 @@ def _cudnn_lstm(
     starts, finals = arange(batch + 1, INDEX) * steps, []
     for layer in range(num_layers):
         if layer and dropout_prob and not is_test:
-            kept = uniform(Key((*key, layer)), x.shape, np.dtype("float32")) >= dropout_prob
+            kept = coin_flips(Key((*key, layer)), x.shape, 1 - dropout_prob)
             x = keep(kept, x * (1 / (1 - dropout_prob)))
         outputs = []
         for direction, at in enumerate(range(layer * directions, (layer + 1) * directions)):

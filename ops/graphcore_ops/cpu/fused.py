@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.threads import Task, even_ranges, run_tasks, task_count
-from graphcore_ops.elementwise import cast, select
+from graphcore_ops.elementwise import cast, power, select
 from graphcore_ops.errors import require
 from graphcore_ops.fused import Body, Input, Step
 from graphcore_ops.graph import DType, Node, Value
 from graphcore_ops.primitive import Array, ArrayModule, Primitive
 
 _EXACT_FUNCTIONS = {"abs", "sqrt", "floor", "ceil", "sign", "maximum", "minimum", "select"}
-_OWN_FUNCTIONS = {"exp", "expm1", "tanh", "erf", "log", "log1p"}
+_INTEGER_FUNCTIONS = {"fmod", "floor_divide"}
+_OWN_FUNCTIONS = {"exp", "expm1", "tanh", "erf", "log", "log1p", "atan", "asin", "acos"}
 _DTYPES = {np.dtype(name) for name in ("float32", "float64", "int64", "bool")}
 
 # Work is counted in elements, and a NumPy call costs about as much as this many.
@@ -37,13 +38,20 @@ def _functions(primitive: Primitive[Any]) -> set[str]:
 
 
 def _is_inexact(primitive: Primitive[Any]) -> bool:
+    return not _functions(primitive) <= _EXACT_FUNCTIONS | _INTEGER_FUNCTIONS
+
+
+def _is_costly(primitive: Primitive[Any]) -> bool:
     return not _functions(primitive) <= _EXACT_FUNCTIONS
 
 
 def can_fuse(node: Node) -> bool:
     """Integers may not meet fractions or come from floats, since NumPy's rules for those are its own."""
     dtypes = [each.dtype for each in (*node.args, *node.outputs) if isinstance(each, Value)]
-    if not _functions(node.primitive) <= _EXACT_FUNCTIONS | _OWN_FUNCTIONS or not _DTYPES.issuperset(dtypes):
+    if node.primitive is power:
+        return dtypes[0] == np.float32
+    known = _EXACT_FUNCTIONS | (_OWN_FUNCTIONS if dtypes[0].kind == "f" else _INTEGER_FUNCTIONS)
+    if not _functions(node.primitive) <= known or not _DTYPES.issuperset(dtypes):
         return False
     if node.primitive is cast:
         return dtypes[0].kind != "f" or dtypes[1].kind != "i"
@@ -57,7 +65,7 @@ def _fits_int64(number: Any) -> bool:
 
 def pays_alone(node: Node) -> bool:
     """A lone node is one pass already. But NumPy's `where` branches on each element, and its tanh is slower."""
-    return node.primitive is select or _is_inexact(node.primitive)
+    return node.primitive is select or _is_costly(node.primitive)
 
 
 @functools.cache
@@ -69,14 +77,15 @@ def _one_step(xp: ArrayModule, primitive: Primitive[Any], dtype: DType) -> Calla
 class _Kernel:
     def __init__(self, xp: ArrayModule, body: Body) -> None:
         self._xp, self._body, self._work = xp, body, 0
+        # Only a function of one tensor can be compiled as a step by itself.
+        self._is_hot = any(p is power or (len(body.steps) == 1 and _is_inexact(p)) for p, _, _ in body.steps)
         self._steps: list[tuple[Any, Any]] = [
-            (_one_step(xp, p, dtype) if _is_inexact(p) and len(body.steps) > 1 else p.kernel("cpu", xp), arguments)
-            for p, arguments, dtype in body.steps
+            (_one_step(xp, p, dtype) if _is_inexact(p) else p.kernel("cpu", xp), arguments)
+            for p, arguments, dtype in (() if self._is_hot else body.steps)
         ]
         self._dtypes = [body.dtype(position) for position in body.results]
         self._cost = _WORK_PER_ACCESS * (sum(all(each.varies or [False]) for each in body.inputs) + len(body.results))
-        self._cost += _WORK_PER_FUNCTION * sum(_is_inexact(step.primitive) for step in body.steps)
-        self._is_hot = len(body.steps) == 1 and _is_inexact(body.steps[0].primitive)
+        self._cost += _WORK_PER_FUNCTION * sum(_is_costly(step.primitive) for step in body.steps)
         self.run: Callable[..., Any] = self.compiled if self._is_hot else self._step_by_step
 
     def _warm_up(self, shape: tuple[int, ...]) -> bool:

@@ -101,6 +101,22 @@ def sign(x: Lanes) -> Lanes:
     return select(x > 0, x.like(1), select(x < 0, x.like(-1), select(x == 0, x.like(0), x)))
 
 
+def _divided(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    """Integers' quotient and remainder as in C. The divisors that could trap give NumPy's results."""
+    divisor = select((y == 0) | (y == -1), y.like(1), y)
+    quotient = Lanes(x.builder, x.builder.sdiv(x.vector, divisor.vector))
+    return select(divisor == y, quotient, select(y == 0, y, -x)), x - quotient * divisor
+
+
+def fmod(x: Lanes, y: Lanes) -> Lanes:
+    return _divided(x, y)[1]
+
+
+def floor_divide(x: Lanes, y: Lanes) -> Lanes:
+    quotient, rest = _divided(x, y)
+    return select((rest != 0) & ((rest < 0) != (y < 0)), quotient - 1, quotient)
+
+
 def _at_most(x: Lanes, bound: float) -> Lanes:
     return select(x > bound, x.like(bound), x)
 
@@ -161,8 +177,8 @@ def log(x: Lanes) -> Lanes:
     )
     n -= select(is_tiny, x.like(64), x.like(0))
     s, series = f / (2 + f), x.like(0)
-    for power in range(9 if info.bits == 32 else 21, 1, -2):
-        series = (series + 2 / power) * (s * s)
+    for degree in range(9 if info.bits == 32 else 21, 1, -2):
+        series = (series + 2 / degree) * (s * s)
     result = _fma(n, math.log(2), _fma(s, series - f, f))
     return select(
         (x > 0) & (x < math.inf), result, select(x == 0, x.like(-math.inf), select(x < 0, x.like(math.nan), x))
@@ -176,9 +192,44 @@ def log1p(x: Lanes) -> Lanes:
     return _intrinsic("copysign", corrected, x)
 
 
-_FUNCTIONS: dict[str, Any] = {"abs": absolute}
-_FUNCTIONS |= {function.__name__: function for function in (select, maximum, minimum, sign)}
-_FUNCTIONS |= {function.__name__: function for function in (exp, expm1, tanh, erf, log, log1p)}
+def power(x: Lanes, y: Lanes) -> Lanes:
+    """For float32 only: exp(y log |x|) is precise enough when it is computed in float64."""
+    wide = exp(y.converted(ir.DoubleType()) * log(absolute(x).converted(ir.DoubleType())))
+    size = select((y == 0) | (absolute(x) == 1), x.like(1), wide.converted(ir.FloatType()))
+    is_whole, is_odd = _intrinsic("floor", y) == y, y - 2 * _intrinsic("floor", y / 2) == 1
+    signed = select(is_whole & is_odd, _intrinsic("copysign", size, x), size)
+    return select((is_whole == 0) & (x < 0) & (x > -math.inf), x.like(math.nan), signed)
+
+
+def _angle(rise: Lanes, run: Lanes) -> Lanes:
+    """atan(rise / run), where neither is negative. Turning by 45 or 90 degrees brings it within the series' reach."""
+    is_flat, is_steep = rise < run * (math.sqrt(2) - 1), run < rise * (math.sqrt(2) - 1)
+    t = select(is_flat, rise, select(is_steep, -run, rise - run)) / select(
+        is_flat, run, select(is_steep, rise, rise + run)
+    )
+    series = t.like(0)
+    for n in range(8 if limits(t.vector.type).bits == 32 else 20, 0, -1):
+        series = _fma(series, t * t, (-1) ** n / (2 * n + 1))
+    turn = select(is_flat, t.like(0), select(is_steep, t.like(math.pi / 2), t.like(math.pi / 4)))
+    return turn + _fma(t, series * (t * t), t)
+
+
+def atan(x: Lanes) -> Lanes:
+    return _intrinsic("copysign", _angle(absolute(x), x.like(1)), x)
+
+
+def asin(x: Lanes) -> Lanes:
+    return _intrinsic("copysign", _angle(absolute(x), _intrinsic("sqrt", (1 - x) * (1 + x))), x)
+
+
+def acos(x: Lanes) -> Lanes:
+    angle = _angle(_intrinsic("sqrt", (1 - x) * (1 + x)), absolute(x))
+    return select(x < 0, math.pi - angle, angle)
+
+
+_FUNCTIONS: dict[str, Any] = {"pow": power, "abs": absolute}
+_FUNCTIONS |= {function.__name__: function for function in (select, maximum, minimum, sign, fmod, floor_divide)}
+_FUNCTIONS |= {function.__name__: function for function in (exp, expm1, tanh, erf, log, log1p, atan, asin, acos)}
 _FUNCTIONS |= {name: functools.partial(_intrinsic, name) for name in ("sqrt", "floor", "ceil")}
 
 

@@ -1,9 +1,12 @@
-"""The few largest elements of each row, without sorting the row."""
+"""Positions that NumPy would find by sorting."""
 
 from typing import Any
 
+import numpy as np
+
 from graphcore_ops import searching
 from graphcore_ops.cpu.jit import inline, kernel
+from graphcore_ops.cpu.rows import distinct
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.rows import INDEX
 
@@ -38,3 +41,26 @@ def _keep_largest(rows: Array, positions: Array) -> None:
                     slot -= 1
                 kept[slot] = j
                 worst = row[kept[last]]
+
+
+def first_appearances(xp: ArrayModule, x: Array) -> Any:
+    if x.dtype.kind == "f":
+        return searching.first_appearances.function(xp, x)
+    values, groups = distinct(xp, x)  # in order of first appearance
+    firsts = np.empty(values.shape, INDEX)
+    firsts[groups[::-1]] = np.arange(len(x) - 1, -1, -1)  # of repeated indices, the last is assigned
+    return firsts, groups
+
+
+def shuffled_positions(xp: ArrayModule, draws: Array) -> Any:
+    positions = xp.empty(draws.shape, INDEX)
+    _shuffle(xp.ascontiguousarray(draws), positions)
+    return positions
+
+
+@kernel
+def _shuffle(draws: Array, positions: Array) -> None:
+    for i in range(len(draws)):
+        other = min(max(int(draws[i] * (i + 1)), 0), i)
+        positions[i] = positions[other]
+        positions[other] = i

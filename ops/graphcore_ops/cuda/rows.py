@@ -19,3 +19,7 @@ def spread_rows(xp: ArrayModule, rows: Array, ids: Array, height: int, *, sparse
     operands = (xp.ascontiguousarray(x.astype(dtype, copy=False)) for x, dtype in ((rows, wide), (ids, INDEX)))
     for_each(kernels(xp, "rows", wide)("add_rows"), rows.size, *operands, height, math.prod(rows.shape[1:]), table)
     return table.astype(rows.dtype, copy=False)
+
+
+def spread_slices(xp: ArrayModule, x: Array, ids: Array, axis: int, height: int) -> Any:
+    return spread_rows(xp, x.swapaxes(0, axis), ids, height).swapaxes(0, axis).copy()

@@ -1,0 +1,102 @@
+"""Reading by index. The kernels check the indices as they go, so that a run of them can be replayed."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphcore_ops import labels as portable_labels
+from graphcore_ops import rows as portable
+from graphcore_ops import validation
+from graphcore_ops.cpu.jit import kernel
+from graphcore_ops.cpu.segments import as_bits
+from graphcore_ops.cpu.simd import pointer
+from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.primitive import Array, ArrayModule
+
+_WORK_PER_ELEMENT = 32
+
+
+def take_slices(xp: ArrayModule, x: Array, ids: Array, axis: int) -> Any:
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    result = xp.empty(before + ids.shape + after, x.dtype)
+    if result.size and (x.flags.carray or x.size <= 4 * result.size):  # a large table is not worth making dense
+        source, slices = as_bits(xp.ascontiguousarray(x)), math.prod(before) * len(ids)
+        operands = source, xp.ascontiguousarray(ids), as_bits(result), x.shape[axis], math.prod(after)
+        tasks = task_count(_WORK_PER_ELEMENT * result.size, slices)
+        spans = [(0, slices)] if tasks == 1 else even_ranges(slices, tasks)
+        if all(run_tasks(_take, [operands + span for span in spans])):
+            return result
+    portable.check_indices(ids, x.shape[axis])
+    result[...] = x[(slice(None),) * axis + (ids,)] if ids.size else 0
+    return result
+
+
+def take_rows(xp: ArrayModule, table: Array, ids: Array, *, sparse: bool = False) -> Any:
+    return take_slices(xp, table, ids, 0)
+
+
+@kernel
+def _take(x: Array, ids: Array, out: Array, height: int, width: int, first: int, last: int) -> bool:
+    """False if an index is out of range."""
+    count = len(ids)
+    for block in range(first // count, (last + count - 1) // count):
+        source, target = pointer(x) + block * height * width, pointer(out) + block * count * width
+        for i in range(max(first - block * count, 0), min(last - block * count, count)):
+            row = np.int64(pointer(ids)[i])
+            if not 0 <= row < height:
+                return False
+            if width == 1:
+                target[i] = source[row]
+            else:
+                for j in range(width):
+                    target[i * width + j] = source[row * width + j]
+    return True
+
+
+def _by_labels(xp: ArrayModule, scores: Array, labels: Array, values: Array, placing: bool) -> bool:
+    if not scores.size or len(labels) != len(scores):
+        return False
+    task = as_bits(scores), xp.ascontiguousarray(labels), as_bits(values), scores.shape[1], placing
+    return all(run_tasks(_move_labelled, [task]))
+
+
+def pick_labelled(xp: ArrayModule, scores: Array, labels: Array) -> Any:
+    values = xp.empty(labels.shape, scores.dtype)
+    is_done = _by_labels(xp, xp.ascontiguousarray(scores), labels, values, False)
+    return values if is_done else portable_labels.pick_labelled.function(xp, scores, labels)
+
+
+def place_labelled(xp: ArrayModule, values: Array, labels: Array, classes: int) -> Any:
+    scores = xp.empty((len(values), classes), values.dtype)
+    is_done = _by_labels(xp, scores, labels, xp.ascontiguousarray(values), True)
+    return scores if is_done else portable_labels.place_labelled.function(xp, values, labels, classes)
+
+
+@kernel
+def _move_labelled(scores: Array, labels: Array, values: Array, classes: int, placing: bool) -> bool:
+    for i in range(len(labels)):
+        row, label = pointer(scores) + i * classes, np.int64(labels[i])
+        if not 0 <= label < classes:
+            return False
+        if placing:
+            for j in range(classes):
+                row[j] = 0
+            row[label] = values[i]
+        else:
+            values[i] = row[label]
+    return True
+
+
+def validated(xp: ArrayModule, x: Array, valid: Array, *, problem: str) -> Any:
+    if all(run_tasks(_all, [(as_bits(xp.ascontiguousarray(np.asarray(valid))),)])):
+        return x
+    return validation.validated.function(xp, x, valid, problem=problem)
+
+
+@kernel
+def _all(flags: Array) -> bool:
+    failed = False
+    for i in range(len(flags)):
+        failed |= pointer(flags)[i] == 0
+    return not failed
