@@ -1,4 +1,4 @@
-"""The jobs of sequences.py whose step is a block of ordinary layers. Each comes narrow and wide."""
+"""The jobs of layers.py whose step is a block of ordinary layers. Each comes narrow and wide."""
 
 import functools
 
