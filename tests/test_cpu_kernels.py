@@ -116,7 +116,7 @@ def test_softmax(width, dtype):
     with np.errstate(all="ignore"):
         shifted = x.astype(float) - x.max(1, keepdims=True)
         want = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
-    tolerance = {"rtol": 200 * np.finfo(dtype).eps, "atol": np.finfo(dtype).eps}
+    tolerance = {"rtol": 200 * np.finfo(dtype).eps, "atol": 4 * np.finfo(dtype).eps}  # both sums round
     np.testing.assert_allclose(softmax.log_softmax(PLACE.xp, x, -1), want, **tolerance)
     np.testing.assert_allclose(softmax.softmax(PLACE.xp, x, 1), np.exp(want), **tolerance)
     loss, _ = softmax.softmax_loss(PLACE.xp, x, np.full(9, width - 1, "int32"))

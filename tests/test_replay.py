@@ -1,5 +1,6 @@
 """Replayed segments and updates in place give the same bits as plain steps, and are as safe."""
 
+import gc
 import os
 import signal
 import threading
@@ -143,6 +144,7 @@ def test_a_real_interrupt_never_splits_an_update(monkeypatch):
         layers.increment(layers.create_global_var([200_000], 0, "float32", True, name=name))
     exe = started()
     exe.run()
+    gc.collect()  # an interrupt that lands in the finalizer of an old plan would be swallowed
     for delay in np.linspace(0.001, 0.004, 30):
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
