@@ -155,6 +155,6 @@ def test_a_sparse_step_updates_the_table_in_place():
     exe, before = started(), get("table")
     stored = np.asarray(fluid.global_scope().find_var("table").get_tensor(), copy=False)
     exe.run(feed={"ids": [[3], [3], [7]]})
-    assert np.asarray(fluid.global_scope().find_var("table").get_tensor(), copy=False) is stored
+    assert np.shares_memory(np.asarray(fluid.global_scope().find_var("table").get_tensor(), copy=False), stored)
     before[[3, 7]] -= np.array([[2], [1]], "float32")
     np.testing.assert_allclose(get("table"), before)

@@ -123,6 +123,14 @@ def test_a_step_updates_state_in_place_but_no_array_that_the_user_holds():
     assert all(np.array_equal(copy, before) for copy in copies)
 
 
+def test_a_fetched_list_holds_the_state_as_it_was_written_there():
+    w = layers.create_global_var([3], 1.0, "float32", True, name="w")
+    items = layers.array_write(w, layers.zeros([1], "int64"))
+    layers.assign(w * 2.0 + 1.0, w)
+    ((item,),) = started().run(fetch_list=[items])
+    assert (item == 1).all() and (get("w") == 3).all()
+
+
 @pytest.mark.parametrize("hot", [0, np.inf])
 def test_updates_that_read_each_other_see_the_old_state(hot, replays, monkeypatch):
     monkeypatch.setattr(fused, "_HOT", hot)

@@ -32,8 +32,10 @@ def _pooled(x: Value, size: Shape, *, window: Shape, **_: Shape) -> tuple[Tensor
     return TensorType(shape, x.dtype), TensorType(shape, choice_type(x.dtype))
 
 
-@primitive(infer=_pooled, several=True, tuned="pooling")
-def max_pool(xp: ArrayModule, x: Array, size: Ints, *, window: Ints, strides: Ints, before: Ints) -> Any:
+@primitive(infer=_pooled, several=True, tuned="pooling", sparing=True)
+def max_pool(
+    xp: ArrayModule, x: Array, size: Ints, *, window: Ints, strides: Ints, before: Ints, unused: Ints = ()
+) -> Any:
     """Each window's maximum, and the choice. The first of equal pixels wins, and a NaN beats any number."""
     require_positions(x.shape[2:], window, size)
     y, choice = xp.empty((*x.shape[:2], *size), x.dtype), xp.empty((*x.shape[:2], *size), choice_type(x.dtype))

@@ -25,6 +25,7 @@ from graphcore_runtime.bodies import open_body
 from graphcore_runtime.branches import Fork
 from graphcore_runtime.computation import Computation, LoDValue
 from graphcore_runtime.places import CPUPlace, Place
+from graphcore_runtime.prelude import Prelude
 from graphcore_runtime.replay import Replays
 from graphcore_runtime.schedule import Handover, Schedule, Step, schedule
 from graphcore_runtime.segments import Segment, find_segments, is_replayable, is_worth_replaying, segment_of
@@ -168,8 +169,10 @@ class Source:
         return [test, ("    tasks = t", None), ("else:", None), *_indented(stepped), *lines.values()]
 
     def _body(self, body: Body) -> str:
-        computation = self._optimise(open_body(body, self._place.device))
-        name = self._global(None, "body")
+        return self._subroutine(open_body(body, self._place.device), "body")
+
+    def _subroutine(self, computation: Computation, stem: str) -> str:
+        computation, name = self._optimise(computation), self._global(None, stem)
         header = f"{name}({', '.join(map(self._format, computation.parameters))})"
         self._function(
             header,
@@ -258,6 +261,9 @@ class Source:
             return self._names[item]
         if isinstance(item, Body):
             return self._body(item)
+        if isinstance(item, Prelude):
+            function = self._subroutine(item.computation, "prelude")
+            return f"partial({self._global(item.results, 'cached')}, {function}, state.gate)"
         if isinstance(item, tuple):
             return f"({', '.join(map(self._format, item))}{',' if len(item) == 1 else ''})"
         if isinstance(item, np.dtype):

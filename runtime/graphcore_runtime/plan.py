@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_runtime.absorption import absorb
 from graphcore_runtime.bodies import trim_loops
 from graphcore_runtime.codegen import Source
 from graphcore_runtime.computation import Computation
@@ -19,6 +20,7 @@ from graphcore_runtime.fusion import fuse
 from graphcore_runtime.observing import ObservedSource, Observer
 from graphcore_runtime.placement import place_values
 from graphcore_runtime.places import Place
+from graphcore_runtime.prelude import hoist
 from graphcore_runtime.scope import Scope, Tensors
 from graphcore_runtime.simplify import simplify
 from graphcore_runtime.tensor import Contents
@@ -30,7 +32,7 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
 Pass = Callable[[Computation, str], Computation]
-PASSES: tuple[Pass, ...] = (simplify, fuse)
+PASSES: tuple[Pass, ...] = (simplify, absorb, hoist, fuse)
 
 
 class Plan:
@@ -44,11 +46,11 @@ class Plan:
         confirm: Callable[[], None] | None = None,
         passes: Sequence[Pass] = PASSES,
     ) -> None:
-        """An `observer` is told what each origin costs. Fusion would mix origins, so it is then left out.
+        """An `observer` is told what each origin costs. The passes that would mix origins are then left out.
 
         `confirm` is called when all is computed and checked, and nothing is committed. It may still raise.
         """
-        passes = [each for each in passes if not (observer and each is fuse)]
+        passes = [each for each in passes if not (observer and each in (absorb, hoist, fuse))]
 
         def optimise(graph: Computation) -> Computation:
             for transform in (*passes, place_values) if place.has_own_memory else passes:

@@ -20,6 +20,7 @@ class Gate:
     """
 
     def __init__(self) -> None:
+        self.writes = 0  # how many writers have been let in
         self.reset()
         _gates.add(self)
 
@@ -46,6 +47,7 @@ class Gate:
                 self._writing = True
                 while self._readers:
                     time.sleep(5e-5)
+                self.writes += 1
                 return function(*arguments)
             finally:
                 self._writing = False
@@ -68,6 +70,7 @@ class Tensors(dict[str, LoDTensor]):
     """A scope's tensors by name. A missing name reads the parent's, or else an empty tensor."""
 
     parent: Tensors | None = None
+    gate: Gate
 
     def __missing__(self, name: str) -> LoDTensor:
         return LoDTensor() if self.parent is None else self.parent[name]
@@ -95,7 +98,7 @@ class Scope:
 
     def __init__(self) -> None:
         self.tensors = Tensors()
-        self.gate = Gate()
+        self.gate = self.tensors.gate = Gate()
 
     def var(self, name: str) -> ScopeVariable:
         """This scope's variable of that name, created if need be."""
@@ -109,7 +112,8 @@ class Scope:
     def new_scope(self) -> Scope:
         """A scope that sees this one's variables and keeps its own new ones to itself."""
         child = Scope()
-        child.tensors.parent, child.gate = self.tensors, self.gate
+        child.tensors.parent = self.tensors
+        child.gate = child.tensors.gate = self.gate
         return child
 
     def drop_kids(self) -> None:

@@ -100,6 +100,9 @@ class LoDTensor:
         if type(array) is np.ndarray and dtype is None and copy is not False:
             return array.copy()
         result: Array = np.array(to_host(array), dtype, copy=copy is not False)
+        if result is array:  # a write to it would go unnoticed by the preludes that read it
+            result = array.view()
+            result.flags.writeable = False
         return result
 
     def __repr__(self) -> str:

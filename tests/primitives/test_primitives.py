@@ -91,7 +91,8 @@ def test_the_table_covers_every_primitive():
         nodes += [x.node for node in nodes if node.primitive.name == "loop" for x in node.args[0].parameters]
         covered |= {node.primitive.name for node in nodes}
     built_in = {name for name, each in PRIMITIVES.items() if each.function.__module__.startswith("graphcore")}
-    assert built_in - covered == {"fused", "upload", "download", "all_reduce", "refuse_any"}  # only passes build
+    # Only passes build these.
+    assert built_in - covered == {"fused", "upload", "download", "all_reduce", "refuse_any", "recall"}
 
 
 @every_case

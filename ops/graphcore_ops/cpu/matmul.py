@@ -66,25 +66,26 @@ def _readable_by_blas(xp: ArrayModule, x: Array) -> Any:
     return x if small == x.itemsize and large >= x.itemsize else xp.ascontiguousarray(x)
 
 
-def _suits_own_kernel(x: Array, y: Array, out: Array) -> bool:
-    """The right factor must fit the second-level cache. A lone column or row would waste most of each vector."""
-    depth, columns = y.shape[-2:]
-    if not (out.size and depth and out.dtype.char in "fd" and out.flags.carray):
+def _own_kernel_can(x: Array, y: Array, out: Array) -> bool:
+    if not (out.size and y.shape[-2] and out.dtype.char in "fd" and out.flags.carray):
         return False
-    if out.ndim > 2 and not (
-        _repeats_in_runs(x.shape[:-2], out.shape[:-2]) and _repeats_in_runs(y.shape[:-2], out.shape[:-2])
-    ):
+    batch = out.shape[:-2]
+    return not batch or (_repeats_in_runs(x.shape[:-2], batch) and _repeats_in_runs(y.shape[:-2], batch))
+
+
+def _suits_own_kernel(x: Array, y: Array, out: Array) -> bool:
+    """A block of each factor must fit the second-level cache. A lone column or row would waste most of each vector."""
+    depth, columns = y.shape[-2:]
+    if not _own_kernel_can(x, y, out):
         return False
     if x.size * (columns + 15) <= _SERIAL_IN_BLAS // 2:
         return True
-    is_read_in_place = y.flags.carray and not columns % 16
-    is_read_once = is_read_in_place and 2 <= x.shape[-2] <= 8  # as in the steps of a loop over a small batch
-    return (
-        depth * columns * y.itemsize <= 1 << (21 if is_read_once else 19)
-        and depth <= 1024
-        and columns >= 6
-        and (is_read_in_place or x.shape[-2] >= 6)
-    )
+    rows, y_bytes = x.shape[-2], depth * columns * y.itemsize
+    if rows < 6:  # as in the steps of a loop over a small batch, which do not repay a copy of the right factor
+        return y.flags.carray and not columns % 16 and depth <= 1024 and y_bytes <= 1 << (19 if rows == 1 else 21)
+    # BLAS does better where ours would stride through much memory.
+    strides_through_x = x.strides[-1] > x.itemsize and depth * rows * x.itemsize > 1 << 18 and columns > 32
+    return columns >= 6 and depth <= 2048 and not strides_through_x and (rows >= 18 or y_bytes <= 1 << 22)
 
 
 def _repeats_in_runs(batch: tuple[int, ...], whole: tuple[int, ...]) -> bool:
@@ -102,13 +103,28 @@ def _own_kernel() -> Any:
     return multiply_small
 
 
+def _result(xp: ArrayModule, x: Array, y: Array, out: Array | None) -> Any:
+    if x.shape[-1] != y.shape[-2]:
+        raise OperandError(f"cannot multiply {list(x.shape)} by {list(y.shape)}")
+    if out is not None:
+        return out
+    shapes = x.shape[:-2], y.shape[:-2]
+    batch = np.broadcast_shapes(*shapes) if all(shapes) else shapes[0] or shapes[1]
+    return xp.empty((*batch, x.shape[-2], y.shape[-1]), x.dtype)
+
+
+def matmul_biased(xp: ArrayModule, x: Array, y: Array, bias: Array, *, low: float, high: float) -> Any:
+    out = _result(xp, x, y, None)
+    if _suits_own_kernel(x, y, out):
+        _own_kernel()(xp, x, y, out, bias, low, high)
+        return out
+    np.add(matmul(xp, x, y, out=out), bias, out=out)
+    return out if (low, high) == (-math.inf, math.inf) else out.clip(low, high, out=out)
+
+
 def matmul(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> Any:
     rows, depth, columns = x.shape[-2], x.shape[-1], y.shape[-1]
-    if depth != y.shape[-2]:
-        raise OperandError(f"cannot multiply {list(x.shape)} by {list(y.shape)}")
-    if out is None:
-        batch = () if x.ndim == y.ndim == 2 else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-        out = xp.empty((*batch, rows, columns), x.dtype)
+    out = _result(xp, x, y, out)
     if _suits_own_kernel(x, y, out):
         _own_kernel()(xp, x, y, out)
         return out

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops import pooling
+from graphcore_ops.cpu.depthwise import slide
 from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import aligned, instruction, lanes, load, padded, pointer, store, zero
@@ -48,9 +49,15 @@ def _pixel_numbers(sweep: Sweep, dtype: DType) -> tuple[Array, Array]:
     return numbers.view(dtype), firsts.ravel().view(dtype)
 
 
-def max_pool(xp: ArrayModule, x: Array, size: Ints, *, window: Ints, strides: Ints, before: Ints) -> Any:
+def max_pool(
+    xp: ArrayModule, x: Array, size: Ints, *, window: Ints, strides: Ints, before: Ints, unused: Ints = ()
+) -> Any:
     require_positions(x.shape[2:], window, size)
     sweep = Sweep(x.shape[2:], window, size, strides, (1,) * len(size), before)
+    if 1 in unused and x.size:
+        y, nothing = xp.empty((*x.shape[:2], *size), x.dtype), np.empty((0, 0), x.dtype)
+        slide(xp, xp.ascontiguousarray(x), nothing, nothing.ravel(), -math.inf, math.inf, y, sweep)
+        return y, None
     plane, numbers, width = plane_of(sweep), _pixel_numbers(sweep, x.dtype), padded(1, x.dtype)
     channels, count = x.shape[0] * x.shape[1], len(plane.positions)
     y, choice = xp.empty((channels, count), x.dtype), xp.empty((channels, count), choice_type(x.dtype))

@@ -1,13 +1,35 @@
-"""Products whose right factor stays in cache. BLAS would spend much of its time there on copying and set-up."""
+"""Products made of blocks that stay in cache. BLAS would spend much of its time there on copying and set-up."""
 
-from graphcore_ops.cpu.jit import kernel
+import functools
+import math
+from typing import Any
+
+from graphcore_ops.cpu import simd
+from graphcore_ops.cpu.jit import inline, kernel
 from graphcore_ops.cpu.product import multiply, transpose
-from graphcore_ops.cpu.simd import aligned, copy_run, lanes, padded, pointer, store, zero
+from graphcore_ops.cpu.simd import (
+    Pointer,
+    Vector,
+    aligned,
+    lanes,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    pointer,
+    store,
+    store_first,
+    zero,
+)
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.primitive import Array, ArrayModule
 
 # Rows go through this many at a time, so that they stay in cache from one panel of columns to the next.
-_BLOCK = 96
+_BLOCK = 48
+# A panel is as many vectors wide as `multiply` keeps in registers. A chunk of panels has about this many bytes.
+_PANEL, _CHUNK_BYTES, _WIDEST_CHUNK = 4 if simd.REGISTERS == 32 else 2, 1 << 18, 256
+# A right factor is copied into panels if it is larger than this, and so many rows read it.
+_FIRST_LEVEL_BYTES, _ROWS_WORTH_PACKING = 1 << 14, 18
 
 
 def _as_stored(xp: ArrayModule, x: Array) -> tuple[Array, bool]:
@@ -17,18 +39,50 @@ def _as_stored(xp: ArrayModule, x: Array) -> tuple[Array, bool]:
     return stored if stored.ndim == 2 else stored.reshape(-1, stored.shape[-1]), is_transposed
 
 
-def multiply_small(xp: ArrayModule, x: Array, y: Array, out: Array) -> None:
-    """Each factor has one matrix for each of the result's, or for each run of them. None may be empty."""
-    (rows, columns), depth = out.shape[-2:], x.shape[-1]
-    width, flat = padded(columns, out.dtype), out if out.ndim == 2 else out.reshape(-1, columns)
-    operands = (*_as_stored(xp, x), *_as_stored(xp, y), flat, rows, depth)
-    blocks = len(flat) // rows * -(-rows // _BLOCK)
-    scratch = (depth + _BLOCK + 1 if operands[3] or width != columns else 0, width)
-    if blocks == 1:
-        run_tasks(_multiply, [(*operands, xp.empty(scratch, out.dtype), 0, 1)])
+@functools.lru_cache(1024)
+def _blocking(rows: int, columns: int, depth: int, itemsize: int, is_transposed: bool) -> tuple[bool, int, Any]:
+    """Whether the right factor is copied, the number of its chunks, and the shape of a task's scratch."""
+    pays = depth * columns * itemsize > _FIRST_LEVEL_BYTES and rows >= _ROWS_WORTH_PACKING
+    packs = pays or is_transposed or columns * itemsize % simd.VECTOR_BYTES > 0
+    panel = _PANEL * simd.VECTOR_BYTES // itemsize
+    panels = -(-columns // panel)
+    chunks = -(-panels // max(1, min(_WIDEST_CHUNK, _CHUNK_BYTES // (depth * itemsize)) // panel))
+    return packs, chunks, (_BLOCK + 1 + packs * (depth + 1), -(-panels // chunks) * panel)
+
+
+def multiply_small(
+    xp: ArrayModule, x: Array, y: Array, out: Array, bias: Any = None, low: float = -math.inf, high: float = math.inf
+) -> None:
+    """Each factor has one matrix for each of the result's, or for each run of them. None may be empty.
+
+    A `bias` is a row or a column. With one, the result is also held between `low` and `high`.
+    """
+    (rows, columns), depth, dtype = out.shape[-2:], x.shape[-1], out.dtype
+    flat = out if out.ndim == 2 else out.reshape(-1, columns)
+    operands, count = (*_as_stored(xp, x), *_as_stored(xp, y), flat, rows, depth), len(flat) // rows
+    packs, chunks, scratch = _blocking(rows, columns, depth, dtype.itemsize, operands[3])
+    ending = (flat[:0] if bias is None else xp.ascontiguousarray(bias), low, high, packs, chunks)
+    tasks = task_count(len(flat) * ((columns + 4) * depth + 16 * (columns + depth)), max(rows, count * chunks))
+    if tasks == 1:
+        run_tasks(_multiply, [(*operands, *ending, xp.empty(scratch, dtype), 0, count * chunks, 0, rows)])
         return
-    spans = even_ranges(blocks, task_count(len(flat) * (width * depth + 16 * (width + depth)), blocks))
-    run_tasks(_multiply, [(*operands, xp.empty(scratch, out.dtype), *span) for span in spans])
+    if count % tasks == 0 or count * chunks >= 8 * tasks or rows < tasks:
+        spans = [(*span, 0, rows) for span in even_ranges(count * chunks, tasks)]
+    else:
+        spans = [(0, count * chunks, *span) for span in even_ranges(rows, tasks)]
+    run_tasks(_multiply, [(*operands, *ending, xp.empty(scratch, dtype), *span) for span in spans])
+
+
+@inline
+def _finish(
+    target: Pointer, sums: Pointer, count: int, bias: Pointer, by_column: bool, end: tuple[Vector, ...]
+) -> None:
+    """One row. The last vector overlaps the one before, which spares a masked store."""
+    shift, low, high = end
+    for j in range(0, count, lanes(sums)):
+        at = max(0, min(j, count - lanes(sums)))
+        total = load(sums + at) + (load_first(bias + at, count, shift) if by_column else shift)
+        store_first(target + at, count, minimum(high, maximum(low, total)))
 
 
 @kernel
@@ -40,31 +94,53 @@ def _multiply(
     out: Array,
     rows: int,
     depth: int,
+    bias: Array,
+    low: float,
+    high: float,
+    packs: bool,
+    chunks: int,
     scratch: Array,
     first: int,
     last: int,
+    top: int,
+    bottom: int,
 ) -> None:
-    columns, width, count = out.shape[1], scratch.shape[1], len(out) // rows
+    """Compute these rows of the chunks of columns from `first` to `last`, which count on through the matrices."""
+    columns, pitch, count = out.shape[1], scratch.shape[1], len(out) // rows
     x_run, y_run = count * rows * depth // x.size, count * depth * columns // y.size
     a_row, a_column = (1, rows) if x_transposed else (depth, 1)
-    blocks, packed = (rows + _BLOCK - 1) // _BLOCK, -1
-    for block in range(first, last):
-        matrix, part = block // blocks, block % blocks
-        top, bottom = rows * part // blocks, rows * (part + 1) // blocks
-        a = pointer(x) + (matrix // x_run * rows * depth + top * a_row)
-        b = source = pointer(y) + matrix // y_run * depth * columns
-        c = target = pointer(out) + (matrix * rows + top) * columns
-        if len(scratch):
-            b = aligned(scratch)
-            c = target if width == columns else b + depth * width
-            if packed != matrix // y_run:
-                packed = matrix // y_run
-                for k in range(depth if width != columns else 0):
-                    store(b + ((k + 1) * width - lanes(b)), zero(b))
-                for k in range(0 if y_transposed else depth):
-                    copy_run(b + k * width, source + k * columns, columns)
+    sums, packed = aligned(scratch), -1
+    copies, blank, panel = sums + _BLOCK * pitch, zero(sums), _PANEL * lanes(sums)
+    panels, blocks = (columns + panel - 1) // panel, (bottom - top + _BLOCK - 1) // _BLOCK
+    for unit in range(first, last):
+        matrix, chunk = unit // chunks, unit % chunks
+        left = panels * chunk // chunks * panel
+        length = min(panels * (chunk + 1) // chunks * panel, columns) - left
+        source = pointer(y) + (matrix // y_run * depth * columns + left * (depth if y_transposed else 1))
+        if packs and packed != matrix // y_run * chunks + chunk:
+            packed = matrix // y_run * chunks + chunk
+            for j in range(0, length, panel):  # the spare row keeps panels off each other's cache sets
+                copy, live = copies + j * (depth + 1), min(panel, length - j)
+                for k in range(0 if y_transposed and live == panel else depth):
+                    for i in range(0, panel, lanes(sums)):
+                        wanted = 0 if y_transposed else live - i
+                        store(copy + (k * panel + i), load_first(source + (k * columns + j + i), wanted, blank))
                 if y_transposed:
-                    transpose(b, width, source, depth, columns, depth)
-        multiply(c, width, a, a_row, a_column, b, width, bottom - top, columns, depth)
-        for row in range(bottom - top if width != columns else 0):
-            copy_run(target + row * columns, c + row * width, columns)
+                    transpose(copy, panel, source + j * depth, depth, live, depth)
+        is_direct = not len(bias) and length % lanes(sums) == 0
+        for block in range(blocks):
+            row = top + (bottom - top) * block // blocks
+            height = top + (bottom - top) * (block + 1) // blocks - row
+            a = pointer(x) + (matrix // x_run * rows * depth + row * a_row)
+            target = pointer(out) + ((matrix * rows + row) * columns + left)
+            c, c_row = (target, columns) if is_direct else (sums, pitch)
+            b, b_row, step = (copies, panel, panel) if packs else (source, columns, length)
+            for j in range(0, length, step):
+                multiply(
+                    c + j, c_row, a, a_row, a_column, b + j * (depth + 1), b_row, height, min(step, length - j), depth
+                )
+            for i in range(0 if is_direct else height):
+                shift = blank + pointer(bias)[(row + i) % len(bias)] if len(bias) else blank
+                end = (shift, blank + low, blank + high)
+                by_column = len(bias) == 1 and bias.shape[1] > 1
+                _finish(target + i * columns, sums + i * pitch, length, pointer(bias) + left, by_column, end)

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphcore_ops.cpu.jit import helper, inline
 from graphcore_ops.cpu.product import transpose
-from graphcore_ops.cpu.simd import Pointer, lanes, load_first, store_first, zero
+from graphcore_ops.cpu.simd import I64, Pointer, Vector, emit_maximum, lanes, load, load_first, pointer, store, zero
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array, ArrayModule
@@ -79,15 +79,31 @@ def share_out(task: Any, units: int, work: float) -> list[Any]:
     return run_tasks(task, even_ranges(units, task_count(work, units)))
 
 
+def offset(builder: Any, base: Any, index: Any) -> Any:
+    """Emit `base + index`."""
+    return builder.gep(base, [I64(index) if isinstance(index, int) else index], inbounds=True)
+
+
+def emit_clamp(builder: Any, vector: Any, low: Any, high: Any) -> Any:
+    """NaN stays NaN."""
+    vector = emit_maximum(builder, low, vector)
+    return builder.select(builder.fcmp_ordered("<", high, vector), high, vector)
+
+
 @inline
-def pad(target: Pointer, source: Pointer, plane: Plane, width: int) -> None:
-    """Copy an image whose pixels are `width` numbers each. The padding stays as it was."""
-    blank, length = zero(source), plane.run * width
+def pad(target: Pointer, source: Pointer, plane: Plane, width: int, fill: Vector) -> None:
+    """Copy an image whose pixels are `width` numbers each, into a plane whose padding holds `fill`.
+
+    Masked stores are slow, so a row's last vector spills `fill` over what follows, even beyond the plane.
+    """
+    length = plane.run * width
+    whole = length - length % lanes(source)
     for row in range(len(plane.sources)):
-        here, there = target + plane.targets[row] * width, source + plane.sources[row] * width
-        for i in range(0, length, lanes(source)):
-            count = min(length - i, lanes(source))
-            store_first(here + i, count, load_first(there + i, count, blank))
+        here, there = target + pointer(plane.targets)[row] * width, source + pointer(plane.sources)[row] * width
+        for i in range(0, whole, lanes(source)):
+            store(here + i, load(there + i))
+        if whole < length:
+            store(here + whole, load_first(there + whole, length - whole, fill))
 
 
 @helper
@@ -98,4 +114,4 @@ def pad_in_lanes(target: Pointer, spare: Pointer, source: Pointer, channels: int
         transpose(target, width, source, plane.pixels, channels, plane.pixels)
     else:
         transpose(spare, width, source, plane.pixels, channels, plane.pixels)
-        pad(target, spare, plane, width)
+        pad(target, spare, plane, width, zero(source))
