@@ -55,7 +55,7 @@ class Replays(dict[tuple[int, ...], Callable[..., Any] | None]):
         except Unrecordable:
             pass
         except (*DATA_ERRORS, NodeError):  # the steps will say what is wrong, and later data may do
-            del self[sizes]
+            self.pop(sizes, None)  # another thread may have been here too
             self._counts[sizes] = 0
 
 

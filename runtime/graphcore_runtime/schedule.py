@@ -77,6 +77,8 @@ def _updates_in_place(
     computation: Computation, nodes: list[Node], device: str
 ) -> tuple[dict[str, Node], dict[Node, tuple[Value, ...]]]:
     """The writes that can go over the old state, as nothing else needs their results or, by then, that state."""
+    if any(isinstance(x, TensorList) for x, _ in computation.fetches):
+        return {}, {}  # its items may be the old state, and are copied only after the commit
     uses = Counter(symbols_in(computation) + [symbol for node in nodes for symbol in node.inputs])
     old = dict(computation.reads)
     new = {name: x for name, (x, lod) in computation.writes if name in old and lod == old[name].lod and uses[x] == 1}
