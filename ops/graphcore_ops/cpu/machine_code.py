@@ -4,6 +4,7 @@ Numba spends a tenth of a second on the least function. Code that is generated f
 """
 
 import ctypes
+import functools
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,26 @@ def data_address(array: np.ndarray[Any, Any]) -> int:
     return ctypes.c_int64.from_address(id(array) + _DATA).value
 
 
+def _target_machine(optimised: bool) -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    cpu = binding.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(cpu, FEATURES, opt=2 if optimised else 0, jit=True)
+
+
+# A target machine that has compiled anything holds most of a megabyte, so an engine's own one is left unused.
+_compiler = functools.cache(_target_machine)
+
+
 class MachineCode:
     """The functions of a module. They last as long as this object."""
 
     def __init__(self, module: ir.Module, optimised: bool = True) -> None:
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        cpu = binding.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
-        target = binding.Target.from_triple(binding.get_process_triple())
-        machine = target.create_target_machine(cpu, FEATURES, opt=2 if optimised else 0, jit=True)
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
+        compiler, parsed = _compiler(optimised), binding.parse_assembly(str(module))
+        parsed.triple, parsed.data_layout = compiler.triple, str(compiler.target_data)
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine(False))
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(compiler.emit_object(parsed)))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
