@@ -23,6 +23,8 @@ def _accumulated(x: Value, axis: int, exclusive: bool) -> TensorType:
 def running_sum(xp: ArrayModule, x: Array, axis: int, *, exclusive: bool = False) -> Any:
     """The sum of the elements up to each one along `axis`; if `exclusive`, without that one."""
     result = xp.empty(x.shape, x.dtype)
+    if not x.size:  # CuPy would launch a kernel with no blocks
+        return result
     if not exclusive:
         return xp.cumsum(x, axis, x.dtype, result)
     terms, sums = x.swapaxes(0, axis), result.swapaxes(0, axis)
@@ -67,7 +69,8 @@ def product_before(xp: ArrayModule, x: Array) -> Any:
     """The product of the elements before each one along the last axis."""
     result = xp.empty(x.shape, x.dtype)
     result[..., :1] = 1
-    result[..., 1:] = xp.cumprod(x[..., :-1], -1, x.dtype)
+    if x.size:
+        result[..., 1:] = xp.cumprod(x[..., :-1], -1, x.dtype)
     return result
 
 

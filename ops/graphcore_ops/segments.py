@@ -42,9 +42,11 @@ def _summed(x: Value, targets: Value, height: Dim) -> TensorType:
 @primitive(infer=_summed, tuned="segments")
 def sum_rows(xp: ArrayModule, x: Array, targets: Array, height: int) -> Any:
     """`height` rows of zeros, with `x[i]` added to row `targets[i]` unless that is GAP."""
-    totals = xp.zeros((height + 1, *x.shape[targets.ndim :]), x.dtype)
-    xp.add.at(totals, targets, x)
-    return totals[:height]
+    # CuPy's `add.at` lacks most signed integers. Unsigned sums wrap around to the same bits.
+    terms = x if x.dtype.kind == "f" else x.astype(np.uint64)
+    totals = xp.zeros((height + 1, *x.shape[targets.ndim :]), terms.dtype)
+    xp.add.at(totals, targets, terms)
+    return totals[:height].astype(x.dtype, copy=False)
 
 
 copy_rows.gradient(x=lambda g, y, x, sources, fill: sum_rows(g, sources, x.shape[0]))

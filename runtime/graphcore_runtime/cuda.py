@@ -10,6 +10,7 @@ from graphcore_ops.cuda.validation import Alarm
 from graphcore_ops.errors import OperandError
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.validation import doomed, postponed
+from graphcore_runtime.errors import DATA_ERRORS
 from graphcore_runtime.places import Place, overriding
 from graphcore_runtime.ranks import world
 
@@ -96,6 +97,9 @@ class CUDAPlace(Place):
             token = postponed.set(alarm.watch)
             try:
                 results = compute(*arguments)
+            except DATA_ERRORS:
+                if not alarm.has_rung():  # else this error may only follow from the first
+                    raise
             finally:
                 postponed.reset(token)
             if alarm.has_rung():

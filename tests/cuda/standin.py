@@ -57,6 +57,8 @@ def _checked(name, genuine, function):
         counts["wait"] += name in _WAITING or (name == "where" and len(args) == 1)
         if name == "take":  # CuPy wraps indices that are out of range
             kwargs["mode"] = "wrap"
+        if name in ("cumsum", "cumprod") and not args[0].size and args[0].shape[args[1]]:
+            raise RuntimeError("CUDA_ERROR_INVALID_VALUE: CuPy launches a scan of no rows with no blocks")
         result = function(*_unwrap(args), **{key: _unwrap(item) for key, item in kwargs.items()})
         if name in ("item", "tolist", "result_type", "promote_types", "broadcast_shapes"):
             return result
@@ -121,7 +123,10 @@ class ndarray:
         return _wrap(self._data[index if any(part is ... for part in index) else (*index, ...)])
 
     def __setitem__(self, index, item):
-        self._data[self._index(index)] = _unwrap(item)
+        index, item = self._index(index), _unwrap(item)
+        if any(isinstance(part, np.ndarray) for part in index):  # CuPy then drops no leading axes of length one
+            item = np.broadcast_to(item, self._data[index].shape)
+        self._data[index] = item
 
     def __len__(self):
         return len(self._data)

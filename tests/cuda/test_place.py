@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import PLACE, declare, fresh, get, sequences, started
+from support import PLACE, declare, evaluate, fresh, get, sequences, started
 
 from graphcore import fluid
 from graphcore.fluid import layers
@@ -74,6 +74,21 @@ def test_a_bad_id_is_named_and_changes_nothing(name, message, where):
         exe.run(feed=feed | {name: bad}, fetch_list=[loss])
     assert np.array_equal(before[0], get("table")) and np.array_equal(before[1], get("w"))
     assert np.isfinite(exe.run(feed=feed, fetch_list=[loss])[0])
+
+
+def test_a_bad_id_is_named_even_if_it_makes_a_later_step_fail():
+    rows = layers.gather(layers.assign(np.array([1.0, 7.0], "float32")), fluid.data("ids", [1], "int64"))
+    out = layers.reshape(fluid.data("x", [-1]), [layers.cast(rows, "int32")])
+    with pytest.raises(ValueError, match="index 3 is outside"):
+        started().run(feed={"ids": np.array([3]), "x": np.ones(1, "float32")}, fetch_list=[out])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_sequences_of_integers_are_summed(dtype):
+    x = sequences(np.array([[-3], [1], [100]], dtype), [2, 0, 1])
+    np.testing.assert_array_equal(
+        evaluate(lambda x: layers.sequence_pool(x, "sum"), x=x), np.array([[-2], [0], [100]], dtype), strict=True
+    )
 
 
 def test_state_and_feeds_follow_the_executor():
