@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import PLACE, evaluate
 
 from graphcore.fluid import layers
-from graphcore_ops.cpu import coin_flips, indexing, matmul, norms, reduction, rows, scan, softmax, threads
+from graphcore_ops.cpu import coin_flips, indexing, joining, matmul, norms, reduction, rows, scan, softmax, threads
 from graphcore_ops.cpu.fused import _one_step
 from graphcore_ops.errors import OperandError
 from graphcore_ops.special import expm1
@@ -166,3 +166,10 @@ def test_coin_flips_are_independent_and_do_not_depend_on_the_threads(monkeypatch
         assert (flips & second).mean() == pytest.approx(0.09, abs=0.003)
     monkeypatch.setattr(threads, "size", 1)
     np.testing.assert_array_equal(coin_flips.coin_flips(PLACE.xp, (1, 2), (200_001,), 0.3), flips)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_large_parts_are_joined(axis):
+    parts = tuple(drawn((9, 20, 30), "float32", "dense") + k for k in range(3))
+    want = np.concatenate(parts, axis)
+    np.testing.assert_array_equal(joining.concatenate(PLACE.xp, parts, axis, out=np.empty_like(want)), want)

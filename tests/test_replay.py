@@ -159,3 +159,23 @@ def test_a_real_interrupt_never_splits_an_update(monkeypatch):
             for _ in range(50_000):
                 exe.run()
         assert len(np.unique([get(name) for name in names])) == 1
+
+
+def test_indexing_joining_and_counting_are_replayed_and_still_checked(replays):
+    table = np.random.default_rng(0).random((9, 4), "float32")
+    ids, labels = fluid.data("ids", [-1], "int32"), fluid.data("labels", [-1, 1], "int64")
+    rows = layers.gather(fluid.data("table", [9, 4]), ids)
+    joined = layers.concat([layers.cumsum(rows), layers.l2_normalize(rows, 1)], 1)
+    fetches = [layers.cross_entropy(joined, labels), layers.reduce_sum(labels * 2), layers.reduce_any(joined > 2.5, 1)]
+    exe = started()
+    for seed in range(4):
+        chosen, classes = np.random.default_rng(seed).integers(8, size=(2, 5))
+        feed = {"table": table, "ids": chosen.astype("int32"), "labels": classes[:, None]}
+        loss, total, large = exe.run(feed=feed, fetch_list=fetches)
+        want = np.hstack([table.cumsum(1), table / np.linalg.norm(table, axis=1, keepdims=True)])[chosen]
+        np.testing.assert_allclose(loss[:, 0], -np.log(want[range(5), classes]), atol=1e-6)
+        assert (total.item(), large.tolist()) == (2 * classes.sum(), (want > 2.5).any(1).tolist())
+    assert len(replays) >= 4
+    feed["ids"][2] = 9
+    with pytest.raises(ValueError, match="index 9 is outside"):
+        exe.run(feed=feed, fetch_list=fetches)

@@ -102,12 +102,13 @@ def _inside(folder: Path, name: str, hidden: str = "") -> Path:
     """A variable's name may lead into a subfolder, but never out, not even through a link."""
     relative = Path(name)
     path = folder / hidden / relative
+    is_direct = len(relative.parts) == 1 and not (hidden and os.path.islink(os.path.join(folder, hidden)))
     if (
         "\0" in name
         or relative.anchor
         or not relative.parts
         or not {"..", _DRAFT, _COMMITTED}.isdisjoint(relative.parts)
-        or not Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(folder))
+        or not (is_direct or Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(folder)))
     ):
         raise fail(f"{shorten(name, 100)!r} is not the name of a file inside {str(folder)!r}")
     return path

@@ -14,7 +14,7 @@ from graphcore_ops.autodiff import backpropagate, is_differentiable
 from graphcore_ops.creation import placeholder, zeros_like
 from graphcore_ops.graph import Builder, Dim, DType, Node, Symbol, TensorType, Value, ancestors
 from graphcore_ops.primitive import Array, ArrayModule, Primitive, primitive
-from graphcore_ops.shaping import sum_to
+from graphcore_ops.shaping import concatenate, split, sum_to
 
 
 def _gate_types(x: Value, count: int) -> list[TensorType]:
@@ -33,6 +33,9 @@ def join_gates(xp: ArrayModule, gates: tuple[Array, ...], *, out: Array | None =
     return xp.concatenate(gates, 1, out=out)
 
 
+# Outside a step they are ordinary moves, which can be replayed.
+join_gates.rewrite(lambda gates: concatenate(gates, 1))
+split_gates.rewrite(lambda x, count: split(x, 1, [x.shape[1] // count] * count))
 join_gates.joint_gradient(lambda g, y, gates: (split_gates(g, len(gates)),))
 
 

@@ -236,7 +236,7 @@ def _joined(parts: tuple[Value, ...], axis: int) -> TensorType:
     return TensorType(tuple(shape), parts[0].dtype)
 
 
-@primitive(infer=_joined)
+@primitive(infer=_joined, tuned="joining", replayable=True)
 def concatenate(xp: ArrayModule, parts: tuple[Array, ...], axis: int, *, out: Array | None = None) -> Any:
     return xp.concatenate(parts, axis, out=out)
 

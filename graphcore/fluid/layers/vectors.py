@@ -16,7 +16,7 @@ from graphcore_ops.elementwise import cast, cos, equal, keep, sin, sqrt, square
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.reduction import all_axes, reduce_sum
-from graphcore_ops.rows import INDEX, take_rows
+from graphcore_ops.rows import INDEX, take_rows, take_slices
 from graphcore_ops.searching import take_positions
 from graphcore_ops.sequence import row_owners
 from graphcore_ops.shaping import (
@@ -27,7 +27,6 @@ from graphcore_ops.shaping import (
     expect_shape,
     flatten,
     reshape,
-    split,
     swap_axes,
     transpose,
 )
@@ -45,8 +44,10 @@ def _cross(X: Value, Y: Value, *, dim: int = _NO_AXIS) -> Value:
     require(dim != _NO_AXIS or 3 in X.shape, "no axis is known to have size 3")
     axis = X.shape.index(3) if dim == _NO_AXIS else positive_axis(dim, X.ndim)
     shape = (*X.shape[:axis], 3, *X.shape[axis + 1 :])
-    x, y = (split(expect_shape(each, shape), axis, (1, 1, 1)) for each in (X, expect_shape(Y, X.shape)))
-    return concatenate(tuple(x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)), axis)
+    turns = constant([1, 2, 0], INDEX), constant([2, 0, 1], INDEX)
+    pair = expect_shape(X, shape), expect_shape(Y, shape)
+    x, y = ([take_slices(each, turn, axis) for turn in turns] for each in pair)
+    return x[0] * y[1] - x[1] * y[0]
 
 
 def cross(input: Variable, other: Variable, dim: int | None = None) -> Variable:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.threads import Task, even_ranges, run_tasks, task_count
-from graphcore_ops.elementwise import cast, power, select
+from graphcore_ops.elementwise import cast, maximum, minimum, power, select, sign
 from graphcore_ops.errors import require
 from graphcore_ops.fused import Body, Input, Step
 from graphcore_ops.graph import DType, Node, Value
@@ -64,8 +64,8 @@ def _fits_int64(number: Any) -> bool:
 
 
 def pays_alone(node: Node) -> bool:
-    """A lone node is one pass already. But NumPy's `where` branches on each element, and its tanh is slower."""
-    return node.primitive is select or _is_costly(node.primitive)
+    """A lone node is one pass already. But NumPy branches on each element to choose, and its tanh is slower."""
+    return node.primitive in (select, sign, maximum, minimum) or _is_costly(node.primitive)
 
 
 @functools.cache

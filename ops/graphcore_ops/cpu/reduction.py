@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.simd import all_sum, first_lane, lanes, load, load_first, pointer, store_first, zero
-from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.threads import even_ranges, recording, run_tasks, task_count
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.shaping import stretched_axes
 
@@ -32,7 +32,8 @@ def _passes(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[list[tuple[i
 
 
 def reduce_sum(xp: ArrayModule, x: Array, axes: tuple[int, ...], *, out: Array | None = None) -> Any:
-    if x.dtype.char not in "fd" or not x.size:
+    is_float = x.dtype.char in "fd"
+    if not x.size or not (is_float or (x.dtype.kind in "biu" and recording.get())):
         return np.add.reduce(x, axes, x.dtype, out=out, keepdims=True)
     passes, shape = _passes(x.shape, axes)
     if not passes:
@@ -42,12 +43,26 @@ def reduce_sum(xp: ArrayModule, x: Array, axes: tuple[int, ...], *, out: Array |
         terms, x = x.reshape(outer, length, inner), xp.empty((outer, inner), x.dtype)
         parts = outer * -(-inner // _COLUMNS)
         tasks = task_count(_WORK_PER_ELEMENT * terms.size, parts)
-        run_tasks(_sum, [(terms, x, 0, parts)] if tasks == 1 else [(terms, x, *s) for s in even_ranges(parts, tasks)])
+        spans = [(0, parts)] if tasks == 1 else even_ranges(parts, tasks)
+        if is_float:
+            run_tasks(_sum, [(terms, x, *span) for span in spans])
+        else:
+            run_tasks(_sum_integers, [(terms, x)])
     return x.reshape(shape)
 
 
 def sum_to(xp: ArrayModule, x: Array, shape: tuple[int, ...]) -> Any:
     return x if x.shape == shape else reduce_sum(xp, x, stretched_axes(x.shape, shape)).reshape(shape)
+
+
+@kernel
+def _sum_integers(x: Array, out: Array) -> None:
+    """No faster than NumPy, but it lets a step that counts something be replayed."""
+    for row in range(len(x)):
+        for j in range(x.shape[2]):
+            out[row, j] = 0
+            for i in range(x.shape[1]):
+                out[row, j] += x[row, i, j]
 
 
 @kernel
