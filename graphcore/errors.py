@@ -37,7 +37,8 @@ def shorten(text: str, limit: int) -> str:
 def suggestion(name: object, choices: Iterable[object]) -> str:
     """The end of a message about a name that was not found: the one that was probably meant, if any."""
     known = [choice for choice in choices if isinstance(choice, str) and len(choice) < 200]
-    close = difflib.get_close_matches(str(name)[:200], known, n=1)
+    typed = str(name)[:200]
+    close = [each for each in known if each.lower() == typed.lower()] or difflib.get_close_matches(typed, known, n=1)
     return f"; the closest name is {close[0]!r}" if close else ""
 
 

@@ -186,3 +186,15 @@ def test_what_would_change_results_is_refused():
         fluid.CompiledProgram(program, strategy)
     with pytest.raises(AttributeError, match="enable_inplac"):
         strategy.enable_inplac = True
+
+
+def test_a_loaders_queue_counts_the_batches_that_are_ready():
+    x, exhausted = fluid.data("x", [1]), threading.Event()
+
+    def batches():
+        yield from [[[1.0]]] * 3
+        exhausted.set()
+
+    loader = fluid.io.DataLoader.from_generator([x], capacity=8).set_batch_generator(batches)
+    assert (loader.queue.size(), loader.queue.capacity()) == (0, 8)
+    assert [exhausted.wait(10) and loader.queue.size() for _ in loader()] == [2, 1, 0]

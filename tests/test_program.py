@@ -143,3 +143,41 @@ def test_the_feeder_takes_arrays_lists_and_empty_sequences():
     assert feeder.feed([([], 0)])["words"].shape() == [0, 1]
     with pytest.raises(Error, match=r"'words'.* 1\.5"):
         feeder.feed([([1.5], 0)])
+
+
+def test_pruning_keeps_what_the_targets_need():
+    main = fluid.default_main_program()
+    hidden = layers.fc(fluid.data("x", [None, 3]), 2, bias_attr=False)
+    label = layers.read_file(layers.py_reader(1, [[-1, 2]], ["float32"]))
+    guess = layers.tanh(hidden)
+    updates, _ = fluid.optimizer.SGD(0.1).minimize(layers.mean(guess - label))
+    everything, exe, feed = op_types(main), started(), {"x": np.ones((1, 3))}
+
+    pruned = main._prune(guess)
+    assert op_types(pruned) == ["mul", "tanh"]
+    assert set(pruned.global_block().vars) == {"x", "fc_0.w_0", hidden.name, guess.name}
+    first, second = (exe.run(pruned, feed, [guess])[0] for _ in range(2))  # with no reader, and no training
+    np.testing.assert_array_equal(first, second)
+
+    tail = main._prune_with_input([hidden.name], [guess.name])
+    assert op_types(tail) == ["tanh"] and not tail.all_parameters()
+    np.testing.assert_allclose(exe.run(tail, {hidden.name: [[0.0, 1.0]]}, [guess])[0], np.tanh([[0, 1]]), rtol=1e-6)
+
+    assert op_types(main._prune(updates))[-1] == "sgd"
+    assert op_types(main) == everything
+    with pytest.raises(Error, match="closest name is 'x'"):
+        main._prune("xx")
+
+
+def test_a_clone_for_testing_drops_what_was_built_under_a_training_guard():
+    main = fluid.default_main_program()
+    weight = layers.create_parameter([1], "float32", default_initializer=fluid.initializer.Constant(8))
+    with main._lr_schedule_guard():
+        rate = layers.fill_constant([1], "float32", 0.5)
+    with main._backward_role_guard():
+        decay = weight * rate
+    with main._optimized_guard([weight, decay]):
+        layers.assign(weight - decay, weight)
+    test, exe = main.clone(for_test=True), started()
+    assert op_types(test) == []
+    assert [exe.run(program, fetch_list=[weight])[0].item() for program in (main, test, main)] == [4, 4, 2]

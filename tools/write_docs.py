@@ -70,7 +70,7 @@ def coverage() -> str:
         "| Module | Here | In Fluid |\n|---|--:|--:|\n"
         + "\n".join(f"| `{module}` | {len(present[module])} | {count} |" for module, count in counts.items()),
         "## Left out",
-        "Using or importing one of these, or a private name, raises an error that says so. `hasattr` is false.",
+        "Using one of these, or a module's private name, raises an error that says so. `hasattr` is false.",
         "| What | Instead | Names |\n|---|---|---|\n"
         + "\n".join(
             f"| {_sentence(gap.subject)} | {_sentence(gap.instead)}. | "

@@ -71,8 +71,15 @@ def _chosen(
     return list(filter(predicate, plain_program(program).list_vars()) if given is None else given)
 
 
+def _require_path(name: str, given: object) -> None:
+    """These functions take their arguments in differing orders, which are easily mixed up."""
+    if not isinstance(given, str | os.PathLike):
+        raise fail(f"{name}, the second argument, must be a path, not {type(given).__name__}")
+
+
 def _place_of_file(dirname: PathLike | None, filename: PathLike | None) -> tuple[PathLike, str | None]:
     """The folder, and the name in it of the combined file if there is one."""
+    _require_path("dirname", dirname or "")
     if filename is None:
         return dirname or ".", None
     folder, name = os.path.split(os.path.join(dirname or "", filename))
@@ -154,6 +161,7 @@ def load_persistables(
 
 def save(program: AnyProgram, model_path: PathLike) -> None:
     """Save a checkpoint as three files: `model_path` with .pdparams, .pdopt and .pdmodel appended."""
+    _require_path("model_path", model_path)
     folder, stem = os.path.split(model_path)
     if not stem:
         raise fail(f"model_path must end in a name for the files, unlike {os.fspath(model_path)!r}")
@@ -188,6 +196,7 @@ def load(
     `model_path` may also be a folder of tensor files, of which those that the program has are loaded, or a
     combined file that holds the variables `var_list`.
     """
+    _require_path("model_path", model_path)
     parent, stem = _split(model_path)
     tensors: state.Tensors = {}
     with reading(parent) as folder:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from graphcore.errors import fail
-from graphcore.fluid.prefetching import from_processes, prefetch
+from graphcore.fluid.prefetching import Backlog, from_processes, prefetch
 
 __all__ = [
     "ComposeNotAligned",
@@ -36,8 +36,15 @@ def positive(name: str, count: Any) -> int:
     return int(float(count))
 
 
+def require_reader(reader: Reader) -> Reader:
+    if not callable(reader):
+        raise fail(f"a reader is a function that gives the data on each pass, not a {type(reader).__name__}")
+    return reader
+
+
 def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
     """Lists of `batch_size` samples. The last may be shorter, unless it is dropped."""
+    require_reader(reader)
     size = positive("batch_size", batch_size)
 
     def batches() -> Iterator[list[Any]]:
@@ -99,7 +106,7 @@ def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
 
 def buffered(reader: Reader, size: int) -> Reader:
     """Read up to `size` samples ahead, in a thread."""
-    return lambda: prefetch(reader, size)
+    return lambda: prefetch(reader, Backlog(size))
 
 
 def xmap_readers(
@@ -112,7 +119,8 @@ def xmap_readers(
 
     def mapped() -> Iterator[Any]:
         pool = ThreadPoolExecutor(threads, "graphcore mapper")
-        futures = prefetch(lambda: (pool.submit(mapper, sample) for sample in reader()), max(buffer_size, threads))
+        ready = Backlog(max(buffer_size, threads))
+        futures = prefetch(lambda: (pool.submit(mapper, sample) for sample in reader()), ready)
         try:
             yield from (future.result() for future in futures)
         finally:

@@ -8,7 +8,7 @@ from graphcore.errors import fail, unsupported
 from graphcore.fluid.compiler import plain_program
 from graphcore.fluid.feeds import complete_feed
 from graphcore.lowering import instruments
-from graphcore.lowering.job import Job, explain, remember
+from graphcore.lowering.job import Job, remember
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Variable
@@ -100,7 +100,7 @@ class Executor:
             if results is None:
                 results = job.run(feed, scope or _scope)
         except NodeError as error:
-            raise explain(error) from None
+            raise job.explain(error, feed) from None
         if job.fetches_lists:
             return [_fetched(array, lod, return_numpy) for array, lod in results]
         return [as_result(array) for array, _ in results] if return_numpy else list(map(LoDTensor, results))
@@ -113,17 +113,23 @@ class Executor:
         try:
             plan, _ = job.prepare(feed or {}, scope or _scope)
         except NodeError as error:
-            raise explain(error) from None
+            raise job.explain(error, feed or {}) from None
         return plan.listing(lambda op: printable(f"{op.main_output} = {op.type}, at {op.site}"))
 
     def _job(
         self, program: Program, feed: Mapping[str, Any], fetch_list: list[Any], use_prune: bool, return_numpy: bool
     ) -> Job:
-        if not all(isinstance(name, str) for name in feed):
-            raise fail("feed must be a dict from variable names to values")
+        for name in feed:
+            if not isinstance(name, str):
+                raise fail(f"feed must be a dict from variable names to values, but one key is {name!r}")
         for item in fetch_list:
             if not isinstance(item, str | Variable | Operator):
                 raise fail(f"fetch_list holds variables or their names, not {type(item).__name__}")
+            if isinstance(item, Variable) and not any(block.has_var(item.name) for block in program.blocks):
+                raise fail(
+                    f"cannot fetch {item.name!r}: it is not in the program that was run. It was built at {item.site},"
+                    " in another program or after this one was cloned or pruned"
+                )
         compiled: dict[object, Job] = program.compiled
         key = (self._place_name, use_prune, return_numpy, *feed, watching := instruments.active, *fetch_list)
         fetches = [item.name if isinstance(item, Variable) else item for item in fetch_list]

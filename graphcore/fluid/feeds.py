@@ -7,8 +7,8 @@ import numpy as np
 
 from graphcore.errors import fail
 from graphcore.fluid.compiler import CompiledProgram, plain_program
-from graphcore.lowering.pruning import prune
 from graphcore.program.program import Program
+from graphcore.program.pruning import prune
 from graphcore_runtime.tensor import LoDTensor
 
 

@@ -15,11 +15,10 @@ from graphcore.formats.program_reader import parse_program, read_program
 from graphcore.formats.program_writer import serialize
 from graphcore.formats.rewrites import restate_for_fluid
 from graphcore.formats.source import Damaged
-from graphcore.lowering.pruning import prune
 from graphcore.program import names
-from graphcore.program.block import Block
 from graphcore.program.operator import Role
 from graphcore.program.program import Program, program_guard
+from graphcore.program.pruning import keep_only, prune
 from graphcore.program.variable import Variable
 from graphcore.registry import OP_TYPES
 from graphcore_runtime.scope import Scope
@@ -87,16 +86,10 @@ def _keep_inference(program: Program, feeds: list[str], fetches: list[str]) -> N
     pruned = prune(block, fetches, (), given=feeds)
     if unfed := [name for name in pruned.inputs if name not in feeds and not block.var(name).persistable]:
         raise fail(f"the targets depend on {', '.join(map(repr, unfed))}, which feeded_var_names must list too")
-    block.ops = list(pruned.ops)
-    used, mentioned = [block], set(feeds)
-    for op in (op for each in used for op in each.ops):  # `used` grows as sub-blocks turn up
-        used += [attr for attr in op.attrs.values() if isinstance(attr, Block)]
-        mentioned.update(op.input_arg_names, op.output_arg_names)
+    keep_only(block, pruned.ops, feeds)
+    for op in (op for each in program.blocks for op in each.ops):
         if op.type in OP_TYPES and "is_test" in OP_TYPES[op.type].attributes | op.attrs.keys():
             op.attrs["is_test"] = True
-    for each in program.blocks:
-        each.ops = each.ops if each in used else []
-        each.vars = {name: variable for name, variable in each.vars.items() if name in mentioned}
     program.feed_names, program.fetch_names = feeds, fetches
 
 

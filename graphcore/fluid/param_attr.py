@@ -20,6 +20,10 @@ class ParamAttr:
     trainable: bool = True
     do_model_average: bool = True
 
+    def __post_init__(self) -> None:
+        if isinstance(self.initializer, type) or not (self.initializer is None or callable(self.initializer)):
+            raise fail(f"initializer must be one such as fluid.initializer.Constant(0.1), not {self.initializer!r}")
+
 
 class WeightNormParamAttr(ParamAttr):
     """A weight that is trained as a length and a direction: the parameters `<name>_g` and `<name>_v`.
@@ -54,6 +58,6 @@ def to_attr(spec: AttrSpec) -> ParamAttr:
         return ParamAttr(name=spec)
     if isinstance(spec, Initializer):
         return ParamAttr(initializer=spec)
-    if callable(spec):
+    if callable(spec) and not isinstance(spec, type):
         return ParamAttr(regularizer=spec)
     raise fail(f"{spec!r} is not a ParamAttr, a name, an initializer or a regularizer")

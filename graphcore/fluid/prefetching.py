@@ -19,9 +19,19 @@ class _End(NamedTuple):
     error: BaseException | None = None
 
 
-def prefetch(produce: Callable[[], Iterable[Item]], capacity: int) -> Generator[Item]:
-    """The items of `produce()`, made up to `capacity` ahead. Closing or dropping the result stops the thread."""
-    ready: queue.Queue[Item | _End] = queue.Queue(capacity)
+class Backlog(queue.Queue[Any]):
+    """The items that are made and not yet taken. Training scripts log its `size()`, to see if reading keeps up."""
+
+    def size(self) -> int:
+        with self.mutex:
+            return sum(not isinstance(item, _End) for item in self.queue)
+
+    def capacity(self) -> int:
+        return self.maxsize
+
+
+def prefetch(produce: Callable[[], Iterable[Item]], ready: Backlog) -> Generator[Item]:
+    """The items of `produce()`, made as far ahead as `ready` holds. Closing or dropping the result stops the thread."""
     abandoned = threading.Event()
 
     def work() -> None:

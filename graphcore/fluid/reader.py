@@ -7,9 +7,9 @@ from typing import Any, Self, TypeAlias
 
 from graphcore.errors import EOFException, error_at, fail, unsupported
 from graphcore.fluid.data_feeder import DataFeeder
-from graphcore.fluid.decorators import Reader, batch, positive
+from graphcore.fluid.decorators import Reader, batch, positive, require_reader
 from graphcore.fluid.layer_helper import listed
-from graphcore.fluid.prefetching import prefetch
+from graphcore.fluid.prefetching import Backlog, prefetch
 from graphcore.lowering.inputs import convert
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
@@ -41,7 +41,7 @@ class GeneratorLoader:
         if not feed_list or not all(isinstance(variable, Variable) for variable in feed_list):
             raise fail("a loader needs feed_list, the variables that it feeds")
         self.variables, self.iterable = list(feed_list), iterable
-        self._capacity, self._return_list, self._drop_last = positive("capacity", capacity), return_list, drop_last
+        self.queue, self._return_list, self._drop_last = Backlog(positive("capacity", capacity)), return_list, drop_last
         self._feeds: Callable[[], Iterator[Feed]] | None = None
         self._place_count = 1
         self._pass: Generator[Any] | None = None
@@ -61,7 +61,7 @@ class GeneratorLoader:
         self, reader: Reader, batch_size: int, drop_last: bool = True, places: Places = None
     ) -> Self:
         """Read single samples, each with one entry for each variable."""
-        return self.set_sample_list_generator(batch(_callable(reader), batch_size, drop_last), places)
+        return self.set_sample_list_generator(batch(reader, batch_size, drop_last), places)
 
     def set_sample_list_generator(self, reader: Reader, places: Places = None) -> Self:
         """Read batches that are lists of samples."""
@@ -73,14 +73,15 @@ class GeneratorLoader:
         return self._set_source(reader, lambda entries: _feed_of(variables, entries), places)
 
     def _set_source(self, reader: Reader, to_feed: Callable[[Any], Feed], places: Places) -> Self:
-        _callable(reader)
+        require_reader(reader)
         self._feeds, self._place_count = lambda: map(to_feed, reader()), len(listed(places))
         return self
 
     def _read(self) -> Generator[Feed]:
         if self._feeds is None:
             raise fail("the loader has no data; give it a generator first")
-        return prefetch(self._feeds, self._capacity)
+        self.queue = Backlog(self.queue.capacity())
+        return prefetch(self._feeds, self.queue)
 
     def __call__(self) -> Self:
         return self
@@ -120,12 +121,6 @@ class GeneratorLoader:
         if feed is None:
             raise EOFException(f"the loader of {self.variables[0].name!r} has no more data; reset() and start() it")
         return feed
-
-
-def _callable(reader: Reader) -> Reader:
-    if not callable(reader):
-        raise fail(f"a loader takes a function that gives the data on each pass, not a {type(reader).__name__}")
-    return reader
 
 
 def _feed_of(variables: list[Variable], entries: Any) -> Feed:

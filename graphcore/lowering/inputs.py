@@ -56,6 +56,16 @@ def check_feed(variable: Variable, given: Any, keep_dtype: bool, place: Place) -
     return tensor
 
 
+def departure(variable: Variable, given: Any) -> str | None:
+    """How an accepted feed differs from its declaration, if it does."""
+    array, lod = given.contents if isinstance(given, LoDTensor) else (given, ())
+    if not variable.layout.admits(shape := np.shape(array) or (1,)):
+        return f"{variable.name!r} was fed shape {list(shape)}, not {list(variable.shape)}"
+    if len(lod) < variable.lod_level:
+        return f"{variable.name!r} has lod_level={variable.lod_level}, but was fed {len(lod)} levels"
+    return None
+
+
 def check_state(variable: Variable, scope: Scope, place: Place | None = None) -> Contents:
     """The variable's contents in the scope. An array of another dtype or place is converted there."""
     tensor = scope.tensors[variable.name]

@@ -6,12 +6,12 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from graphcore.errors import ProgramError, error_at, fail, suggestion
-from graphcore.lowering.inputs import check_feed, check_state, layout_of
+from graphcore.lowering.inputs import check_feed, check_state, departure, layout_of
 from graphcore.lowering.instruments import Instruments
 from graphcore.lowering.lower import RANDOM_STEP, lower
-from graphcore.lowering.pruning import always_run, prune
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program
+from graphcore.program.pruning import always_run, prune
 from graphcore_ops.errors import DtypeError
 from graphcore_runtime.computation import Layout
 from graphcore_runtime.errors import NodeError
@@ -30,11 +30,6 @@ def remember(cache: dict[Any, Cached], key: Hashable, item: Cached) -> Cached:
     for old in list(cache)[:-CACHE_LIMIT]:
         cache.pop(old, None)
     return item
-
-
-def explain(error: NodeError) -> ProgramError:
-    assert isinstance(error.origin, Operator)
-    return error.origin.error(error.__cause__)
 
 
 @contextlib.contextmanager
@@ -114,6 +109,12 @@ class Job:
                 continue
             self.latest = remember(self._plans, key, plan)
             return plan, tensors
+
+    def explain(self, error: NodeError, feed: Mapping[str, Any]) -> ProgramError:
+        """The error for the user. `layers.data` lets any feed through, so an unexpected one is the likely cause."""
+        assert isinstance(error.origin, Operator)
+        notes = [note for variable in self._fed if (note := departure(variable, feed[variable.name]))]
+        return error.origin.error("; ".join([str(error.__cause__), *notes[:2]]))
 
     @_collector_paused()
     def _compile(self, feeds: Mapping[str, Layout], state: Mapping[str, Layout]) -> Plan:

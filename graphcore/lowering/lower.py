@@ -10,10 +10,10 @@ import numpy as np
 
 from graphcore.errors import fail
 from graphcore.lowering.finite import finite_checks
-from graphcore.lowering.pruning import Pruned, always_run, prune
 from graphcore.lowering.sub_blocks import Bindings, SubBlock, Types
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, PREVIOUS, Operator, Role
+from graphcore.program.pruning import Pruned, always_run, prune
 from graphcore.registry import OP_TYPES
 from graphcore_ops.autodiff import backpropagate, is_differentiable
 from graphcore_ops.creation import full, zeros_like

@@ -6,10 +6,10 @@ It works on ops, not on values, because an optimizer's lowering must already see
 import re
 
 from graphcore.errors import error_at, unsupported
-from graphcore.lowering.pruning import read_by_name
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.program import Program
+from graphcore.program.pruning import read_by_name
 from graphcore.program.variable import Parameter
 from graphcore.registry import OP_TYPES, fluid_op
 from graphcore_ops.graph import Value

@@ -42,6 +42,8 @@ class Block:
         return self.parent.find(name) if variable is None and self.parent else variable
 
     def var(self, name: str) -> Variable:
+        if not isinstance(name, str):
+            raise fail(f"expected the name of a variable, not {type(name).__name__} {reprlib.repr(name)}")
         if (variable := self.find(name)) is None:
             raise fail(
                 f"the program has no variable {name!r}{suggestion(name, self.program.global_block().vars | self.vars)}"

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import copy
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import fail
 from graphcore.program.block import Block
 from graphcore.program.drawing import to_dot, to_svg
 from graphcore.program.operator import EMPTY, Operator, Role
+from graphcore.program.pruning import keep_only, prune
 from graphcore.program.variable import Parameter, Variable
 
 if TYPE_CHECKING:
     import networkx
 
     from graphcore.formats.program_writer import ProgramDesc
+
+Target = Variable | Operator | str
 
 
 class Program:
@@ -94,6 +97,16 @@ class Program:
         finally:
             self.role = old
 
+    def _optimized_guard(self, param_and_grads: object) -> contextlib.AbstractContextManager[None]:
+        """For updates of your own, such as weight decay, which a clone for testing should not have."""
+        return self.role_guard(Role.OPTIMIZE)
+
+    def _lr_schedule_guard(self, is_with_opt: bool = False) -> contextlib.AbstractContextManager[None]:
+        return self.role_guard(Role.OPTIMIZE)
+
+    def _backward_role_guard(self) -> contextlib.AbstractContextManager[None]:
+        return self.role_guard(Role.BACKWARD)
+
     def clone(self, for_test: bool = False) -> Program:
         """An independent copy. One `for_test` has no gradient or optimizer ops, and its layers are in test mode."""
         shared = {id(p.regularizer): p.regularizer for p in self.all_parameters()}
@@ -101,6 +114,24 @@ class Program:
         if for_test:
             for block in clone.blocks:
                 _keep_forward(block)
+        return clone
+
+    def _prune(self, targets: Target | Sequence[Target]) -> Program:
+        """A copy with only what these variables, names or ops need."""
+        return self._prune_with_input([], targets)
+
+    def _prune_with_input(self, feeded_var_names: str | Sequence[str], targets: Target | Sequence[Target]) -> Program:
+        """As `_prune`, less the ops that compute the variables that will be fed."""
+        clone = self.clone()
+        block = clone.global_block()
+        fed = [feeded_var_names] if isinstance(feeded_var_names, str) else list(feeded_var_names)
+        wanted = [targets] if isinstance(targets, Target) else targets
+        names = [each.name if isinstance(each, Variable) else each for each in wanted if not isinstance(each, Operator)]
+        for name in (*fed, *names):
+            block.var(name)
+        pruned = prune(block, names, {each.uid for each in wanted if isinstance(each, Operator)}, given=fed)
+        keep_only(block, pruned.ops, [*fed, *names])
+        clone.readers = [each for each in clone.readers if any(block.has_var(x.name) for x in each.variables)]
         return clone
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
 from graphcore.errors import caller, fail
@@ -87,6 +87,10 @@ class Variable:
     def astype(self, dtype: DTypeSpec) -> Variable:
         """This variable converted to another element type."""
         return python_operators.cast(self, dtype)
+
+    def numpy(self) -> NoReturn:
+        """Refused: only dygraph's variables hold values."""
+        raise fail(f"{self.name!r} has no value until a program runs; pass it in the fetch_list of Executor.run")
 
     def describe(self) -> str:
         return f"{self.name}: {self.layout.dtype}{list(self.shape)}"

@@ -1,6 +1,7 @@
 """Matrix products and the fully connected layer."""
 
 import math
+import numbers
 from collections.abc import Sequence
 
 from graphcore.errors import fail
@@ -195,9 +196,13 @@ def fc(
     inputs, attrs = listed(input), listed(param_attr)
     if len(attrs) not in (1, len(inputs)):
         raise fail(f"fc has {len(inputs)} inputs but {len(attrs)} param_attr entries")
+    if not isinstance(num_flatten_dims, numbers.Integral):
+        raise fail(f"fc's third argument, num_flatten_dims, must be an integer, not {num_flatten_dims!r}")
     products = []
     for x, attr in zip(inputs, attrs * len(inputs), strict=False):
         require_variable("fc", input=x)
+        if x.layout.dtype.kind != "f":
+            raise fail(f"fc needs floating-point input, not {x.describe()}; cast it, or look ids up with embedding")
         kept = num_flatten_dims if num_flatten_dims != -1 else len(x.shape) - 1
         if not 0 < kept < len(x.shape) or -1 in x.shape[kept:]:
             raise fail(f"fc needs features of known size after the first {kept} axes of {x.describe()}")

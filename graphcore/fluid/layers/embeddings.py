@@ -1,6 +1,6 @@
 """Looking up vectors by id."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail, unsupported
@@ -45,7 +45,7 @@ def look_up(
 ) -> Variable:
     if is_distributed:
         raise unsupported("an embedding on parameter servers (is_distributed=True)")
-    if len(size) != 2:
+    if not isinstance(size, Sized) or len(size) != 2:
         raise fail(f"an embedding's size is [ids, width], not {size}")
     if padding_idx is not None and not -size[0] <= padding_idx < size[0]:
         raise fail(f"padding_idx {padding_idx} is outside a table of {size[0]} rows")

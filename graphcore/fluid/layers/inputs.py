@@ -1,6 +1,6 @@
 """Declaring a program's inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from graphcore.dtypes import DTypeSpec, VarType
 from graphcore.errors import unsupported
@@ -30,6 +30,6 @@ def data(
     """
     if type != VarType.LOD_TENSOR:
         raise unsupported(f"an input of type {type}")
-    if append_batch_size and not any(dim is None or dim == -1 for dim in shape):
+    if append_batch_size and isinstance(shape, Iterable) and not any(dim is None or dim == -1 for dim in shape):
         shape = [-1, *shape]
     return declare_input(name, shape, dtype, lod_level, stop_gradient=stop_gradient)

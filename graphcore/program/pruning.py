@@ -34,6 +34,20 @@ def prune(block: Block, fetches: Iterable[str], roots: Collection[int], given: C
     return Pruned(dict(reversed(kept)), inputs)
 
 
+def keep_only(block: Block, ops: Iterable[Operator], names: Iterable[str]) -> None:
+    """Empty the block's program of all but these ops, the blocks and variables that they use, and these variables."""
+    program = block.program
+    block.ops = list(ops)
+    used, mentioned = [block], set(names)
+    for op in (op for each in used for op in each.ops):  # `used` grows as sub-blocks turn up
+        used += [attr for attr in op.attrs.values() if isinstance(attr, Block)]
+        mentioned.update(op.input_arg_names, op.output_arg_names)
+    for each in program.blocks:
+        each.ops = each.ops if each in used else []
+        each.vars = {name: variable for name, variable in each.vars.items() if name in mentioned}
+    program.changed()
+
+
 def _comes_from_outside(variable: Variable, required: bool) -> bool:
     """An array that nothing has written to is just empty."""
     return variable.persistable or variable.is_data or (required and not variable.layout.is_list)
