@@ -1,14 +1,16 @@
 """Normalization to zero mean and unit variance, of a tensor seen as [outer, channels, inner]."""
 
+import functools
 from typing import Any
 
 from graphcore_ops.autodiff import expansion_gradients
+from graphcore_ops.creation import full
 from graphcore_ops.elementwise import sqrt, square
 from graphcore_ops.errors import require
 from graphcore_ops.graph import TensorType, Value
-from graphcore_ops.primitive import primitive
+from graphcore_ops.primitive import Primitive, primitive
 from graphcore_ops.reduction import reduce_mean, reduce_sum
-from graphcore_ops.shaping import flatten, reshape
+from graphcore_ops.shaping import expand_dims, flatten, reshape
 from graphcore_ops.sizes import may_match, require_dtype
 
 _AROUND_CHANNELS = (0, 2)
@@ -31,7 +33,7 @@ def _normalized(x: Value, scale: Value, shift: Value, epsilon: float) -> tuple[T
     return x.type, statistic, statistic
 
 
-@primitive(infer=_normalized, several=True, composite=True, tuned="normalization")
+@primitive(infer=_normalized, several=True, composite=True, tuned="normalization", replayable=True)
 def normalize(x: Value, scale: Value, shift: Value, *, epsilon: float) -> tuple[Value, Value, Value]:
     """Normalize each channel by its own mean and biased variance, which are also returned."""
     mean = reduce_mean(x, _AROUND_CHANNELS)
@@ -39,21 +41,11 @@ def normalize(x: Value, scale: Value, shift: Value, *, epsilon: float) -> tuple[
     return normalize_with(x, scale, shift, flatten(mean), variance, epsilon), flatten(mean), variance
 
 
-@normalize.joint_gradient
-def _normalize_gradient(g: Any, results: Any, x: Value, scale: Value, shift: Value, epsilon: float) -> Any:
-    y, mean, variance = results
-    if g[1] is None and g[2] is None:
-        return normalize_backward(g[0], x, scale, mean, variance, epsilon=epsilon)
-    # Only a second derivative reaches the statistics.
-    found = dict(expansion_gradients(y.node, g))
-    return [found.pop(operand, None) for operand in (x, scale, shift)]
-
-
 def _backward_types(g: Value, x: Value, scale: Value, *_: Value, epsilon: float) -> tuple[TensorType, ...]:
     return x.type, scale.type, scale.type
 
 
-@primitive(infer=_backward_types, several=True, composite=True, tuned="normalization")
+@primitive(infer=_backward_types, several=True, composite=True, tuned="normalization", replayable=True)
 def normalize_backward(
     g: Value, x: Value, scale: Value, mean: Value, variance: Value, *, epsilon: float
 ) -> tuple[Value, Value, Value]:
@@ -64,3 +56,43 @@ def normalize_backward(
     count = x.shape[0] * x.shape[2]
     d_x = (g - d_shift / count - unit * (d_scale / count)) * (_per_channel(scale) * inverse)
     return d_x, flatten(d_scale), flatten(d_shift)
+
+
+def _rows_normalized(x: Value, scale: Value, shift: Value, epsilon: float) -> tuple[TensorType, ...]:
+    statistic = TensorType(x.shape[:1], x.dtype)
+    return _normalized(x, scale, shift, epsilon)[0], statistic, statistic
+
+
+@primitive(infer=_rows_normalized, several=True, composite=True, tuned="normalization", replayable=True)
+def normalize_rows(x: Value, scale: Value, shift: Value, *, epsilon: float) -> tuple[Value, Value, Value]:
+    """Normalize each row of a matrix by itself, then scale and shift each column."""
+    ones, zeros = (full(x.shape[:1], number, x.dtype) for number in (1, 0))
+    unit, mean, variance = normalize(expand_dims(x, 0), ones, zeros, epsilon=epsilon)
+    return reshape(reshape(unit, x.shape) * scale + shift, x.shape), mean, variance
+
+
+@primitive(infer=_backward_types, several=True, composite=True, tuned="normalization", replayable=True)
+def normalize_rows_backward(
+    g: Value, x: Value, scale: Value, mean: Value, variance: Value, *, epsilon: float
+) -> tuple[Value, Value, Value]:
+    """The gradients of `normalize_rows` for x, scale and shift."""
+    ones = full(x.shape[:1], 1, x.dtype)
+    d_x, _, _ = normalize_backward(expand_dims(g * scale, 0), expand_dims(x, 0), ones, mean, variance, epsilon=epsilon)
+    unit = (x - expand_dims(mean, 1)) * expand_dims(1 / sqrt(variance + epsilon), 1)
+    d_scale, d_shift = (reshape(reduce_sum(each, (0,)), scale.shape) for each in (g * unit, g))
+    return reshape(d_x, x.shape), d_scale, d_shift
+
+
+def _gradient(
+    backward: Primitive[Any], g: Any, results: Any, x: Value, scale: Value, shift: Value, epsilon: float
+) -> Any:
+    y, mean, variance = results
+    if g[1] is None and g[2] is None:
+        return backward(g[0], x, scale, mean, variance, epsilon=epsilon)
+    # Only a second derivative reaches the statistics.
+    found = dict(expansion_gradients(y.node, g))
+    return [found.pop(operand, None) for operand in (x, scale, shift)]
+
+
+normalize.joint_gradient(functools.partial(_gradient, normalize_backward))
+normalize_rows.joint_gradient(functools.partial(_gradient, normalize_rows_backward))

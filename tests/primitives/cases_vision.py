@@ -7,7 +7,7 @@ from table import case
 from graphcore_ops.convolution import convolve, convolve_transposed
 from graphcore_ops.cpu.convolution import panel_width
 from graphcore_ops.epilogues import convolve_packed, matmul_biased, pack_filters
-from graphcore_ops.normalization import normalize
+from graphcore_ops.normalization import normalize, normalize_rows
 from graphcore_ops.pooling import max_pool, take_chosen
 
 
@@ -60,4 +60,9 @@ case(
     "normalize_short_runs",
     functools.partial(normalize, epsilon=1e-3),
     lambda draw, n: [draw.normal(79 * n, 19, 2) + 3, draw.normal(19), draw.normal(19)],
+)
+case(
+    "normalize_rows",
+    lambda *operands: normalize_rows(*operands, epsilon=1e-3)[0],
+    lambda draw, n: [draw.normal(13 * n, 19) + 3, draw.normal(19), draw.normal(19)],
 )

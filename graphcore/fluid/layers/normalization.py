@@ -1,4 +1,4 @@
-"""Normalizations. Batch, layer, instance and group norm are one primitive on different views of the data."""
+"""Normalizations. Batch, instance and group norm are one primitive on different views of the data."""
 
 import math
 from typing import Any
@@ -23,7 +23,7 @@ from graphcore_ops.creation import from_sizes, full
 from graphcore_ops.elementwise import cast, sqrt, square, where
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Value
-from graphcore_ops.normalization import normalize, normalize_with
+from graphcore_ops.normalization import normalize, normalize_rows, normalize_with
 from graphcore_ops.rows import INDEX
 from graphcore_ops.shaping import WHOLE, embed, flatten, narrow, reshape
 from graphcore_ops.sizes import may_match, product
@@ -179,10 +179,14 @@ def _layer_norm(
     X: Value, Scale: Value | None = None, Bias: Value | None = None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
 ) -> dict[str, Value | LoDValue]:
     require(0 <= begin_norm_axis < X.ndim, f"begin_norm_axis {begin_norm_axis} is out of range")
-    rows = flatten(X, begin_norm_axis)
-    y, mean, variance = _normalize_runs(rows, rows.shape[0], rows.shape[1], epsilon)
-    y = cast(reshape(_affine(y, Scale, Bias, 1), X.shape), X.dtype)
-    return {"Y": y, **_without_lod(Mean=mean, Variance=variance)}
+    require(epsilon >= 0, f"epsilon must not be negative, not {epsilon:g}")
+    rows = widened(flatten(X, begin_norm_axis))
+    scale, shift = (
+        full(rows.shape[1:], neutral, rows.dtype) if given is None else flatten(widened(given))
+        for given, neutral in ((Scale, 1), (Bias, 0))
+    )
+    y, mean, variance = normalize_rows(rows, scale, shift, epsilon=epsilon)
+    return {"Y": cast(reshape(y, X.shape), X.dtype), **_without_lod(Mean=mean, Variance=variance)}
 
 
 def layer_norm(

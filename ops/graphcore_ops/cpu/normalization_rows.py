@@ -37,10 +37,13 @@ def _means(a: Array, a_centre: Array, b: Array, b_centre: Array) -> Any:
 def forward_by_rows(
     x: Array, scale: Array, shift: Array, epsilon: float, y: Array, mean: Array, variance: Array
 ) -> None:
-    zeros = np.zeros_like(scale)
-    centre = _means(x, zeros, x, zeros)[0].astype(x.dtype)
-    drift, squares = _means(x, centre, x, centre)
-    mean[:], variance[:] = centre + drift, abs(squares - drift**2)
+    zeros, centre = np.zeros_like(scale), x[:_BAND].mean((0, 2))
+    for _ in range(2):  # the second time only if the guess was so far off that digits were lost
+        drift, squares = _means(x, centre, x, centre)
+        mean[:], variance[:] = centre + drift, abs(squares - drift**2)
+        if (drift**2 <= 2 * variance).all():
+            break
+        centre = mean
     _run(_combine, x, x, y, mean, scale / np.sqrt(variance + epsilon), zeros, shift)
 
 

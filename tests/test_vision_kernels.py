@@ -1,0 +1,84 @@
+"""The CPU's kernels for images and products, on sizes that leave ragged tiles, against the portable ones."""
+
+import numpy as np
+import pytest
+
+from graphcore_ops import convolution, pooling
+from graphcore_ops.cpu import convolution as tuned
+from graphcore_ops.cpu import matmul, normalization, threads
+from graphcore_ops.cpu.pooling import max_pool
+from graphcore_runtime.places import overriding
+
+pytestmark = pytest.mark.cpu_only
+RNG = np.random.default_rng(0)
+# Memory that a kernel reads before writing it shows up as NaN.
+XP = overriding(np, empty=lambda shape, dtype: np.full(shape, np.nan if dtype.kind == "f" else -7, dtype))
+
+
+@pytest.fixture(autouse=True, params=[1, 3], ids=["serial", "shared"])
+def tasks(request, monkeypatch):
+    monkeypatch.setattr(threads, "size", request.param)
+    monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape).astype("float32")
+
+
+def assert_close(got, want):
+    np.testing.assert_allclose(got, want, rtol=0, atol=1e-5 * np.nanmax(np.abs(want)))
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "side", "stride", "before", "groups"),
+    [
+        pytest.param((3, 25, 9, 11), 21, 3, 1, (1, 1), 1, id="Winograd, odd"),
+        pytest.param((2, 27, 22, 17), 35, 3, 1, (0, 3), 1, id="Winograd, strips"),
+        pytest.param((1, 24, 6, 140), 32, 3, 1, (1, 0), 1, id="Winograd, wide"),
+        pytest.param((1, 3, 41, 37), 19, 7, 2, (3, 3), 1, id="stem"),
+        pytest.param((3, 6, 5, 5), 4, 1, 2, (0, 0), 2, id="groups"),
+        pytest.param((3, 37, 9, 19), 37, 3, 1, (1, 1), 37, id="depthwise"),
+        pytest.param((2, 5, 51, 45), 5, 5, 2, (2, 1), 5, id="depthwise, stride 2"),
+        pytest.param((2, 9, 7, 26), 9, 2, 3, (0, 1), 9, id="depthwise, stride 3"),
+    ],
+)
+def test_convolutions(image, filters, side, stride, before, groups):
+    size = tuple((n + 2 * b - side) // stride + 1 for n, b in zip(image[2:], before, strict=True))
+    x, w, g = normal(*image), normal(filters, image[1] // groups, side, side), normal(image[0], filters, *size)
+    x[0, 0, 2, 4] = np.nan  # which must reach its own windows and no others
+    sweep = {"strides": (stride,) * 2, "dilations": (1, 1), "before": before, "groups": groups}
+    for name, operands in {
+        "convolve": (x, w, size),
+        "convolve_transposed": (g, w, image[2:]),
+        "convolve_filters": (np.nan_to_num(x), g, (side, side)),
+    }.items():
+        expected = getattr(convolution, name).function(np, *operands, **sweep)
+        assert_close(getattr(tuned, name)(XP, *operands, **sweep), expected)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_maxima_without_choices(stride):
+    x, sweep = normal(3, 5, 13, 21) - 9, {"window": (3, 2), "strides": (stride,) * 2, "before": (1, 1)}
+    x[1, 2, 3, 3], size = np.nan, (12 // stride + 1, 21 // stride + 1)
+    expected, _ = pooling.max_pool.function(np, x, size, **sweep)
+    np.testing.assert_array_equal(max_pool(XP, x, size, **sweep, unused=(1,))[0], expected)
+
+
+@pytest.mark.parametrize("shape", [(101, 70, 531), (7, 300, 49), (53, 33, 6), (3, 40, 320), (20, 1500, 130)])
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_products(shape, batch):
+    rows, depth, columns = shape
+    for x in normal(rows, depth), normal(depth, rows).T:
+        for y in normal(*batch, depth, columns), normal(*batch, columns, depth).mT:
+            product = np.einsum("ik,...kj->...ij", x, y)
+            assert_close(matmul.matmul(XP, x, y), product)
+            for bias in normal(rows, 1), normal(1, columns):
+                assert_close(matmul.matmul_biased(XP, x, y, bias, low=-9.0, high=30.0), (product + bias).clip(-9, 30))
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 70001), (5000, 3, 1)])
+def test_statistics_survive_a_misleading_start(shape):
+    x, ones = normal(*shape) + 100, np.ones(3, "float32")
+    x[:40, :, :40] += 300
+    _, mean, variance = normalization.normalize(XP, x, ones, ones, epsilon=0.0)
+    np.testing.assert_allclose([mean, variance], [x.mean((0, 2), "float64"), x.var((0, 2), "float64")], rtol=5e-6)
