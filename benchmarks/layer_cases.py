@@ -173,7 +173,7 @@ MOVES = [
     ("transpose heads", rows(16, 4, 16), [0, 2, 1, 3]),
     ("t", X),
     ("expand", rows(1, 50), [1, 20, 1]),
-    ("expand_as", rows(50), CONSTANT),
+    ("expand_as", rows(50, gradient=False), CONSTANT),
     ("concat", [X, NARROW, NARROW], 1),
     ("split", X, 4),
     ("stack", [rows(250)] * 4, 1),

@@ -83,7 +83,7 @@ def _updating(b, weight):
 
 def optimizer(name, *arguments):
     def job(layers, b):
-        pairs = [(each, b.floats(*each.shape, gradient=False, fixed=True)) for each in _weights(layers, b)]
+        pairs = list(zip(_weights(layers, b), _weights(layers, b)))  # the second set stands for gradients
         getattr(b.fluid.optimizer, name)(0.01, *arguments).apply_gradients(pairs)
         return _updating(b, pairs[0][0])
 

@@ -34,9 +34,14 @@ FAMILIES = {
 JOBS = {name: job for family in FAMILIES.values() for name, job in family.items()}
 
 # How many results are compared, where names match: none if they are random, and none that Fluid gets wrong.
-COMPARED = {r"rand|dropout$|sampl(ed|ing)|^nce$|^hsigmoid": 0, r"dynamic_lstm|^scatter$|group_norm|spectral_norm": 1}
+COMPARED = {
+    r"rand|dropout$|sampl(ed|ing)|^nce$|^hsigmoid|Adam sparse": 0,
+    r"dynamic_lstm|^scatter$|group_norm|spectral_norm": 1,
+}
 # Fluid differentiates these only if every result has a gradient.
 SEVERAL_SLOPES = {"split", "unstack", "meshgrid", "lstm_unit"}
+# Steps longer than so many seconds are run at least so often, since graphcore compiles only what is hot.
+LEAST_STEPS = [(0, 300), (0.0001, 120), (0.001, 8), (0.05, 2)]
 
 
 def prepare(fluid, name, count, forward):
@@ -67,7 +72,7 @@ def measure(jobs, seconds):
                 continue
             # Counting each step at the best time keeps compiling, and other processes, from using up the seconds.
             best, steps = np.inf, 0
-            while steps < (8 if best < 0.05 else 2) or steps * best < seconds:
+            while steps < min(count for limit, count in LEAST_STEPS if best > limit) or steps * best < seconds:
                 begin = time.perf_counter()
                 step()
                 best, steps = min(best, time.perf_counter() - begin), steps + 1

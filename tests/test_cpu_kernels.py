@@ -141,7 +141,7 @@ def test_slices_are_taken_and_spread(shape, axis):
 
 
 def test_scans_and_wide_dots():
-    x = drawn((7, 20, 37), "float32", "gaps")
+    x = drawn((7, 20, 77), "float32", "gaps")
     for axis in (0, 1, -1):
         np.testing.assert_array_equal(scan.running_sum(PLACE.xp, x, axis), x.cumsum(axis))
     np.testing.assert_array_equal(scan.product_before(PLACE.xp, x)[..., 1:], x.cumprod(-1)[..., :-1])

@@ -1,14 +1,12 @@
 """Beam search's bookkeeping. A source's hypotheses are its prefixes, and each goes on with some candidates."""
 
-from typing import Any
-
 import numpy as np
 
 from graphcore_ops.errors import require
 from graphcore_ops.graph import TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
 from graphcore_ops.ranking import VECTOR
-from graphcore_ops.rows import INDEX, check_indices
+from graphcore_ops.rows import INDEX
 from graphcore_ops.segments import GAP
 from graphcore_ops.sequence_rows import runs
 from graphcore_ops.sizes import require_dtype
@@ -78,13 +76,6 @@ def _traced(parents: Value) -> TensorType:
     return TensorType(parents.shape, INDEX)
 
 
-@primitive(infer=_traced, host=True)
-def trace_beams(xp: ArrayModule, parents: Array) -> Any:
+@primitive(infer=_traced, tuned="searching", host=True)
+def trace_beams(xp: ArrayModule, parents: Array) -> None:
     """For each final beam, the flat position of its ancestor at each step."""
-    steps, batch, beam = parents.shape
-    check_indices(parents[1:], beam, "parent")
-    positions = np.arange(parents.size).reshape(parents.shape)
-    links = (parents + positions[..., :1] - batch * beam).ravel()
-    for step in reversed(range(1, steps)):
-        positions[step - 1] = links[positions[step]]
-    return positions

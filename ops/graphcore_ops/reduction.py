@@ -44,7 +44,7 @@ def _dotted(x: Value, y: Value) -> TensorType:
 @primitive(infer=_dotted, tuned="norms", replayable=True)
 def wide_dot(xp: ArrayModule, x: Array, y: Array) -> Any:
     """The sum of `x * y` along the last axis, in double precision, where no product of two float32s overflows."""
-    return (x.astype(np.float64) * y).sum(-1, keepdims=True)
+    return xp.multiply(x, y, dtype=np.float64).sum(-1, keepdims=True)
 
 
 wide_dot.gradient(

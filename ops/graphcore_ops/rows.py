@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphcore_ops.creation import known_number
-from graphcore_ops.elementwise import add, divide, maximum, minimum, multiply, square
+from graphcore_ops.elementwise import add, cast, divide, maximum, minimum, multiply
 from graphcore_ops.errors import OperandError, require
 from graphcore_ops.graph import Dim, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, made_by, primitive
-from graphcore_ops.reduction import reduce_sum
+from graphcore_ops.reduction import wide_dot
 from graphcore_ops.shaping import concatenate, expect_shape, flatten, identity, reshape, sum_to
 from graphcore_ops.sizes import may_equal, require_dtype, same_type, static_size
 from graphcore_ops.validation import all_within
@@ -168,4 +168,4 @@ def sum_of_squares(x: Value) -> Value:
     """The squared L2 norm, of shape [1]. If `x` is a few rows, only those are read."""
     if sparse := as_rows(x):
         x = sparse.merged().rows
-    return reduce_sum(square(flatten(x)), (0,))
+    return cast(wide_dot(flat := flatten(x), flat), x.dtype)

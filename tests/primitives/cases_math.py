@@ -37,4 +37,4 @@ case("pick_labelled", labels.pick_labelled, labelled)
 case("place_labelled", lambda x, y: labels.place_labelled(x, y, 4), lambda draw, n: [draw.normal(n), draw.ints(4, n)])
 case("softmax_loss", labels.softmax_loss, labelled)
 
-case("wide_dot", reduction.wide_dot, lambda draw, n: [draw.normal(n, 21), draw.normal(n, 21)])
+case("wide_dot", reduction.wide_dot, lambda draw, n: [draw.normal(n, 35), draw.normal(n, 35)])

@@ -7,7 +7,7 @@ from graphcore.fluid.layers.reductions import any_along
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops import elementwise as ew
-from graphcore_ops.creation import from_sizes, full
+from graphcore_ops.creation import from_sizes
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.reduction import reduce_sum
@@ -54,11 +54,12 @@ def _mean_iou(Predictions: Value, Labels: Value, *, num_classes: int) -> dict[st
     require(num_classes > 0, f"num_classes must be positive, not {num_classes}")
     guesses = ew.cast(flatten(Predictions), INDEX)
     labels = ew.cast(expect_shape(flatten(Labels), guesses.shape), INDEX)
-    ones = full(guesses.shape, 1, _COUNT)
-    correct = spread_rows(ew.cast(ew.equal(guesses, labels), _COUNT), labels, num_classes)
-    union = spread_rows(ones, guesses, num_classes) + spread_rows(ones, labels, num_classes) - correct
+    hits = ew.cast(ew.equal(guesses, labels), INDEX)
+    correct = spread_rows(hits, labels, num_classes)
+    wrong = spread_rows(1 - hits, guesses, num_classes) + spread_rows(1 - hits, labels, num_classes)
+    union = correct + wrong
     mean = _share(reduce_sum(_share(correct, union), (0,)), reduce_sum(ew.sign(union), (0,)))
-    return {"OutMeanIou": mean, "OutWrong": union - correct, "OutCorrect": correct}
+    return {"OutMeanIou": mean, "OutWrong": ew.cast(wrong, _COUNT), "OutCorrect": ew.cast(correct, _COUNT)}
 
 
 def mean_iou(input: Variable, label: Variable, num_classes: int) -> tuple[Variable, ...]:

@@ -8,7 +8,7 @@ from numba import types
 
 from graphcore_ops import reduction as portable
 from graphcore_ops.cpu.jit import kernel
-from graphcore_ops.cpu.simd import VectorType, all_sum, first_lane, fma, instruction, lanes, pointer, zero
+from graphcore_ops.cpu.simd import VectorType, all_sum, emit_fma, first_lane, instruction, lanes, pointer, zero
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.primitive import Array, ArrayModule
 
@@ -26,23 +26,25 @@ def wide_dot(xp: ArrayModule, x: Array, y: Array) -> Any:
     return out
 
 
-@instruction(lambda at: _DOUBLES)
-def _load_as_doubles(builder: Any, at: Any) -> Any:
-    stored = ir.VectorType(at.type.pointee, _DOUBLES.llvm.count)
-    return builder.fpext(builder.load(builder.bitcast(at, stored.as_pointer()), align=4), _DOUBLES.llvm)
+@instruction(lambda a, b, sums: _DOUBLES)
+def _add_products(builder: Any, a: Any, b: Any, sums: Any) -> Any:
+    stored = ir.VectorType(a.type.pointee, sums.type.count).as_pointer()
+    factors = [builder.fpext(builder.load(builder.bitcast(at, stored), align=4), sums.type) for at in (a, b)]
+    return emit_fma(builder, factors[0], factors[1], sums)
 
 
 @kernel
 def _dots(x: Array, y: Array, out: Array, first: int, last: int) -> None:
     width, step = x.shape[1], lanes(pointer(out))
-    whole = width - width % (2 * step)
+    whole = width - width % (4 * step)
     for row in range(first, last):
         a, b = pointer(x) + row * width, pointer(y) + row * width
-        even = odd = zero(pointer(out))
-        for j in range(0, whole, 2 * step):
-            even = fma(_load_as_doubles(a + j), _load_as_doubles(b + j), even)
-            odd = fma(_load_as_doubles(a + (j + step)), _load_as_doubles(b + (j + step)), odd)
-        total = first_lane(all_sum(even + odd))
+        p = q = r = s = zero(pointer(out))
+        for j in range(0, whole, 4 * step):
+            p, q = _add_products(a + j, b + j, p), _add_products(a + j + step, b + j + step, q)
+            r = _add_products(a + j + 2 * step, b + j + 2 * step, r)
+            s = _add_products(a + j + 3 * step, b + j + 3 * step, s)
+        total = first_lane(all_sum((p + q) + (r + s)))
         for j in range(whole, width):
             total += np.float64(a[j]) * b[j]
         out[row, 0] = total

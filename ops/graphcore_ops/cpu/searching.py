@@ -1,4 +1,4 @@
-"""Positions that NumPy would find by sorting."""
+"""Positions that NumPy would find by sorting, or by a step at a time."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from graphcore_ops import searching
 from graphcore_ops.cpu.jit import inline, kernel
 from graphcore_ops.cpu.rows import distinct
 from graphcore_ops.primitive import Array, ArrayModule
-from graphcore_ops.rows import INDEX
+from graphcore_ops.rows import INDEX, check_indices
 
 _FEW = 64  # insertion takes up to this many steps for each element
 
@@ -64,3 +64,21 @@ def _shuffle(draws: Array, positions: Array) -> None:
         other = min(max(int(draws[i] * (i + 1)), 0), i)
         positions[i] = positions[other]
         positions[other] = i
+
+
+def trace_beams(xp: ArrayModule, parents: Array) -> Any:
+    check_indices(parents[1:], parents.shape[2], "parent")
+    positions = xp.empty(parents.shape, INDEX)
+    _trace(xp.ascontiguousarray(parents.astype(INDEX, copy=False)), positions)
+    return positions
+
+
+@kernel
+def _trace(parents: Array, positions: Array) -> None:
+    steps, batch, width = parents.shape
+    for source in range(batch):
+        for final in range(width):
+            beam = final
+            for step in range(steps - 1, -1, -1):
+                positions[step, source, final] = (step * batch + source) * width + beam
+                beam = parents[step, source, beam]
