@@ -16,12 +16,12 @@ from graphcore.program.operator import EMPTY, PREVIOUS, Operator, Role
 from graphcore.program.pruning import Pruned, always_run, prune
 from graphcore.registry import OP_TYPES
 from graphcore_ops.autodiff import backpropagate, is_differentiable
-from graphcore_ops.creation import full, zeros_like
+from graphcore_ops.creation import full, placeholder, zeros_like
 from graphcore_ops.graph import Builder, Size, Value
 from graphcore_ops.lists import empty_list
 from graphcore_ops.primitive import made_by
 from graphcore_ops.random import Key, entropy
-from graphcore_ops.shaping import identity, stop_gradient
+from graphcore_ops.shaping import expect_shape, identity, stop_gradient
 from graphcore_ops.sizes import to_size
 from graphcore_runtime.computation import Computation, Layout, LoDValue
 from graphcore_runtime.errors import blaming
@@ -148,6 +148,8 @@ class _Lowering(Builder):
         forward = self._expansions[forward_uid]
         incoming = [None if name == EMPTY else self._read(op, name) for name in op.inputs["Output@GRAD"]]
         seeds = [(y.value, g.value) for y, g in zip(forward.outputs, incoming, strict=True) if y and g]
+        # A gradient that is fed has sizes of its own, which would keep its uses from fusing.
+        seeds = [(y, expect_shape(g, y.shape) if made_by(g, placeholder) else g) for y, g in seeds]
         wanted = [x if name in used else None for x, name in zip(forward.inputs, op.output_arg_names, strict=True)]
         found = backpropagate(seeds, [x.value for x in wanted if x], {x.value for x in forward.inputs if x})
         return _Expansion([*forward.inputs, *incoming], [x and _gradient_of(x, found) for x in wanted])
