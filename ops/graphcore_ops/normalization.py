@@ -36,7 +36,8 @@ def _normalized(x: Value, scale: Value, shift: Value, epsilon: float) -> tuple[T
 @primitive(infer=_normalized, several=True, composite=True, tuned="normalization", replayable=True)
 def normalize(x: Value, scale: Value, shift: Value, *, epsilon: float) -> tuple[Value, Value, Value]:
     """Normalize each channel by its own mean and biased variance, which are also returned."""
-    mean = reduce_mean(x, _AROUND_CHANNELS)
+    rough = reduce_mean(x, _AROUND_CHANNELS)
+    mean = rough + reduce_mean(x - rough, _AROUND_CHANNELS)  # which takes out the rounding of a large sum
     variance = flatten(reduce_mean(square(x - mean), _AROUND_CHANNELS))
     return normalize_with(x, scale, shift, flatten(mean), variance, epsilon), flatten(mean), variance
 
