@@ -5,6 +5,8 @@ from imaging import data
 from imaging.classifier import Classifier
 from imaging.data import DataError, Images, read_images, read_pair
 
+pytestmark = pytest.mark.cpu_only  # the example names its own place
+
 PIXELS = np.random.default_rng(0).integers(0, 256, (10, 3, 8, 6), dtype="uint8")
 LABELS = np.arange(10) % 2
 

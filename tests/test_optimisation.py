@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import declare, fresh, get, started
+from support import PLACE, declare, fresh, get, started
 
 from graphcore import fluid
 from graphcore.fluid import layers
@@ -82,7 +82,7 @@ def train(recipe, batches=(3, 1, 5)):
         return results + [get(v.name) for v in fluid.default_main_program().list_vars() if v.persistable]
 
 
-@settings(max_examples=150)
+@settings(max_examples=150 if fluid.CPUPlace() == PLACE else 25)  # elsewhere each one compiles kernels
 @given(recipes)
 def test_random_programs_give_the_same_results_with_and_without_passes(recipe):
     optimised = train(recipe)

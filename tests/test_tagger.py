@@ -10,6 +10,8 @@ from tagging.features import Features, shape, window_templates
 from tagging.schemes import find_scheme
 from tagging.text import read_text
 
+pytestmark = pytest.mark.cpu_only  # the example names its own place
+
 COLUMNS = "He PRP B-NP\npaid VBD B-VP\n\n# # B-NP\n5 CD I-NP\n\n"
 SENTENCES = [[("He", "PRP", "B-NP"), ("paid", "VBD", "B-VP")], [("#", "#", "B-NP"), ("5", "CD", "I-NP")]]
 

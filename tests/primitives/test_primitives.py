@@ -155,6 +155,7 @@ def test_kernels_agree_with_other_ones(case):
     assert_all_close(compiled(inputs, outputs)(arrays), compiled(inputs, outputs, other)(arrays))
 
 
+@pytest.mark.too_long_to_emulate  # the rules are the same everywhere, and the kernels are compared above
 @pytest.mark.parametrize("case", [case for case in CASES if case.order], ids=lambda case: case.name)
 def test_derivatives_match_finite_differences(case):
     arrays = case.inputs(Draw(), 3)
