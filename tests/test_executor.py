@@ -253,3 +253,11 @@ def test_a_fetched_number_converts_and_prints_as_it_did_under_older_numpy():
     assert repr(loss) == "array([2.5], dtype=float32)" and type(loss.mean()) is np.float32
     assert type(pickle.loads(pickle.dumps(loss))) is type(loss + np.zeros(2)) is np.ndarray
     assert exe.run(feed={"x": loss}, fetch_list=[x])[0] == 2.5
+
+
+def test_a_parameter_says_which_kind_of_place_it_is_on():
+    weight = layers.create_parameter([2, 2], "float32")
+    exe = started()
+    place = fluid.global_scope().find_var(weight.name).get_tensor()._place()
+    on_cpu = isinstance(exe.place, fluid.CPUPlace)
+    assert (place.is_cpu_place(), place.is_gpu_place(), place.is_cuda_pinned_place()) == (on_cpu, not on_cpu, False)

@@ -22,6 +22,8 @@ from paddle.fluid.layers.nn import linear_chain_crf
 from paddle.fluid.optimizer import SGD
 import graphcore.fluid, ops
 paddle.enable_static()
+with fluid.initializer.init_on_cpu():
+    assert paddle.__version__ == paddle.version.full_version == "1.8.5" and paddle.version.minor == "8"
 assert fluid is paddle.fluid is graphcore.fluid and SGD is fluid.optimizer.SGD and fluid.__name__ == "graphcore.fluid"
 assert layers is fluid.layers and linear_chain_crf is layers.nn.linear_chain_crf
 print(__name__, ops.MINE, sys.argv[1:], fluid.Executor().run(fetch_list=[layers.fill_constant([1], "int64", 3)])[0])

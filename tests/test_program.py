@@ -181,3 +181,11 @@ def test_a_clone_for_testing_drops_what_was_built_under_a_training_guard():
     test, exe = main.clone(for_test=True), started()
     assert op_types(test) == []
     assert [exe.run(program, fetch_list=[weight])[0].item() for program in (main, test, main)] == [4, 4, 2]
+
+
+def test_a_global_seed_reaches_later_programs_only():
+    earlier, program = fluid.Program(), fluid.Program()
+    program.global_seed(3)
+    later = fluid.Program()
+    fluid.Program().global_seed(0)
+    assert [each.random_seed for each in (earlier, program, later, fluid.Program())] == [0, 3, 3, 0]

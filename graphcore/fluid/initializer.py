@@ -1,5 +1,6 @@
 """Initializers append to the startup program the op that gives a parameter its first value."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Any
@@ -177,3 +178,8 @@ Normal = NormalInitializer
 TruncatedNormal = TruncatedNormalInitializer
 Uniform = UniformInitializer
 Xavier = XavierInitializer
+
+
+def init_on_cpu() -> contextlib.AbstractContextManager[None]:
+    """A hint that older scripts put around their schedules. The compiler decides what the host computes."""
+    return contextlib.nullcontext()

@@ -143,7 +143,8 @@ class Accuracy(MetricBase):
     def eval(self) -> Any:
         if not self.weight:
             raise fail(f"{self} has no data; call update first")
-        return self.value / self.weight
+        mean = self.value / self.weight
+        return as_result(mean) if np.ndim(mean) else mean
 
 
 class ChunkEvaluator(MetricBase):

@@ -5,10 +5,10 @@ import sys as _sys
 from graphcore import fluid as fluid
 from graphcore.fluid.absent import explain_missing_names as _explain_missing_names
 from graphcore.fluid.decorators import batch as batch
-from graphcore.fluid.version import FLUID_VERSION
 from graphcore.paddle import reader as reader
+from graphcore.paddle import version as version
 
-__version__ = FLUID_VERSION
+__version__ = version.full_version
 
 
 def enable_static() -> None:

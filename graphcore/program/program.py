@@ -26,6 +26,8 @@ Target = Variable | Operator | str
 class Program:
     """A computation, described op by op. Nothing is computed until an Executor runs it."""
 
+    _first_seed = 0
+
     def __init__(self) -> None:
         # Whatever was compiled from the program as it stands. Any change starts a new, empty dict.
         self.compiled: dict[Any, Any] = {}
@@ -33,7 +35,7 @@ class Program:
         self.current_block_idx = 0
         self.role = Role.FORWARD
         self.name_scope = ""
-        self._random_seed = 0
+        self._random_seed = self._first_seed
         self.op_count = 0
         # The loaders that feed each run, and the inputs and outputs if this is an inference model.
         self.readers: list[Any] = []
@@ -58,6 +60,11 @@ class Program:
     def random_seed(self, seed: int) -> None:
         self._random_seed = operator.index(seed)
         self.changed()
+
+    def global_seed(self, seed: int = 0) -> None:
+        """Set the `random_seed` of this program, and of all that are made from now on."""
+        self.random_seed = seed
+        Program._first_seed = self.random_seed
 
     @property
     def num_blocks(self) -> int:

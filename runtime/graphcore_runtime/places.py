@@ -53,6 +53,15 @@ class Place:
         """`compute`, made to raise by the time it returns if its kernels met bad data."""
         return compute
 
+    def is_cpu_place(self) -> bool:
+        return self.device == "cpu"
+
+    def is_gpu_place(self) -> bool:
+        return self.device == "cuda"
+
+    def is_cuda_pinned_place(self) -> bool:
+        return False
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Place) and repr(other) == repr(self)
 

@@ -166,6 +166,9 @@ def test_scores_of_fetched_counts_convert_to_floats():
     metric = metrics.ChunkEvaluator()
     metric.update(np.array([4]), np.array([8]), np.array([2]))
     assert [(float(score), score[0]) for score in metric.eval()[:2]] == [(0.5, 0.5), (0.25, 0.25)]
+    accuracy = metrics.Accuracy()
+    accuracy.update(np.array([0.5]), 4)
+    assert float(accuracy.eval()) == accuracy.eval()[0] == 0.5
 
 
 def test_a_refused_update_changes_nothing():

@@ -1,0 +1,7 @@
+"""The release of Fluid that this library stands in for, as `paddle.version`."""
+
+from graphcore.fluid.version import FLUID_VERSION
+
+full_version = FLUID_VERSION
+major, minor, patch = full_version.split(".")
+rc = "0"
