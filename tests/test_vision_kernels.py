@@ -64,7 +64,10 @@ def test_maxima_without_choices(stride):
     np.testing.assert_array_equal(max_pool(XP, x, size, **sweep, unused=(1,))[0], expected)
 
 
-@pytest.mark.parametrize("shape", [(101, 70, 531), (7, 300, 49), (53, 33, 6), (3, 40, 320), (20, 1500, 130)])
+@pytest.mark.parametrize(
+    "shape",
+    [(101, 70, 531), (7, 300, 49), (53, 33, 6), (3, 40, 320), (20, 1500, 130), (2, 43, 7), (50, 70, 1)],
+)
 @pytest.mark.parametrize("batch", [(), (3,)])
 def test_products(shape, batch):
     rows, depth, columns = shape

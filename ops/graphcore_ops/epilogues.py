@@ -35,7 +35,8 @@ def _packed(w: Value, *, groups: int, width: int) -> TensorType:
 @primitive(infer=_packed, composite=True, tuned="convolution")
 def pack_filters(w: Value, *, groups: int, width: int) -> Value:
     """Each group's filters in panels of `width`, filled up with zeros: [groups, panels, channels, *window, width]."""
-    shape, filters, depth = _packed(w, groups=groups, width=width).shape, w.shape[0] // groups, product(w.shape[1:])
+    shape: Any = _packed(w, groups=groups, width=width).shape
+    filters, depth = w.shape[0] // groups, product(w.shape[1:])
     whole = embed(reshape(w, (groups, filters, depth)), (WHOLE, (0, filters, 1)), (groups, shape[1] * width, depth))
     return reshape(transpose(reshape(whole, (*shape[:2], width, depth)), (0, 1, 3, 2)), shape)
 
@@ -68,7 +69,7 @@ def convolve_packed(
 class Channels(NamedTuple):
     """An axis of a node's result, and the operand whose `axis` makes it."""
 
-    count: Dim
+    length: Dim
     inner: Dim  # the product of the later axes
     weights: int
     axis: int
@@ -101,7 +102,7 @@ def with_epilogue(
     if scale is not None:
         factors[channels.weights] *= _along(scale, channels.axis)
     if not sweep:
-        row_or_column = (1, channels.count) if channels.axis == -1 else (channels.count, 1)
+        row_or_column = (1, channels.length) if channels.axis == -1 else (channels.length, 1)
         return matmul_biased(*factors, reshape(bias, row_or_column), **bounds)
     from graphcore_ops.cpu.convolution import panel_width  # which loads Numba
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from graphcore_ops.errors import OperandError
 from graphcore_ops.graph import TensorType, Value
-from graphcore_ops.primitive import Array, ArrayModule, primitive
-from graphcore_ops.shaping import sum_to, swap_axes
+from graphcore_ops.primitive import Array, ArrayModule, made_by, primitive
+from graphcore_ops.shaping import sum_to, swap_axes, transpose
 from graphcore_ops.sizes import broadcast_shapes, may_equal, require_dtype
 
 
@@ -22,7 +22,12 @@ def matmul(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> 
     return xp.matmul(x, y, out=out)
 
 
-matmul.gradient(
-    x=lambda g, z, x, y: sum_to(g @ swap_axes(y), x.shape),
-    y=lambda g, z, x, y: sum_to(swap_axes(x) @ g, y.shape),
-)
+def _gradient(operand: Value, left: Value, right: Value) -> Value:
+    """`left @ right`. For a transposed operand it is made transposed too, so that it reaches the source dense."""
+    if made_by(operand, transpose) and operand.node.args[1][-2:] == (operand.ndim - 1, operand.ndim - 2):
+        shape = (*operand.shape[:-2], *operand.shape[:-3:-1])
+        return swap_axes(sum_to(swap_axes(right) @ swap_axes(left), shape))
+    return sum_to(left @ right, operand.shape)
+
+
+matmul.gradient(x=lambda g, z, x, y: _gradient(x, g, swap_axes(y)), y=lambda g, z, x, y: _gradient(y, swap_axes(x), g))

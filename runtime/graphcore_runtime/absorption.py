@@ -46,16 +46,16 @@ def absorb(computation: Computation, device: str) -> Computation:
             readers[symbol].append(reader)
     steady, chains = steady_values(computation, nodes, device), {}
     for head in heads:
-        found = [_follow(head, axis, readers, steady) for axis in channel_axes(head) if isinstance(axis.count, int)]
+        found = [_follow(head, axis, readers, steady) for axis in channel_axes(head) if isinstance(axis.length, int)]
         if found and _pays(chain := max(found, key=lambda each: len(each.links)), readers, steady):
             chains[chain.end.node] = chain
     return _Absorber(device, chains).rebuild(computation, nodes) if chains else computation
 
 
 def _is_per_channel(operand: Any, y: Value, channels: Channels) -> bool:
-    if not isinstance(operand, Value) or static_size(operand.shape) != channels.count:
+    if not isinstance(operand, Value) or static_size(operand.shape) != channels.length:
         return False
-    axes = [axis for axis in range(-operand.ndim, 0) if operand.shape[axis] == channels.count == y.shape[axis]]
+    axes = [axis for axis in range(-operand.ndim, 0) if operand.shape[axis] == channels.length == y.shape[axis]]
     return any(product(y.shape[axis:][1:]) == channels.inner for axis in axes)
 
 
@@ -116,7 +116,7 @@ class _Absorber(Simplifier):
                 scale = operation(1 if scale is None else scale, vector)
             if bias is not None or operation in _SHIFTS:
                 bias = operation(0 if bias is None else bias, vector)
-        bias = constant(np.zeros(channels.count), end.dtype) if bias is None else bias  # type: ignore[arg-type]
+        bias = constant(np.zeros(channels.length), end.dtype) if bias is None else bias  # type: ignore[arg-type]
         sweep = {name: substitute(attr, self.rebuilt) for name, attr in head.attrs.items()}
         operands = substitute(head.args, self.rebuilt)
         y = with_epilogue(operands, sweep, channels, scale, bias, low=bounds[0], high=bounds[1])

@@ -11,6 +11,7 @@ from support.training import TABLE, linear_loss, parameter, persistables, step, 
 
 from graphcore import fluid
 from graphcore.fluid import layers, optimizer, regularizer
+from graphcore_runtime import plan
 
 RATE = 0.125
 
@@ -150,7 +151,7 @@ def test_lazy_adam_skips_only_the_absent_rows_of_a_sparse_table(lookup):
 @pytest.mark.parametrize("rule", [sgd, adagrad])
 def test_a_step_builds_no_gradient_of_the_whole_table(rule):
     _, source = train_table(RULES[rule])
-    assert "partial(put_rows" in source
+    assert re.search(r"partial\((put|add_to)_rows", source)
     assert not re.search(r"spread_rows\w*\(\w+, \w+, 7", source)
 
 
@@ -249,3 +250,10 @@ def test_a_failed_minimize_changes_nothing():
 def test_unsupported_optimizers_are_named():
     with pytest.raises(NotImplementedError, match="DGCMomentumOptimizer"):
         optimizer.DGCMomentumOptimizer(0.1, 0.9, 0)
+
+
+@pytest.mark.cpu_only
+def test_a_sparse_descent_is_applied_once_however_often_it_is_committed(monkeypatch):
+    expected, commit = train_table(RULES[sgd])[0], plan._commit
+    monkeypatch.setattr(plan, "_commit", lambda *given: [commit(*given) for _ in range(2)])
+    np.testing.assert_array_equal(train_table(RULES[sgd])[0], expected)

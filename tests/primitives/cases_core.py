@@ -9,6 +9,7 @@ from graphcore_ops.creation import arange, from_sizes
 from graphcore_ops.crf import best_paths, crf_cost, viterbi
 from graphcore_ops.lambda_position import lambda_position
 from graphcore_ops.normalization import normalize
+from graphcore_ops.row_descent import descend
 from graphcore_ops.softmax import log_softmax, softmax
 
 
@@ -102,6 +103,12 @@ case(
     lambda draw, n: [draw.normal(2 * n, 2), draw.ints(3, 2 * n)],
 )
 case("take_slices", lambda x, ids: rows.take_slices(x, ids, 1), lambda draw, n: [draw.normal(n, 3, 2), draw.ints(3, 5)])
+case(
+    "add_to_rows",
+    lambda table, ids, g, rate: descend(table, rows.Rows(ids, 2 * g, True), rate),
+    lambda draw, n: [draw.normal(5, 4), draw.ints(2, n), draw.normal(n, 4), draw.normal(1)],
+    order=0,
+)
 case("put_rows", rows.put_rows, lambda draw, n: [draw.normal(5, 4), np.arange(n)[::-1] + 1, draw.normal(n, 4)], order=0)
 case("distinct", lambda ids: rows.take_rows(*rows.distinct(ids)), lambda draw, n: [draw.ints(4, 3 * n)], order=0)
 case(

@@ -11,7 +11,8 @@ from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.elementwise import sqrt, where
 from graphcore_ops.graph import Value
-from graphcore_ops.rows import sum_of_squares
+from graphcore_ops.row_descent import descend
+from graphcore_ops.rows import as_rows, sum_of_squares
 
 __all__ = ["SGD", "LarsMomentum", "LarsMomentumOptimizer", "Momentum", "MomentumOptimizer", "SGDOptimizer"]
 
@@ -19,6 +20,8 @@ __all__ = ["SGD", "LarsMomentum", "LarsMomentumOptimizer", "Momentum", "Momentum
 @fluid_op("sgd", output="ParamOut")
 def _sgd(Param: Value, Grad: Value, LearningRate: Value) -> Value:
     rate = scalar("the learning rate", LearningRate, Param)
+    if (sparse := as_rows(Grad)) and sparse.declared_sparse and Param.dtype.char in "fd":
+        return descend(Param, sparse, rate)
     return update_rows(lambda g, p: [p - rate * g], Grad, Param)[0]
 
 

@@ -14,7 +14,7 @@ from graphcore_ops.cpu.simd import pointer
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.primitive import Array, ArrayModule
 
-_WORK_PER_ELEMENT = 32
+_WORK_PER_SLICE, _WORK_PER_ELEMENT = 20, 12
 
 
 def take_slices(xp: ArrayModule, x: Array, ids: Array, axis: int) -> Any:
@@ -23,7 +23,7 @@ def take_slices(xp: ArrayModule, x: Array, ids: Array, axis: int) -> Any:
     if result.size and (x.flags.carray or x.size <= 4 * result.size):  # a large table is not worth making dense
         source, slices = as_bits(xp.ascontiguousarray(x)), math.prod(before) * len(ids)
         operands = source, xp.ascontiguousarray(ids), as_bits(result), x.shape[axis], math.prod(after)
-        tasks = task_count(_WORK_PER_ELEMENT * result.size, slices)
+        tasks = task_count(_WORK_PER_SLICE * slices + _WORK_PER_ELEMENT * result.size, slices)
         spans = [(0, slices)] if tasks == 1 else even_ranges(slices, tasks)
         if all(run_tasks(_take, [operands + span for span in spans])):
             return result

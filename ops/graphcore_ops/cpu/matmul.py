@@ -81,6 +81,8 @@ def _suits_own_kernel(x: Array, y: Array, out: Array) -> bool:
     if x.size * (columns + 15) <= _SERIAL_IN_BLAS // 2:
         return True
     rows, y_bytes = x.shape[-2], depth * columns * y.itemsize
+    if out.ndim > 2 and rows * depth * (columns + 15) <= _SERIAL_IN_BLAS // 2:
+        return True  # BLAS would be called for each small matrix
     if rows < 6:  # as in the steps of a loop over a small batch, which do not repay a copy of the right factor
         return y.flags.carray and not columns % 16 and depth <= 1024 and y_bytes <= 1 << (19 if rows == 1 else 21)
     # BLAS does better where ours would stride through much memory.

@@ -11,6 +11,9 @@ from graphcore_ops.cpu.simd import (
     Pointer,
     Vector,
     aligned,
+    all_sum,
+    first_lane,
+    fma,
     lanes,
     load,
     load_first,
@@ -30,6 +33,7 @@ _BLOCK = 48
 _PANEL, _CHUNK_BYTES, _WIDEST_CHUNK = 4 if simd.REGISTERS == 32 else 2, 1 << 18, 256
 # A right factor is copied into panels if it is larger than this, and so many rows read it.
 _FIRST_LEVEL_BYTES, _ROWS_WORTH_PACKING = 1 << 14, 18
+_IN_PLACE, _PACKED, _BY_DOTS = range(3)
 
 
 def _as_stored(xp: ArrayModule, x: Array) -> tuple[Array, bool]:
@@ -40,14 +44,16 @@ def _as_stored(xp: ArrayModule, x: Array) -> tuple[Array, bool]:
 
 
 @functools.lru_cache(1024)
-def _blocking(rows: int, columns: int, depth: int, itemsize: int, is_transposed: bool) -> tuple[bool, int, Any]:
-    """Whether the right factor is copied, the number of its chunks, and the shape of a task's scratch."""
+def _blocking(rows: int, columns: int, depth: int, itemsize: int, x_transposed: bool, y_transposed: bool) -> Any:
+    """How the right factor is read, the number of its chunks, and the shape of a task's scratch."""
     pays = depth * columns * itemsize > _FIRST_LEVEL_BYTES and rows >= _ROWS_WORTH_PACKING
-    packs = pays or is_transposed or columns * itemsize % simd.VECTOR_BYTES > 0
+    method = _PACKED if pays or y_transposed or columns * itemsize % simd.VECTOR_BYTES else _IN_PLACE
+    is_thin = (y_transposed or columns == 1) and min(rows, columns) <= 2 and not x_transposed
+    method = _BY_DOTS if is_thin and depth * itemsize >= 2 * simd.VECTOR_BYTES else method
     panel = _PANEL * simd.VECTOR_BYTES // itemsize
     panels = -(-columns // panel)
     chunks = -(-panels // max(1, min(_WIDEST_CHUNK, _CHUNK_BYTES // (depth * itemsize)) // panel))
-    return packs, chunks, (_BLOCK + 1 + packs * (depth + 1), -(-panels // chunks) * panel)
+    return method, chunks, (_BLOCK + 1 + (method == _PACKED) * (depth + 1), -(-panels // chunks) * panel)
 
 
 def multiply_small(
@@ -60,8 +66,8 @@ def multiply_small(
     (rows, columns), depth, dtype = out.shape[-2:], x.shape[-1], out.dtype
     flat = out if out.ndim == 2 else out.reshape(-1, columns)
     operands, count = (*_as_stored(xp, x), *_as_stored(xp, y), flat, rows, depth), len(flat) // rows
-    packs, chunks, scratch = _blocking(rows, columns, depth, dtype.itemsize, operands[3])
-    ending = (flat[:0] if bias is None else xp.ascontiguousarray(bias), low, high, packs, chunks)
+    method, chunks, scratch = _blocking(rows, columns, depth, dtype.itemsize, operands[1], operands[3])
+    ending = (flat[:0] if bias is None else xp.ascontiguousarray(bias), low, high, method, chunks)
     tasks = task_count(len(flat) * ((columns + 4) * depth + 16 * (columns + depth)), max(rows, count * chunks))
     if tasks == 1:
         run_tasks(_multiply, [(*operands, *ending, xp.empty(scratch, dtype), 0, count * chunks, 0, rows)])
@@ -85,6 +91,28 @@ def _finish(
         store_first(target + at, count, minimum(high, maximum(low, total)))
 
 
+@inline
+def _dots(c: Pointer, c_row: int, a: Pointer, b: Pointer, rows: int, columns: int, depth: int) -> None:
+    """c = a @ b.T, for results too thin to repay transposing b."""
+    width, blank = lanes(c), zero(c)
+    paired = depth - depth % (2 * width)
+    for i in range(rows):
+        for j in range(columns):
+            left, right, one, other = a + i * depth, b + j * depth, blank, blank
+            for k in range(0, paired, 2 * width):
+                one = fma(load(left + k), load(right + k), one)
+                other = fma(load(left + (k + width)), load(right + (k + width)), other)
+            for k in range(paired, depth, width):
+                one = fma(load_first(left + k, depth - k, blank), load_first(right + k, depth - k, blank), one)
+            c[i * c_row + j] = first_lane(all_sum(one + other))
+
+
+@inline
+def _over(count: int, divisor: int) -> int:
+    """The divisor is mostly 1, and dividing would take as long as a tiny product."""
+    return count if divisor <= 1 else count // divisor
+
+
 @kernel
 def _multiply(
     x: Array,
@@ -97,7 +125,7 @@ def _multiply(
     bias: Array,
     low: float,
     high: float,
-    packs: bool,
+    method: int,
     chunks: int,
     scratch: Array,
     first: int,
@@ -113,12 +141,13 @@ def _multiply(
     copies, blank, panel = sums + _BLOCK * pitch, zero(sums), _PANEL * lanes(sums)
     panels, blocks = (columns + panel - 1) // panel, (bottom - top + _BLOCK - 1) // _BLOCK
     for unit in range(first, last):
-        matrix, chunk = unit // chunks, unit % chunks
-        left = panels * chunk // chunks * panel
-        length = min(panels * (chunk + 1) // chunks * panel, columns) - left
-        source = pointer(y) + (matrix // y_run * depth * columns + left * (depth if y_transposed else 1))
-        if packs and packed != matrix // y_run * chunks + chunk:
-            packed = matrix // y_run * chunks + chunk
+        matrix = _over(unit, chunks)
+        chunk, x_matrix, y_matrix = unit - matrix * chunks, _over(matrix, x_run), _over(matrix, y_run)
+        left = _over(panels * chunk, chunks) * panel
+        length = min(_over(panels * (chunk + 1), chunks) * panel, columns) - left
+        source = pointer(y) + (y_matrix * depth * columns + left * (depth if y_transposed else 1))
+        if method == _PACKED and packed != y_matrix * chunks + chunk:
+            packed = y_matrix * chunks + chunk
             for j in range(0, length, panel):  # the spare row keeps panels off each other's cache sets
                 copy, live = copies + j * (depth + 1), min(panel, length - j)
                 for k in range(0 if y_transposed and live == panel else depth):
@@ -127,20 +156,22 @@ def _multiply(
                         store(copy + (k * panel + i), load_first(source + (k * columns + j + i), wanted, blank))
                 if y_transposed:
                     transpose(copy, panel, source + j * depth, depth, live, depth)
-        is_direct = not len(bias) and length % lanes(sums) == 0
+        is_direct = not len(bias) and (method == _BY_DOTS or length % lanes(sums) == 0)
         for block in range(blocks):
-            row = top + (bottom - top) * block // blocks
-            height = top + (bottom - top) * (block + 1) // blocks - row
-            a = pointer(x) + (matrix // x_run * rows * depth + row * a_row)
+            row = top + _over((bottom - top) * block, blocks)
+            height = top + _over((bottom - top) * (block + 1), blocks) - row
+            a = pointer(x) + (x_matrix * rows * depth + row * a_row)
             target = pointer(out) + ((matrix * rows + row) * columns + left)
             c, c_row = (target, columns) if is_direct else (sums, pitch)
-            b, b_row, step = (copies, panel, panel) if packs else (source, columns, length)
-            for j in range(0, length, step):
+            b, b_row, step = (copies, panel, panel) if method == _PACKED else (source, columns, length)
+            if method == _BY_DOTS:
+                _dots(c, c_row, a, source, height, length, depth)
+            for j in range(0, 0 if method == _BY_DOTS else length, step):
                 multiply(
                     c + j, c_row, a, a_row, a_column, b + j * (depth + 1), b_row, height, min(step, length - j), depth
                 )
             for i in range(0 if is_direct else height):
-                shift = blank + pointer(bias)[(row + i) % len(bias)] if len(bias) else blank
+                shift = blank + pointer(bias)[min(row + i, len(bias) - 1)] if len(bias) else blank
                 end = (shift, blank + low, blank + high)
                 by_column = len(bias) == 1 and bias.shape[1] > 1
                 _finish(target + i * columns, sums + i * pitch, length, pointer(bias) + left, by_column, end)

@@ -103,7 +103,8 @@ def _grid(sweep: Sweep, batch: int, channels: int) -> _Grid:
     strips = -(-batch * rows // max(1, _PATCHES // columns))
     most = -(-(-(-batch * rows // strips) * columns) // ROWS) * ROWS
     pitch = -(-channels // 16) * 16 + 16 * (channels % 64 == 0)  # or patches would compete for a few cache sets
-    return _Grid(rows, columns, *sweep.before, strips, most, pitch, np.arange(most) * pitch, np.arange(channels))  # type: ignore[call-arg]
+    top, left = sweep.before
+    return _Grid(rows, columns, top, left, strips, most, pitch, np.arange(most) * pitch, np.arange(channels))
 
 
 def _run(xp: ArrayModule, task: Any, x: Array, y: Array, sweep: Sweep, panels: int, width: int) -> list[Any]:
