@@ -41,7 +41,7 @@ COMPARED = {
 # Fluid differentiates these only if every result has a gradient.
 SEVERAL_SLOPES = {"split", "unstack", "meshgrid", "lstm_unit"}
 # Steps longer than so many seconds are run at least so often, since graphcore compiles only what is hot.
-LEAST_STEPS = [(0, 300), (0.0001, 120), (0.001, 8), (0.05, 2)]
+LEAST_STEPS = [(0, 300), (0.0001, 120), (0.001, 8), (0.02, 2)]
 
 
 def prepare(fluid, name, count, forward):
@@ -55,7 +55,7 @@ def prepare(fluid, name, count, forward):
     if (batch.sources or name == "embedding") and not forward:
         targets = fetches[: None if name in SEVERAL_SLOPES else 1]
         slopes = [batch.like(*pair) for pair in zip(targets, batch.step(targets)())]
-        fetches += fluid.gradients(targets, sources, slopes)
+        fetches += [each for each in fluid.gradients(targets, sources, slopes) if each is not None]
     return batch.step(fetches)
 
 
@@ -108,7 +108,7 @@ def without_a_job():
     from graphcore.fluid import layers
 
     text = "".join(map(inspect.getsource, (programs, sequences, stepwise)))
-    used = {name.split()[0] for name in JOBS} | set(re.findall(r"(?:layers|flow)\.(\w+)", text))
+    used = {name.split()[0] for name in JOBS} | set(re.findall(r"(?<=layers\.)\w+|(?<=flow\.)\w+", text))
     return [name for name, _ in inspect.getmembers(layers, inspect.isfunction) if name[0] != "_" and name not in used]
 
 
@@ -139,7 +139,7 @@ def main():
     parser.add_argument("--family", nargs="+", choices=FAMILIES, default=FAMILIES, help="only these tables of jobs")
     parser.add_argument("--batches", type=int, nargs="+", help="default: 4 and 512, or 4 and 64 for stepwise jobs")
     parser.add_argument("--forward", action="store_true", help="leave out the gradients")
-    parser.add_argument("--seconds", type=float, default=0.03, help="for each timing (default: %(default)s)")
+    parser.add_argument("--seconds", type=float, default=0.02, help="for each timing (default: %(default)s)")
     parser.add_argument("--cache", type=Path, metavar="FILE", help="keep Fluid's timings here, and reuse them")
     parser.add_argument("--job", help=argparse.SUPPRESS)
     args = parser.parse_args()

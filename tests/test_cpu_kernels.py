@@ -9,7 +9,19 @@ from hypothesis import strategies as st
 from support import PLACE, evaluate
 
 from graphcore.fluid import layers
-from graphcore_ops.cpu import coin_flips, indexing, joining, matmul, norms, reduction, rows, scan, softmax, threads
+from graphcore_ops.cpu import (
+    coin_flips,
+    indexing,
+    joining,
+    matmul,
+    norms,
+    reduction,
+    rows,
+    scan,
+    searching,
+    softmax,
+    threads,
+)
 from graphcore_ops.cpu.fused import _one_step
 from graphcore_ops.errors import OperandError
 from graphcore_ops.special import expm1
@@ -173,3 +185,12 @@ def test_large_parts_are_joined(axis):
     parts = tuple(drawn((9, 20, 30), "float32", "dense") + k for k in range(3))
     want = np.concatenate(parts, axis)
     np.testing.assert_array_equal(joining.concatenate(PLACE.xp, parts, axis, out=np.empty_like(want)), want)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_long_sorts_are_stable_and_put_nan_above_all(descending):
+    numbers = np.array([0.0, -0.0, 1e-45, -1e-45, 1, -1, 2.5, -2.5, np.inf, -np.inf, np.nan, -np.nan], "float32")
+    x = np.random.default_rng(0).choice(numbers, (200, 7)).T
+    got, want = (searching.sorted_positions(PLACE.xp, y, 150, descending=descending) for y in (x, x.astype(float)))
+    np.testing.assert_array_equal(got, want, strict=True)
+    assert got.flags.c_contiguous

@@ -16,7 +16,8 @@ from graphcore_ops.graph import Dim, Value
 from graphcore_ops.reduction import reduce_sum
 from graphcore_ops.rows import INDEX, spread_rows, take_rows
 from graphcore_ops.searching import last_mentions
-from graphcore_ops.shaping import concatenate, expand_dims, expect_shape, flatten, reshape
+from graphcore_ops.segments import copy_rows
+from graphcore_ops.shaping import expand_dims, expect_shape, flatten, reshape
 from graphcore_ops.sizes import may_equal, positive_axis, product, require_dtype
 from graphcore_ops.validation import validated
 from graphcore_runtime.computation import LoDValue
@@ -93,9 +94,8 @@ def gather_nd(input: Variable, index: Variable, name: str | None = None) -> Vari
 def _scatter(X: Value, Ids: Value, Updates: Value, *, overwrite: bool = True) -> Value:
     ids, height = _vector(Ids), X.shape[0]
     updates, writers = expect_shape(Updates, (ids.shape[0], *X.shape[1:])), last_mentions(ids, height)
-    if overwrite:
-        return take_rows(concatenate((X, updates), 0), where(writers < 0, arange(height, INDEX), writers + height))
-    return where(reshape(writers < 0, (height, *[1] * (X.ndim - 1))), X, spread_rows(updates, ids, height))
+    written = copy_rows(updates, writers) if overwrite else spread_rows(updates, ids, height)
+    return where(reshape(writers < 0, (height, *[1] * (X.ndim - 1))), X, written)
 
 
 def scatter(

@@ -11,15 +11,31 @@ from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.rows import INDEX, check_indices
 
 _FEW = 64  # insertion takes up to this many steps for each element
+_MANY = 1000
 
 
 def sorted_positions(xp: ArrayModule, x: Array, count: int, *, descending: bool = False) -> Any:
     width = x.shape[-1]
     if not (descending and 0 < count <= min(_FEW, width) and x.dtype in ("float32", "float64")):
+        if x.dtype == np.float32 and x.size >= _MANY and 0 <= count <= width < 2**32:
+            return _sorted_with_positions(x, descending)[..., :count] & 0xFFFFFFFF
         return searching.sorted_positions.function(xp, x, count, descending=descending)
     positions = xp.empty((*x.shape[:-1], count), INDEX)
     _keep_largest(xp.ascontiguousarray(x).reshape(-1, width), positions.reshape(-1, count))
     return positions
+
+
+def _sorted_with_positions(x: Array, descending: bool) -> Any:
+    """Integers whose high halves are ordered as the floats are, and whose low halves are their positions.
+
+    NumPy sorts those with vector instructions, which its stable `argsort` cannot use.
+    """
+    bits = np.add(x, 0, order="C").view(np.int32)  # adding turns -0 into 0
+    bits ^= (bits >> 31) & 0x7FFFFFFF
+    bits[x != x] = 0x7FFFFFFF
+    keys = (~bits if descending else bits).astype(INDEX) << 32 | np.arange(x.shape[-1])
+    keys.sort()
+    return keys
 
 
 @inline
