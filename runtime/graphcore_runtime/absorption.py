@@ -116,7 +116,7 @@ class _Absorber(Simplifier):
                 scale = operation(1 if scale is None else scale, vector)
             if bias is not None or operation in _SHIFTS:
                 bias = operation(0 if bias is None else bias, vector)
-        bias = constant(np.zeros(channels.length), end.dtype) if bias is None else bias  # type: ignore[arg-type]
+        bias = constant(np.zeros(channels.length), end.dtype) if bias is None else bias
         sweep = {name: substitute(attr, self.rebuilt) for name, attr in head.attrs.items()}
         operands = substitute(head.args, self.rebuilt)
         y = with_epilogue(operands, sweep, channels, scale, bias, low=bounds[0], high=bounds[1])
