@@ -151,8 +151,10 @@ def test_a_real_interrupt_never_splits_an_update(monkeypatch):
     for name in names:
         layers.increment(layers.create_global_var([200_000], 0, "float32", True, name=name))
     exe = started()
-    exe.run()
-    gc.collect()  # an interrupt that lands in the finalizer of an old plan would be swallowed
+    # An interrupt that lands in a finalizer is swallowed, so all compiling and collecting comes first.
+    for _ in range(2 * replay.HOT):
+        exe.run()
+    gc.collect()
     for delay in np.linspace(0.001, 0.004, 30):
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
