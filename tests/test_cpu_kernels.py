@@ -171,13 +171,10 @@ def test_integer_division_truncates_and_never_traps():
     assert (evaluate(layers.elementwise_mod, x=x, y=y) == x - want * y).all()
 
 
-def test_coin_flips_are_independent_and_do_not_depend_on_the_threads(monkeypatch):
-    flips, others = (coin_flips.coin_flips(PLACE.xp, key, (200_001,), 0.3) for key in [(1, 2), (1, 3)])
-    assert flips.mean() == pytest.approx(0.3, abs=0.005)
-    for second in (others, np.roll(flips, 1), np.roll(flips, 100_000)):
-        assert (flips & second).mean() == pytest.approx(0.09, abs=0.003)
-    monkeypatch.setattr(threads, "size", 1)
-    np.testing.assert_array_equal(coin_flips.coin_flips(PLACE.xp, (1, 2), (200_001,), 0.3), flips)
+@pytest.mark.parametrize("chance", [0, 0.3, 0.5, 1])
+def test_coin_flips_are_those_of_uniform_numbers(chance):
+    flips = coin_flips.coin_flips(PLACE.xp, (1, 2), (3, 33_333), chance)
+    np.testing.assert_array_equal(flips, np.random.default_rng((1, 2)).random(flips.shape, "float32") >= 1 - chance)
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])

@@ -46,5 +46,5 @@ def normal(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], dtype:
 
 @primitive(infer=lambda key, shape, chance: TensorType(shape, np.dtype(bool)), tuned="coin_flips")
 def coin_flips(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], chance: float) -> Any:
-    """True with probability `chance`. It needs fewer random bits than comparing `uniform` with that."""
-    return xp.random.default_rng(key).random(shape, np.float32) < chance
+    """True with probability `chance`."""
+    return xp.random.default_rng(key).random(shape, np.float32) >= 1 - chance

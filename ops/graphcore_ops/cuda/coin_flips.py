@@ -9,4 +9,4 @@ from graphcore_ops.primitive import ArrayModule
 
 
 def coin_flips(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], chance: float) -> Any:
-    return uniform(xp, key, shape, np.dtype("float32")) < chance
+    return uniform(xp, key, shape, np.dtype("float32")) >= 1 - chance
