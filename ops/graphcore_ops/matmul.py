@@ -22,12 +22,17 @@ def matmul(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> 
     return xp.matmul(x, y, out=out)
 
 
-def _gradient(operand: Value, left: Value, right: Value) -> Value:
-    """`left @ right`. For a transposed operand it is made transposed too, so that it reaches the source dense."""
-    if made_by(operand, transpose) and operand.node.args[1][-2:] == (operand.ndim - 1, operand.ndim - 2):
-        shape = (*operand.shape[:-2], *operand.shape[:-3:-1])
-        return swap_axes(sum_to(swap_axes(right) @ swap_axes(left), shape))
-    return sum_to(left @ right, operand.shape)
+def _is_transposed(x: Value) -> bool:
+    """The gradient of such an operand is made transposed too, so that it reaches the source dense."""
+    return made_by(x, transpose) and x.node.args[1][-2:] == (x.ndim - 1, x.ndim - 2)
 
 
-matmul.gradient(x=lambda g, z, x, y: _gradient(x, g, swap_axes(y)), y=lambda g, z, x, y: _gradient(y, swap_axes(x), g))
+def _turned_back(gradient: Value, x: Value) -> Value:
+    return swap_axes(sum_to(gradient, (*x.shape[:-2], *x.shape[:-3:-1])))
+
+
+# Neither transposes anything twice: no pass would undo that inside a recurrence's step.
+matmul.gradient(
+    x=lambda g, z, x, y: _turned_back(y @ swap_axes(g), x) if _is_transposed(x) else sum_to(g @ swap_axes(y), x.shape),
+    y=lambda g, z, x, y: _turned_back(swap_axes(g) @ x, y) if _is_transposed(y) else sum_to(swap_axes(x) @ g, y.shape),
+)
