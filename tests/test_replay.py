@@ -145,7 +145,7 @@ def test_updates_that_read_each_other_see_the_old_state(hot, replays, monkeypatc
     assert (get("a") == 4).all() and (get("b") == 3).all() and np.array_equal(get("c"), start + 2 * start.T)
 
 
-def test_a_real_interrupt_never_splits_an_update(monkeypatch):
+def test_a_real_interrupt_never_splits_an_update(monkeypatch, request):
     monkeypatch.setattr(threads, "WORK_PER_TASK", 100_000)
     names = "abcd"
     for name in names:
@@ -155,6 +155,8 @@ def test_a_real_interrupt_never_splits_an_update(monkeypatch):
     for _ in range(2 * replay.HOT):
         exe.run()
     gc.collect()
+    gc.disable()
+    request.addfinalizer(gc.enable)
     for delay in np.linspace(0.001, 0.004, 30):
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -74,8 +74,12 @@ def _adaptive_average(x: Value, size: tuple[int, ...]) -> Value:
     if set(size) == {1}:
         return reduce_mean(x, tuple(range(2, x.ndim)))
     if _tiles_evenly(x, size):
-        window = tuple(n // count for n, count in zip(x.shape[2:], size, strict=True))
-        return _window_sums(x, size, window, window, (0,) * len(size)) / product(window)
+        area = product(n // count for n, count in zip(x.shape[2:], size, strict=True))
+        for axis, count in enumerate(size, 2):  # outer axes first, whose sums run along whole rows
+            outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+            tiles = reshape(x, (*outer, count, x.shape[axis] // count, *inner))
+            x = reshape(reduce_sum(tiles, (axis + 1,)), (*outer, count, *inner))
+        return x / area
     for axis, count in enumerate(size, 2):
         pixels, belongs = _cells(x.shape[axis], count)
         outer, inner = x.shape[:axis], x.shape[axis + 1 :]
