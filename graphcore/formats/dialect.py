@@ -11,7 +11,7 @@ from graphcore.registry import OP_TYPES
 # Outputs that Fluid's kernels insist on, to keep things in for their gradients. Our layers leave them out.
 OUTPUTS = {
     **dict.fromkeys(["flatten2", "reshape2", "squeeze2", "transpose2", "unsqueeze2"], "XShape"),
-    **dict.fromkeys(["batch_norm", "instance_norm"], "SavedMean SavedVariance"),
+    **dict.fromkeys(["batch_norm", "inplace_abn", "instance_norm"], "SavedMean SavedVariance"),
     **dict.fromkeys(["group_norm", "layer_norm"], "Mean Variance"),
     "center_loss": "SampleCenterDiff",
     "cos_sim": "XNorm YNorm",
@@ -51,7 +51,7 @@ LONG = {
 # At these values they are dropped on reading; at any other, the op is refused.
 NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(["force_fp32_output", "fuse_brelu", "fuse_relu", "fuse_residual_connection"], False),
-    **dict.fromkeys(["is_distributed", "trainable_statistics", "use_quantizer"], False),
+    **dict.fromkeys(["is_distributed", "trainable_statistics", "use_quantizer", "use_sync_bn"], False),
     **dict.fromkeys(["Scale_in", "Scale_in_eltwise", "Scale_out"], 1.0),
     **dict.fromkeys(["fuse_alpha", "fuse_beta", "trainer_id"], 0),
     **{name: [] for name in ("epmap", "height_sections", "table_names")},

@@ -39,7 +39,8 @@ def replicate(program: Program, world: World, average: bool, sync_batch_norm: bo
     for op in (each for outer in block.ops for each in outer.walk()):
         if op.block is not block and (found := _gradients(op)):
             raise unsupported(f"on several ranks, computing {found[0]!r} inside a loop or branch")
-        if sync_batch_norm and op.type == "batch_norm" and not any(map(op.attrs.get, ("is_test", "use_global_stats"))):
+        is_frozen = any(map(op.attrs.get, ("is_test", "use_global_stats")))
+        if sync_batch_norm and op.type in ("batch_norm", "inplace_abn") and not is_frozen:
             raise unsupported("BuildStrategy.sync_batch_norm on several ranks")
         if _draws(op) and op.attrs.get("seed"):
             op.attrs["seed"] += world.rank * _SEED_STRIDE

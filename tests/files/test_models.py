@@ -87,6 +87,11 @@ BUILDERS = {
     "doubles": lambda x: layers.cast(x, "float64") * layers.assign(np.linspace(0.1, 0.2, 5)),
     "log_softmax": lambda x: layers.log_softmax(100 * x, 1),
     "logsumexp": lambda x: layers.logsumexp(100 * x, [1, 3]),
+    "dice_loss": lambda x: layers.dice_loss(layers.softmax(x), layers.argmin(x, -1), 0.5),
+    "dice_loss of a column": lambda x: layers.dice_loss(layers.softmax(x), layers.topk(x, 1)[1]),
+    "npair_loss": lambda x: layers.npair_loss(
+        rows := layers.reshape(x, [-1, 5]), layers.tanh(rows), layers.argmax(rows, 1), 0.3
+    ),
 }
 
 
@@ -102,11 +107,28 @@ def test_inference_models_round_trip(tmp_path, build):
         fluid.global_scope().tensors.clear()
         program, feeds, targets = io.load_inference_model(folder, exe)
         (result,) = exe.run(program, feed, targets)
+        assert {"dice_loss", "log_softmax", "npair_loss"}.isdisjoint(op.type for op in program.global_block().ops)
         assert feeds == ["x"] and result.dtype == expected.dtype
         if result.dtype == "float32":
             np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-5, strict=True)
         else:
             np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize("act", ["", "leaky_relu", "elu"])
+def test_inplace_abn_as_fluid_writes_it(act):
+    feed = {"x": np.random.default_rng(0).standard_normal((4, 3, 2, 2), "float32")}
+    (x,) = declare(**feed)
+    x.stop_gradient = False
+    y, z = layers.inplace_abn(x, act or None, act_alpha=0.5), x * 1.0
+    ours = next(op for op in x.block.ops if op.type == "batch_norm")
+    attrs = {"activation": act, "alpha": 0.5}
+    x.block.append_op("inplace_abn", ours.inputs | {"X": z}, {"Y": z}, attrs)
+    slopes = [fluid.gradients(layers.exp(each), x)[0] for each in (y, z)]
+    z.op._set_attr("use_sync_bn", False)
+    program = fluid.Program.parse_from_string(x.block.program.desc.serialize_to_string())
+    results = started().run(program, feed, [each.name for each in (y, z, *slopes)])
+    np.testing.assert_allclose(results[1::2], results[::2], rtol=1e-5, atol=1e-6)
 
 
 def test_a_training_program_round_trips(tmp_path):

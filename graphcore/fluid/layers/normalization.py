@@ -18,7 +18,7 @@ from graphcore.fluid.layers.image_layout import (
 )
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
 from graphcore.program.variable import Variable
-from graphcore.registry import fluid_op
+from graphcore.registry import OP_TYPES, fluid_op
 from graphcore_ops.creation import from_sizes, full
 from graphcore_ops.elementwise import cast, sqrt, square, where
 from graphcore_ops.errors import require
@@ -146,6 +146,33 @@ def batch_norm(
     moving = {"MeanOut": inputs["Mean"], "VarianceOut": inputs["Variance"]}
     outputs = {"Y": 1, **moving, **_statistics(layer, "SavedMean", "SavedVariance")}
     return layer.activate(layer.multi_op("batch_norm", inputs, outputs, **attrs)[0], act)
+
+
+@fluid_op("inplace_abn", lod="X")
+def _inplace_abn(
+    X: Value,
+    Scale: Value,
+    Bias: Value,
+    Mean: Value,
+    Variance: Value,
+    MomentumTensor: Value | None = None,
+    *,
+    activation: str = "",
+    alpha: float = 0.1,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    is_test: bool = False,
+    use_global_stats: bool = False,
+    data_layout: str = "NCHW",
+    fuse_with_relu: bool = False,
+) -> dict[str, Value | LoDValue]:
+    """Fluid's layer writes this one op, over its own input. Ours writes `batch_norm` and the activation."""
+    attrs = {name: attr for name, attr in locals().items() if name in OP_TYPES["batch_norm"].attributes}
+    require(activation in ("", "identity", "leaky_relu", "elu"), f"the activation {activation!r} is not supported")
+    results = _batch_norm(X, Scale, Bias, Mean, Variance, MomentumTensor, **attrs)
+    if activation in ("leaky_relu", "elu"):
+        results["Y"] = OP_TYPES[activation].function(results["Y"], alpha=alpha)
+    return results
 
 
 def inplace_abn(
