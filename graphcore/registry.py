@@ -78,12 +78,12 @@ class OpType:
                 many = typing.get_origin(hint) in (list, Sequence)
                 with_lod = LoDValue in (hint, *typing.get_args(hint))
                 self.slots.append(_Slot(name, parameter.default is parameter.empty, many, with_lod))
+        self._known = self.attributes | self.inert | {slot.name for slot in self.slots}
 
     def lower(self, inputs: Slots, attrs: Mapping[str, Any], key: Callable[[], Key]) -> dict[str, list[Any]]:
         """The op's outputs by slot. `key` is asked for only if the op draws random numbers."""
         arguments = {name + "_" * iskeyword(name): attr for name, attr in attrs.items() if name in self.attributes}
-        known = self.attributes | self.inert | {slot.name for slot in self.slots}
-        if unknown := [name for name in (*attrs, *filter(inputs.get, inputs)) if name not in known]:
+        if unknown := [name for name in (*attrs, *filter(inputs.get, inputs)) if name not in self._known]:
             raise OperandError(f"{unknown[0]} is not supported")
         for slot in self.slots:
             given = [each if slot.with_lod else each.value for each in inputs.get(slot.name, ())]

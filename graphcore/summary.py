@@ -48,7 +48,7 @@ def summarize(path: Path, model_file: str | None, params_file: str | None) -> tu
 def _find_program(folder: Folder) -> str:
     names = [name for name in folder.names() if name in (MODEL_FILE, "model") or name.endswith(".pdmodel")]
     if MODEL_FILE not in names and len(names) != 1:
-        raise fail(f"{str(folder.path)!r} has no {MODEL_FILE}; name the program's file with --model")
+        raise fail(f"{folder.path!r} has no {MODEL_FILE}; name the program's file with --model")
     return MODEL_FILE if MODEL_FILE in names else names[0]
 
 

@@ -23,6 +23,7 @@ from graphcore.lowering.inputs import check_state
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 from graphcore_ops.primitive import Array
+from graphcore_runtime.places import to_host
 
 __all__ = [
     "get_parameter_value",
@@ -168,7 +169,7 @@ def save(program: AnyProgram, model_path: PathLike) -> None:
     parameters, others = (_chosen(program, None, predicate) for predicate in _PICKLES.values())
 
     def write(tensors: state.Tensors) -> None:
-        arrays = {name: np.asarray(tensor) for name, tensor in tensors.items()}
+        arrays = {name: to_host(tensor.contents[0]) for name, tensor in tensors.items()}
         with create(stem + ".pdparams") as stream:
             write_arrays(stream, {parameter.name: arrays.pop(parameter.name) for parameter in parameters})
         with create(stem + ".pdopt") as stream:

@@ -1,15 +1,14 @@
 """Moves persistable variables between a scope and tensor files, as one step that no run can interleave with."""
 
-import contextlib
 import io
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphcore.dtypes import VarType
 from graphcore.errors import fail, suggestion
-from graphcore.formats.folders import Folder
+from graphcore.formats.folders import Create, Folder
 from graphcore.formats.source import Damaged, Source, reading_from
 from graphcore.formats.tensors import read_tensor, write_tensor
 from graphcore.lowering.inputs import check_state
@@ -21,7 +20,6 @@ from graphcore_runtime.scope import Scope
 from graphcore_runtime.tensor import LoDTensor
 
 Tensors: TypeAlias = dict[str, LoDTensor]
-Create: TypeAlias = Callable[[str], contextlib.AbstractContextManager[BinaryIO]]
 
 
 def is_parameter(var: Variable) -> bool:
@@ -142,7 +140,7 @@ def restore(scope: Scope, tensors: Tensors) -> None:
 
 
 def _mismatch(name: str, layout: Layout, tensor: LoDTensor) -> str | None:
-    array = np.asarray(tensor)
+    array = tensor.contents[0]
     if array.dtype == layout.dtype and layout.admits(array.shape):
         return None
     declared = [-1 if dim is None else dim for dim in layout.shape]

@@ -4,7 +4,7 @@ import contextlib
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 from graphcore.errors import EOFException, fail
 from graphcore.fluid import state
@@ -76,7 +76,7 @@ class Team:
 
 
 @contextlib.contextmanager
-def saving(folder: folders.PathLike) -> Iterator[Callable[[str], BinaryIO]]:
+def saving(folder: folders.PathLike) -> Iterator[folders.Create]:
     """`folders.saving` on rank 0, which waits for nobody. The others write nothing, and wait until it has."""
     if _together and _together.rank:
         yield lambda name: open(os.devnull, "wb")  # noqa: SIM115

@@ -66,7 +66,8 @@ def write_attribute(op_type: str, name: str, attr: Any) -> Any:
 
 def _kind(op_type: str, name: str, items: list[Any]) -> str:
     """What the op's lowering declares, unless the values need more."""
-    declared = "long" if name in LONG.get(op_type, "").split() else _declared(op_type, name)
+    declared = _declared(OP_TYPES[op_type].function, name) if op_type in OP_TYPES else None
+    declared = "long" if name in LONG.get(op_type, "").split() else declared
     found = set(map(_kind_of, items))
     if not found:
         return declared or "int"
@@ -85,9 +86,10 @@ def _kind_of(item: Any) -> str:
     return "float" if isinstance(item, numbers.Real) else "block" if isinstance(item, Block) else "string"
 
 
-def _declared(op_type: str, name: str) -> str | None:
+@functools.lru_cache(4096)
+def _declared(lowering: Callable[..., Any], name: str) -> str | None:
     """The annotated type of an attribute, or of its items."""
-    hint = _hints(OP_TYPES[op_type].function).get(name) if op_type in OP_TYPES else None
+    hint = _hints(lowering).get(name)
     kinds = {bool: "bool", int: "int", float: "float", str: "string"}
     return next((kind for plain, kind in kinds.items() if plain in (hint, *typing.get_args(hint))), None)
 

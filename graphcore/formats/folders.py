@@ -8,7 +8,9 @@ the next save finishes the job.
 import contextlib
 import errno
 import os
+import re
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -17,105 +19,119 @@ from graphcore.errors import fail, shorten
 from graphcore.formats.source import Source, reading_from
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Create: TypeAlias = Callable[[str], contextlib.AbstractContextManager[BinaryIO]]
 
 _DRAFT, _COMMITTED = ".graphcore-draft", ".graphcore-committed"
+_PLAIN_NAME = re.compile(r"\w[\w.@-]*")
 
 
 class Folder:
     """The files of the last complete save."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: str) -> None:
+        self.path, self._has_unmoved = path, os.access(os.path.join(path, _COMMITTED), os.F_OK)
 
-    def _locate(self, name: str) -> Path:
-        unmoved = _inside(self.path, name, _COMMITTED)
-        return unmoved if os.path.isfile(unmoved) else _inside(self.path, name)
+    def _locate(self, name: str) -> str:
+        if self._has_unmoved and os.path.isfile(unmoved := _inside(self.path, name, _COMMITTED)):
+            return unmoved
+        return _inside(self.path, name)
 
     def has(self, name: str) -> bool:
         return os.path.isfile(self._locate(name))
 
     def names(self) -> list[str]:
-        found = {*_files(self.path), *_files(self.path / _COMMITTED)}
+        found = {*_files(self.path), *_files(os.path.join(self.path, _COMMITTED))}
         return sorted(name for name in found if not name.startswith((_DRAFT, _COMMITTED)))
 
     def label(self, name: str) -> str:
-        return f"{shorten(name, 100)!r} from {shorten(str(self.path), 150)!r}"
+        return f"{shorten(name, 100)!r} from {shorten(self.path, 150)!r}"
 
     def open(self, name: str) -> contextlib.AbstractContextManager[Source]:
-        if not self.has(name):  # which also keeps us from waiting on a pipe
+        if not os.path.isfile(path := self._locate(name)):  # which also keeps us from waiting on a pipe
             raise fail(f"cannot load {self.label(name)}: there is no such file")
-        return reading_from(self._locate(name).open("rb"), self.label(name))
+        return reading_from(open(path, "rb"), self.label(name))
 
 
 @contextlib.contextmanager
 def reading(folder: PathLike) -> Iterator[Folder]:
     """Saves into the folder wait until the block ends."""
-    if not (path := Path(folder)).is_dir():
-        raise fail(f"cannot load from {str(path)!r}: there is no such folder")
+    if not os.path.isdir(path := os.fspath(folder) or "."):
+        raise fail(f"cannot load from {path!r}: there is no such folder")
     with _locked(path, exclusive=False):
         yield Folder(path)
 
 
 @contextlib.contextmanager
-def saving(folder: PathLike) -> Iterator[Callable[[str], BinaryIO]]:
+def saving(folder: PathLike) -> Iterator[Create]:
     """Gives a function that opens a file by name. The files replace their namesakes if the block succeeds."""
-    path = Path(folder)
-    path.mkdir(parents=True, exist_ok=True)
+    os.makedirs(path := os.fspath(folder) or ".", exist_ok=True)
+    draft, committed, names = os.path.join(path, _DRAFT), os.path.join(path, _COMMITTED), []
 
-    def create(name: str) -> BinaryIO:
+    @contextlib.contextmanager
+    def create(name: str) -> Iterator[BinaryIO]:
         target, file = _inside(path, name), _inside(path, name, _DRAFT)
-        target.parent.mkdir(parents=True, exist_ok=True)  # what could stop the move must fail before the commit
-        if target.is_dir():
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
-        file.parent.mkdir(parents=True, exist_ok=True)
-        return file.open("xb")
+        if os.path.dirname(name):  # what could stop the move must fail before the commit
+            for each in (target, file):
+                os.makedirs(os.path.dirname(each), exist_ok=True)
+        if os.path.isdir(target):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), target)
+        with open(file, "xb") as stream:
+            yield stream
+            stream.flush()
+            if sys.platform == "linux":  # this starts the write to disk, so the syncs wait for all files at once
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        names.append(name)
 
     with _locked(path, exclusive=True):
-        _move_into_place(path)
-        shutil.rmtree(draft := path / _DRAFT, ignore_errors=True)
-        draft.mkdir()
+        if os.path.isdir(committed) and not os.path.islink(committed):
+            _move_into_place(path, _files(committed))
+        shutil.rmtree(draft, ignore_errors=True)
+        os.mkdir(draft)
         try:
             yield create
-            for written in (*draft.rglob("*"), draft):
-                _sync(written)
-            draft.replace(path / _COMMITTED)
-        finally:
+            for parent, _, files in os.walk(draft, topdown=False):
+                for written in (*files, "."):
+                    _sync(os.path.join(parent, written))
+            os.replace(draft, committed)
+        except BaseException:
             shutil.rmtree(draft, ignore_errors=True)
+            raise
         _sync(path)
-        _move_into_place(path)
+        _move_into_place(path, names)
 
 
-def _move_into_place(folder: Path) -> None:
-    committed = folder / _COMMITTED
-    if committed.is_dir() and not committed.is_symlink():
-        for name in _files(committed):
-            (committed / name).replace(_inside(folder, name))
-        _sync(folder)
-        shutil.rmtree(committed)
+def _move_into_place(folder: str, names: list[str]) -> None:
+    committed = os.path.join(folder, _COMMITTED)
+    for name in names:
+        os.replace(os.path.join(committed, os.path.normpath(name)), _inside(folder, name))
+    _sync(folder)
+    shutil.rmtree(committed)
 
 
-def _files(folder: Path) -> list[str]:
-    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+def _files(folder: str) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()]
 
 
-def _inside(folder: Path, name: str, hidden: str = "") -> Path:
+def _inside(folder: str, name: str, hidden: str = "") -> str:
     """A variable's name may lead into a subfolder, but never out, not even through a link."""
+    parent = os.path.join(folder, hidden) if hidden else folder
+    if _PLAIN_NAME.fullmatch(name) and not (hidden and os.path.islink(parent)):
+        return os.path.join(parent, name)
     relative = Path(name)
-    path = folder / hidden / relative
-    is_direct = len(relative.parts) == 1 and not (hidden and os.path.islink(os.path.join(folder, hidden)))
+    path = parent / relative
     if (
         "\0" in name
         or relative.anchor
         or not relative.parts
         or not {"..", _DRAFT, _COMMITTED}.isdisjoint(relative.parts)
-        or not (is_direct or Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(folder)))
+        or not Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(folder))
     ):
-        raise fail(f"{shorten(name, 100)!r} is not the name of a file inside {str(folder)!r}")
-    return path
+        raise fail(f"{shorten(name, 100)!r} is not the name of a file inside {folder!r}")
+    return str(path)
 
 
 @contextlib.contextmanager
-def _locked(folder: Path, exclusive: bool) -> Iterator[None]:
+def _locked(folder: str, exclusive: bool) -> Iterator[None]:
     if os.name != "posix":
         yield
         return
@@ -130,7 +146,7 @@ def _locked(folder: Path, exclusive: bool) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _sync(path: Path) -> None:
+def _sync(path: str) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:

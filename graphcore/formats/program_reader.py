@@ -24,6 +24,7 @@ MAX_BLOCK_DEPTH = 32
 
 _HARMLESS_SIZE = 2**22
 _GRAD = "@GRAD"
+_KINDS = {kind.value: kind for kind in VarType}
 Slots = dict[str, list[str]]
 
 
@@ -110,10 +111,12 @@ class _Reader:
             if "forward_op" in attrs or not isinstance(attrs.get("sub_block", block), Block):
                 raise Damaged(f"its op {op_type!r} has a forward_op or sub_block that it cannot have")
             check_attributes(op_type, attrs)
-            stated = {name: block.var(name).shape for names in outputs.values() for name in names if name != EMPTY}
+            written = [block.var(name) for names in outputs.values() for name in names if name != EMPTY]
+            stated = [(variable, variable.layout.shape) for variable in written]
             op = block.append_op(op_type, inputs, outputs, imported_attributes(op_type, attrs))
-            for name, shape in stated.items():
-                _check_size(block.var(name), shape)
+            for variable, shape in stated:
+                if variable.layout.shape != shape:
+                    _check_size(variable, tuple(-1 if dim is None else dim for dim in shape))
         else:
             op = self._add_gradient_op(block, op_type, inputs, outputs, attrs.get("forward_op"))
         op.role, op.name_scope = role, name_scope
@@ -148,21 +151,21 @@ class _Reader:
 
 
 def _add_variable(block: Block, variable: Any) -> None:
-    name, kind = _text(variable.name), variable.type.kind
+    name, kind = _text(variable.name), (type_ := variable.type).kind
     if kind in (VarType.FEED_MINIBATCH, VarType.FETCH_LIST):
         return
-    if block.has_var(name) or kind not in set(VarType):
+    if block.has_var(name) or kind not in _KINDS:
         raise Damaged(f"its variable {name!r} is declared twice, or is of an unknown kind")
-    described = variable.type.array if kind == VarType.LOD_TENSOR_ARRAY else variable.type.lod_tensor
-    tensor = variable.type.rows if kind == VarType.SELECTED_ROWS else described.tensor
-    if len(tensor.dims) > MAX_RANK or not 0 <= described.lod_level <= MAX_LOD_LEVELS:
+    described = type_.array if kind == VarType.LOD_TENSOR_ARRAY else type_.lod_tensor
+    tensor = type_.rows if kind == VarType.SELECTED_ROWS else described.tensor
+    if len(dims := tensor.dims[: MAX_RANK + 1]) > MAX_RANK or not 0 <= described.lod_level <= MAX_LOD_LEVELS:
         raise Damaged(f"its variable {name!r} is over the limit of {MAX_RANK} axes or {MAX_LOD_LEVELS} LoD levels")
     # Fluid gives some of its internal outputs no element type, or a kind of variable in its place.
     is_typed = tensor.HasField("data_type") and tensor.data_type != VarType.LOD_TENSOR
     block.create_var(
         name=name,
-        type=VarType.LOD_TENSOR if kind == VarType.SELECTED_ROWS else VarType(kind),  # sparse gradients are tensors
-        shape=[max(dim, -1) for dim in tensor.dims],
+        type=VarType.LOD_TENSOR if kind == VarType.SELECTED_ROWS else _KINDS[kind],  # sparse gradients are tensors
+        shape=[None if dim < 0 else dim for dim in dims],
         dtype=element_type(tensor.data_type) if is_typed else None,
         lod_level=described.lod_level,
         persistable=variable.persistable,

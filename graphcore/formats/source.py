@@ -20,6 +20,10 @@ class Damaged(ValueError):
     """Says what is wrong with a file. `reading_from` adds which file it is."""
 
 
+def cut_short(due: int, left: int) -> Damaged:
+    return Damaged(f"it is cut short or damaged: {due} more bytes are due, but {left} are left")
+
+
 class Source:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -28,17 +32,12 @@ class Source:
 
     def _claim(self, count: int) -> None:
         if not 0 <= count <= self.remaining:
-            raise Damaged(f"it is cut short or damaged: {count} more bytes are due, but {self.remaining} are left")
+            raise cut_short(count, self.remaining)
         self.remaining -= count
 
     def read(self, count: int) -> bytes:
         self._claim(count)
         return self._stream.read(count)
-
-    def readline(self) -> bytes:
-        line = self._stream.readline(256)
-        self._claim(len(line))
-        return line
 
     def integer(self, width: int) -> int:
         return int.from_bytes(self.read(width), "little")

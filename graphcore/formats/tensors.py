@@ -14,6 +14,7 @@ from graphcore.errors import ProgramError
 from graphcore.formats.schema import new_message, parse_message
 from graphcore.formats.source import Damaged, Source
 from graphcore_ops.graph import DType
+from graphcore_runtime.places import to_host
 from graphcore_runtime.tensor import LoDTensor
 
 MAX_LOD_LEVELS = 32
@@ -28,7 +29,7 @@ class Stored(NamedTuple):
 
 
 def write_tensor(stream: BinaryIO, tensor: LoDTensor, random_step: int | None = None) -> None:
-    array, lod = np.asarray(tensor), tensor.lod()
+    array, lod = to_host(tensor.contents[0]), tensor.lod()
     stream.write(struct.pack("<IQ", 0, len(lod)))
     for level in lod:
         stream.write(struct.pack(f"<{1 + len(level)}Q", _OFFSET.itemsize * len(level), *level))

@@ -71,8 +71,8 @@ class Block:
 
     def _add(self, new: Variable, stated: Mapping[str, Any]) -> Variable:
         old = self.vars.setdefault(new.name, new)
-        for feature in ("shape", "dtype", "lod_level"):
-            if old is not new and stated.get(feature) is not None and getattr(old, feature) != getattr(new, feature):
+        for feature in () if old is new else ("shape", "dtype", "lod_level"):
+            if stated.get(feature) is not None and getattr(old, feature) != getattr(new, feature):
                 raise fail(f"{new.to_string()} clashes with the earlier {old.to_string()}")
         self.program.changed()
         return old

@@ -52,10 +52,10 @@ class Variable:
 
     def _dimensions(self, shape: Sequence[int | None]) -> tuple[int | None, ...]:
         try:
-            dims = tuple(None if dim is None or dim == -1 else operator.index(dim) for dim in shape)
+            dims = tuple([None if dim is None or dim == -1 else operator.index(dim) for dim in shape])
         except TypeError:
             raise fail(f"the shape of {self.name!r} must be a list of integers, not {shape!r}") from None
-        if any(dim is not None and dim < 0 for dim in dims):
+        if min(filter(None, dims), default=0) < 0:
             raise fail(f"the shape of {self.name!r} is {list(shape)}, but only -1 may be negative")
         return dims
 

@@ -7,6 +7,7 @@ Python constant, or a tuple of those. Symbols are tensors (`Value`) or host inte
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 DType: TypeAlias = np.dtype[Any]
 
 PRIMITIVES: dict[str, Primitive[Any]] = {}
+
+# Shape rules word their errors even when all is well, and NumPy is slow to name a dtype.
+_dtype_name = functools.cache(str)
 
 
 class TensorType(NamedTuple):
@@ -121,7 +125,7 @@ class Value(Symbol):
         return len(self.shape)
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{_dtype_name(self.dtype)}{list(self.shape)}"
 
     def __neg__(self) -> Value:
         result: Value = PRIMITIVES["negative"](self)

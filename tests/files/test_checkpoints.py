@@ -15,6 +15,7 @@ from support.saving import CHECKPOINTS, Model
 from graphcore import fluid
 from graphcore.fluid import io, layers
 from graphcore.fluid.core import EnforceNotMet
+from graphcore.formats import latin1, pickles
 
 every_format = pytest.mark.parametrize(("save", "load"), CHECKPOINTS.values(), ids=CHECKPOINTS)
 STRICT = ["separate", "combined", "pickled"]
@@ -152,6 +153,26 @@ def test_pickles_of_any_binary_protocol_and_layout_load(tmp_path, protocol):
     assert loaded.keys() == arrays.keys()
     for name, array in arrays.items():
         np.testing.assert_array_equal(loaded[name], array.astype(array.dtype.name), strict=True)
+
+
+@pytest.mark.parametrize("count", [0, 1, 200, 2**16, 70_001])
+def test_pickles_agree_with_pythons_own_both_ways(tmp_path, count):
+    noise = np.random.default_rng(count).integers(0, 256, 8 * count, "uint8")
+    arrays = {"é" * 300: noise[:count], "low": noise & 127, "high": noise | 128, "strided": noise.view("int64")[::2]}
+    with (tmp_path / "ours.pdparams").open("wb") as stream:
+        pickles.write_arrays(stream, arrays)
+    (tmp_path / "theirs.pdparams").write_bytes(pickle.dumps(arrays, 2))
+    loaded = [fluid.load_program_state(tmp_path / name) for name in ("ours", "theirs")]
+    for each in (*loaded, pickle.loads((tmp_path / "ours.pdparams").read_bytes())):
+        for name, array in arrays.items():
+            np.testing.assert_array_equal(each[name], array, strict=True)
+
+
+@pytest.mark.parametrize("fault", [b"\x80", b"\xc2", b"\xc3\xc3\x80", b"\xc4\x80", b"\xc0", b"\xff"])
+def test_text_that_stands_for_no_bytes_is_refused(fault):
+    for at in (0, 2**16 - 1, 2**16, 2**17):
+        with pytest.raises(ValueError):
+            latin1.decode(memoryview(b"a" * at + fault + b"a" * (2**17 - at)))
 
 
 def test_a_pickle_from_python_2_loads(tmp_path):
