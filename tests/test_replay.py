@@ -183,3 +183,67 @@ def test_indexing_joining_and_counting_are_replayed_and_still_checked(replays):
     feed["ids"][2] = 9
     with pytest.raises(ValueError, match="index 9 is outside"):
         exe.run(feed=feed, fetch_list=fetches)
+
+
+def tagger():
+    fluid.default_main_program().random_seed = fluid.default_startup_program().random_seed = 3
+    words = layers.embedding(fluid.data("words", [-1, 1], "int64", 1), [5000, 48])
+    both = [layers.dynamic_gru(layers.fc(words, 144), 48, is_reverse=back) for back in (False, True)]
+    scores = layers.fc(layers.concat(both, 1), 4)
+    layers.create_parameter([6, 4], "float32", name="crfw")
+    return started(), [scores, layers.crf_decoding(scores, "crfw")]
+
+
+def sentences(lengths, seed):
+    words = np.random.default_rng(seed).integers(5000, size=(sum(lengths), 1))
+    return {"words": fluid.create_lod_tensor(words, [lengths], fluid.CPUPlace())}
+
+
+@pytest.mark.parametrize("pool", [1, 2, 5])
+def test_a_whole_tagger_is_one_tape_for_any_lengths_and_threads(pool, replays, monkeypatch):
+    monkeypatch.setattr(threads, "size", pool)
+    monkeypatch.setattr(threads, "WORK_PER_TASK", 100_000)
+    exe, fetches = tagger()
+    batches = [[40], [40], [3, 30, 0, 7], [10, 10, 19, 1], [0, 0, 0, 40], [1] * 40]
+    feeds = [sentences(lengths, seed) for seed, lengths in enumerate(batches)]
+    program = fluid.default_main_program()
+
+    def run(feed, program=program):
+        return [np.array(each).tobytes() for each in exe.run(program, feed, fetches, return_numpy=False)]
+
+    list(map(run, feeds))
+    replays.clear()
+    got = list(map(run, feeds))
+    assert len(replays) == 5 and len(set(replays)) == 2  # the last batch has too many sequences to be recorded
+    with ThreadPoolExecutor(4) as callers:
+        assert list(callers.map(run, feeds * 40)) == got * 40
+    monkeypatch.setattr(replay, "HOT", np.inf)
+    unreplayed = program.clone()
+    assert [run(feed, unreplayed) for feed in feeds] == got
+
+
+def test_a_failure_on_another_thread_of_a_tape_is_reported(replays, monkeypatch):
+    monkeypatch.setattr(threads, "size", 2)
+    monkeypatch.setattr(threads, "WORK_PER_TASK", 1000)
+    exe, fetches = tagger()
+    feed = sentences([40], 0)
+    for _ in range(20):
+        exe.run(feed=feed, fetch_list=fetches, return_numpy=False)
+        wrong = fluid.create_lod_tensor(np.array([[0]] * 39 + [[5000]]), [[40]], fluid.CPUPlace())
+        with pytest.raises(ValueError, match="5000 is outside"):
+            exe.run(feed={"words": wrong}, fetch_list=fetches, return_numpy=False)
+    assert len(replays) >= 39
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_replays_while_its_parents_threads_are_on_call(replays, monkeypatch):
+    monkeypatch.setattr(threads, "size", 2)
+    exe, fetches = tagger()
+    feed = sentences([40], 0)
+    for _ in range(3):
+        want = np.array(exe.run(feed=feed, fetch_list=fetches, return_numpy=False)[0])
+    if not (child := os.fork()):
+        signal.alarm(20)
+        results = [exe.run(feed=feed, fetch_list=fetches, return_numpy=False)[0] for _ in range(20)]
+        os._exit(not all(np.array_equal(each, want) for each in results))
+    assert os.waitpid(child, 0)[1] == 0

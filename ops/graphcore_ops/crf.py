@@ -76,7 +76,7 @@ def _path_type(emission: Value, transition: Value, offsets: Value) -> TensorType
     return TensorType((emission.shape[0], 1), INDEX)
 
 
-@primitive(infer=_path_type, tuned="viterbi")
+@primitive(infer=_path_type, tuned="viterbi", replayable=True)
 def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> None:
     """Each row's tag on its sequence's best path, as a column. Ties go to the lower tag."""
 

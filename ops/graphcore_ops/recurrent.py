@@ -18,7 +18,7 @@ from graphcore_ops.shaping import expect_shape
 
 
 def longest_first(offsets: Array) -> Array:
-    return (offsets[:-1] - offsets[1:]).argsort(kind="stable") if len(offsets) != 2 else np.zeros(1, np.int64)
+    return (offsets[:-1] - offsets[1:]).argsort(kind="stable")
 
 
 def _by_time(offsets: Array, order: Array, reverse: bool) -> tuple[Array, list[int]]:
@@ -36,7 +36,15 @@ def _recorded(step: Step, offsets: Value, inputs: Sequence[Value], *_: Any, **__
     return [TensorType((height, value.shape[1]), value.dtype) for height, value in pairs]
 
 
-@primitive(infer=_recorded, several=True, sparing=True, sequential=True, steered_by=("offsets",), tuned="recurrent")
+@primitive(
+    infer=_recorded,
+    several=True,
+    sparing=True,
+    sequential=True,
+    steered_by=("offsets",),
+    tuned="recurrent",
+    replayable=True,
+)
 def recur(
     xp: ArrayModule,
     step: Step,

@@ -4,10 +4,11 @@ Most kernels share their own work among the cores. A recurrence over few sequenc
 """
 
 import collections
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from graphcore_ops.graph import Node, Symbol, Value
+from graphcore_ops.sizes import static_size
 
 
 class Fork(NamedTuple):
@@ -15,6 +16,21 @@ class Fork(NamedTuple):
 
     first: list[Node]
     second: list[Node]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self.first + self.second
+
+    def work(self) -> tuple[int, Any]:
+        """The first recurrence's weights and rows, whose product tells whether a thread pays."""
+        last = self.first[-1]
+        return sum(static_size(x.shape) or 0 for x in last.inputs if isinstance(x, Value)), last.outputs[0].shape[0]
+
+
+def with_forks(nodes: Sequence[Node], forks: Iterable[Fork]) -> list[Node | Fork]:
+    """The nodes, with each fork in place of its own."""
+    owners = {node: fork for fork in forks for node in fork.nodes}
+    return [owners.get(node, node) for node in nodes if node not in owners or node is owners[node].second[-1]]
 
 
 def _may_move(node: Node) -> bool:

@@ -22,7 +22,7 @@ from graphcore_ops.loops import Body
 from graphcore_ops.primitive import Primitive, made_by
 from graphcore_ops.sizes import dimension, is_derived_size, static_size
 from graphcore_runtime.bodies import open_body
-from graphcore_runtime.branches import Fork
+from graphcore_runtime.branches import Fork, with_forks
 from graphcore_runtime.computation import Computation, LoDValue
 from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.prelude import Prelude
@@ -85,30 +85,33 @@ class Source:
     def _steps(self, steps: Schedule) -> list[Line]:
         """Most Sizes only describe a result, and need no line unless a buffer or a replay is chosen by them."""
         read, needed = set(steps.kept), list[Step | Segment]()
-        forks = {node: fork for fork in steps.forks for branch in fork for node in branch}
-        for part in reversed(find_segments(steps.steps, steps.kept, forks) if self._replays else steps.steps):
+        forked = {node for fork in steps.forks for node in fork.nodes}
+        for part in reversed(find_segments(steps) if self._replays else steps.steps):
             if isinstance(part, Segment):
                 read.update(symbol for step in part.steps for symbol in step.node.inputs)
                 needed.append(part)
             elif part.node.outputs[0] in read or not is_derived_size(part.node.outputs[0]):
                 node = part.node
                 read.update(
-                    node.inputs if part.pooled or node in forks else symbols_in((*node.args, *node.attrs.values()))
+                    node.inputs if part.pooled or node in forked else symbols_in((*node.args, *node.attrs.values()))
                 )
                 needed.append(part)
+
+        def plainly(some: list[Any]) -> list[Line]:
+            by_node = {step.node: step for step in some}
+            return [
+                line
+                for part in with_forks(list(by_node), steps.forks)
+                for line in (self._fork(part, by_node, read) if isinstance(part, Fork) else self._lines(by_node[part]))
+            ]
+
         lines: list[Line] = []
-        forked = {part.node: part for part in needed if isinstance(part, Step) and part.node in forks}
-        for part in reversed(needed):
-            if isinstance(part, Segment):
-                lines += self._segment(part)
-            elif part.node not in forks:
-                lines += self._lines(part)
-            elif part.node is forks[part.node].second[-1]:
-                lines += self._fork(forks[part.node], forked, read)
+        for first, parts in itertools.groupby(reversed(needed), lambda part: isinstance(part, Segment) and part):
+            lines += self._segment(first, plainly(first.steps)) if isinstance(first, Segment) else plainly(list(parts))
         return lines
 
     def _fork(self, fork: Fork, steps: dict[Node, Step], read: set[Symbol]) -> list[Line]:
-        """Each branch becomes a function. The first recurrence's rows and weights tell whether a thread pays."""
+        """Each branch becomes a function."""
         calls, outputs, outer = [], [], list[Value]()
         for branch in fork:
             made = {output for node in branch for output in node.outputs}
@@ -121,9 +124,7 @@ class Source:
                 f"{name}({arguments})", [line for step in own for line in self._lines(step)], self._format(outputs[-1])
             )
             calls.append(f"({name}, {arguments})")
-        tensors = [x for x in fork.first[-1].inputs if isinstance(x, Value)]
-        weights = sum(static_size(x.shape) or 0 for x in tensors)
-        work = f"{weights} * {self._format(fork.first[-1].outputs[0].shape[0])}"
+        work = " * ".join(map(self._format, fork.work()))
         return [(f"{self._format(tuple(outputs))} = together({work}, {', '.join(calls)})", None), *self._release(outer)]
 
     def _lines(self, step: Step) -> list[Line]:
@@ -138,11 +139,10 @@ class Source:
         replay = f"{self._global(replays, 'replays')}[({key})]"
         return f"if (t := {replay}) and (t := t{self._format(segment.operands)}):", None
 
-    def _segment(self, segment: Segment) -> list[Line]:
+    def _segment(self, segment: Segment, stepped: list[Line]) -> list[Line]:
         replayed: list[Line] = [(f"{self._format(segment.results)} = t", None)]
         replayed += [(self._step(view), view.node) for view in segment.views]
         replayed += self._release([x for step in segment.steps for x in step.releases if x in segment.operands])
-        stepped = [line for step in segment.steps for line in self._lines(step)]
         return [
             self._replay_test(Replays(segment), segment),
             *_indented(replayed),

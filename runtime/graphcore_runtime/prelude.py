@@ -12,6 +12,7 @@ from typing import Any
 from graphcore_ops.creation import literal, parameter
 from graphcore_ops.graph import Node, Symbol, Value, ancestors, symbols_in
 from graphcore_ops.primitive import Array, ArrayModule, primitive
+from graphcore_ops.shaping import reshape, window
 from graphcore_ops.sizes import static_size
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.scope import Gate
@@ -78,9 +79,9 @@ def hoist(computation: Computation, device: str) -> Computation:
         if node.outputs[0] in steady
         and node.outputs[0] not in state
         and node.primitive is not literal
-        and not node.primitive.traits.get("view")
+        and (node.primitive in (reshape, window) or not node.primitive.traits.get("view"))
     ]
-    if sum(_CALL + max(map(_size, (*node.inputs, *node.outputs))) for node in working) < _LEAST_WORK:
+    if sum(map(_work, working)) < _LEAST_WORK:
         return computation
 
     made = {x for node in working for x in node.outputs}
@@ -100,5 +101,6 @@ def hoist(computation: Computation, device: str) -> Computation:
     return outer.rebuild(computation, [node for node in rest if node.outputs[0] not in outer.rebuilt])
 
 
-def _size(x: Any) -> int:
-    return int(math.prod(x.shape))
+def _work(node: Node) -> int:
+    tensors: Any = () if node.primitive.traits.get("view") else (*node.inputs, *node.outputs)
+    return _CALL + int(max((math.prod(x.shape) for x in tensors), default=0))

@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.threads import Task, recording
+from graphcore_ops.cpu.threads import recording, together
 from graphcore_ops.creation import literal, parameter
 from graphcore_ops.fused import fused
 from graphcore_ops.graph import Node, Symbol, TensorType, Value, substitute
 from graphcore_ops.primitive import Array, made_by
 from graphcore_ops.shaping import reshape
+from graphcore_runtime.branches import Fork, arrange_forks, with_forks
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
 from graphcore_runtime.fusion import fuse
 from graphcore_runtime.places import overriding
-from graphcore_runtime.segments import LARGEST_TENSOR_BYTES, Segment
+from graphcore_runtime.segments import Segment, is_small
 from graphcore_runtime.simplify import Simplifier
 
-# Recording a step costs about as much as this many runs of it save.
+# A segment's first tape costs about as much as this many runs of it save. Those for other sizes cost a fifth of that.
 HOT = 100
 _MOST_TAPES, _MOST_COUNTS = 128, 4096
 
@@ -37,17 +38,19 @@ class Replays(dict[tuple[int, ...], Callable[..., Any] | None]):
 
     def __init__(self, segment: Segment, targets: Mapping[Node, tuple[Value, ...]] | None = None) -> None:
         self._segment, self._targets = segment, targets
+        self._runs = 0
         self._counts: collections.Counter[tuple[int, ...]] = collections.Counter()
 
     def __missing__(self, sizes: tuple[int, ...]) -> Callable[..., Any] | None:
         if len(self._counts) > _MOST_COUNTS:
             self._counts.clear()
         self._counts[sizes] += 1
-        is_due = self._counts[sizes] > HOT and len(self) < _MOST_TAPES
+        self._runs += 1
+        is_due = self._runs > HOT and 5 * self._counts[sizes] > HOT and len(self) < _MOST_TAPES
         return functools.partial(self._record, sizes) if is_due else None
 
     def _record(self, sizes: tuple[int, ...], *operands: Array) -> None:
-        from graphcore_ops.cpu.tape import Unrecordable  # which loads Numba
+        from graphcore_ops.cpu.recorder import Unrecordable  # which loads Numba
 
         self[sizes] = None
         try:
@@ -77,27 +80,37 @@ def _verified_tape(
     sizes: tuple[int, ...],
     operands: tuple[Array, ...],
 ) -> Callable[..., Any] | None:
-    from graphcore_ops.cpu.tape import Recorder, Tape
+    from graphcore_ops.cpu.recorder import Recorder
+    from graphcore_ops.cpu.tape import Tape
 
     if targets:
         graph, nodes = Computation(parameters=segment.operands), list(targets)
     else:
         graph = _specialised(segment, sizes)
-        nodes = [node for node in graph.nodes() if node.primitive is not parameter]
+        nodes = [node for node in graph.nodes() if node.primitive not in (parameter, literal)]
     values = [x for node in nodes for x in (*node.inputs, *node.outputs) if isinstance(x, Value)]
-    if not all(0 < math.prod(x.shape) * x.dtype.itemsize <= LARGEST_TENSOR_BYTES for x in values):  # type: ignore[operator]
+    if not all(map(is_small, nodes)) or any(0 in x.shape for x in values):
         return None
     recorder = Recorder()
-    recorded, replayed = list(map(recorder.operand, operands)), [np.array(x, order="C") for x in operands]
+    # State that is to be written over is tried out on copies.
+    recorded = [recorder.operand(x.copy() if targets else x) for x in operands]
+    replayed = [x.copy() if targets else x for x in recorded]
     arrays: dict[Symbol, Any] = dict(zip(graph.parameters, recorded, strict=True))
     arrays.update(zip(segment.sizes, sizes, strict=True))
-    arrays.update((x, recorder.constant(x.node.args[0])) for x in values if made_by(x, literal))
+    arrays.update((x, recorder.constant(x.node.args[0])) for x in {*values, *graph.results} if made_by(x, literal))
     xp = overriding(np, empty=recorder.empty, copy=recorder.copy, ascontiguousarray=recorder.dense)
-    token = recording.set(recorder.run_tasks)
+
+    def run(some: list[Node]) -> None:
+        for node in some:
+            _run(node, arrays, recorder, xp, targets[node] if targets else ())
+
+    token = recording.set(recorder)
     try:
-        for node in nodes:
-            if node.primitive is not literal:
-                _run(node, arrays, recorder, xp, targets[node] if targets else ())
+        for part in with_forks(*arrange_forks(nodes, graph.results)):
+            if isinstance(part, Fork):
+                together(math.prod(part.work()), *[(run, branch) for branch in part])
+            else:
+                run([part])
     finally:
         recording.reset(token)
     expected = substitute(graph.results, arrays)
@@ -105,12 +118,12 @@ def _verified_tape(
 
     # The tape relies on Numba's private calling convention, so it gets a trial.
     results = tape(*replayed)
-    pairs = zip((*expected, *recorded), (*(results or ()), *replayed), strict=False)
+    pairs = zip(recorded, replayed, strict=True) if targets else zip(expected, results or (), strict=False)
     if results is None or any(a.tobytes() != b.tobytes() for a, b in pairs):
         return None
     if not targets:
         return tape
-    return None if tape.scratch_bytes else lambda *given: not tape.refuses(given) and [Task(tape.run, given)]
+    return None if tape.scratch_bytes else tape.as_tasks
 
 
 def _run(node: Node, arrays: dict[Symbol, Any], recorder: Any, xp: Any, targets: tuple[Value, ...]) -> None:

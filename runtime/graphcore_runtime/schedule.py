@@ -7,7 +7,7 @@ from typing import Literal
 from graphcore_ops.creation import literal, parameter, placeholder
 from graphcore_ops.fused import fused
 from graphcore_ops.graph import Node, Symbol, TensorList, Value, symbols_in
-from graphcore_ops.sizes import dimension, static_size
+from graphcore_ops.sizes import dimension, is_derived_size, static_size
 from graphcore_runtime.branches import Fork, arrange_forks
 from graphcore_runtime.buffers import SMALLEST_POOLED_BYTES
 from graphcore_runtime.computation import Computation
@@ -47,7 +47,7 @@ def schedule(computation: Computation, device: str, side_by_side: bool) -> Sched
     deferred = set(updates.values())
     kept = set(symbols_in(computation)).union(*(node.inputs for node in deferred))
     order = [node for node in nodes if node not in deferred and node.primitive not in _GIVEN]
-    order, forks = arrange_forks(order, kept) if side_by_side else (order, [])
+    order, forks = arrange_forks(_offsets_first(order), kept) if side_by_side else (order, [])
     steps, owners = [Step(node) for node in order], _owners(nodes)
 
     last_use: dict[Symbol, int] = {}
@@ -60,7 +60,7 @@ def schedule(computation: Computation, device: str, side_by_side: bool) -> Sched
             memory_last_use[owners[symbol]] = max(index, memory_last_use.get(owners[symbol], 0))
             if index < len(steps) and not _is_small(symbol) and symbol.node.primitive is not literal:
                 steps[index].releases.append(symbol)
-    forked = {node for fork in forks for branch in fork for node in branch}
+    forked = {node for fork in forks for node in fork.nodes}
     for node in nodes:
         if node in forked or node.primitive.traits.get("container"):  # its operands may yet be read elsewhere
             memory_last_use.update((owners[x], len(steps)) for x in node.inputs if isinstance(x, Value))
@@ -71,6 +71,17 @@ def schedule(computation: Computation, device: str, side_by_side: bool) -> Sched
             step.overwrites = dying[0] if dying else None
             step.pooled = not dying and _worth_pooling(step.node.outputs[0])
     return Schedule(steps, updates, overwritten, _handovers(computation, owners), kept, forks)
+
+
+def _offsets_first(order: list[Node]) -> list[Node]:
+    """Work on the given offsets goes ahead, so that it does not cut up the stretches that can be replayed."""
+    early: dict[Node, None] = {}
+    for node in order:
+        is_light = node.primitive.traits.get("host") or is_derived_size(node.outputs[0])
+        is_ready = all(x.node in early or x.node.primitive in _GIVEN for x in node.inputs)
+        if is_light and is_ready and not node.primitive.traits.keys() & {"impure", "container"}:
+            early[node] = None
+    return [*early, *[node for node in order if node not in early]]
 
 
 def _updates_in_place(

@@ -1,20 +1,26 @@
 """Finds the stretches of a schedule that might be replayed as one compiled call."""
 
 import itertools
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from graphcore_ops.cpu.fused import can_fuse
 from graphcore_ops.creation import literal
+from graphcore_ops.epilogues import matmul_biased
 from graphcore_ops.graph import Node, Size, Symbol, Value, symbols_in
+from graphcore_ops.matmul import matmul
 from graphcore_ops.primitive import made_by
+from graphcore_ops.recurrent import recur
+from graphcore_ops.rows import take_rows
 from graphcore_ops.shaping import broadcast_to, transpose, window
 from graphcore_ops.sizes import is_derived_size, static_size
-from graphcore_runtime.schedule import Step
+from graphcore_runtime.schedule import Schedule, Step
 
 # Beside a larger tensor's arithmetic, Python costs little.
-LARGEST_TENSOR_BYTES = 1 << 18
-_FEWEST_KERNELS = 3
+_LARGEST_RESULT_BYTES, _LARGEST_WEIGHT_BYTES = 1 << 18, 1 << 19
+# In NumPy calls. The Python around a tuned kernel counts as two.
+_LEAST_OVERHEAD = 3
 
 
 class Segment(NamedTuple):
@@ -28,10 +34,20 @@ class Segment(NamedTuple):
     views: list[Step]
 
 
+def is_small(node: Node) -> bool:
+    """As far as its shapes are known. Only a few rows of a table are read, however large it is."""
+    limits = dict.fromkeys((*node.inputs, *node.outputs), float(_LARGEST_RESULT_BYTES))
+    if node.primitive in (matmul, matmul_biased, recur):
+        limits |= dict.fromkeys(node.inputs, _LARGEST_WEIGHT_BYTES)
+    if node.primitive is take_rows:
+        limits[node.args[0]] = math.inf
+    return all((static_size(x.shape) or 0) * x.dtype.itemsize <= limits[x] for x in limits if isinstance(x, Value))
+
+
 def is_replayable(node: Node) -> bool:
     traits = node.primitive.traits
     tensors = [x for x in (*node.inputs, *node.outputs) if isinstance(x, Value)]
-    if any((static_size(x.shape) or 0) * x.dtype.itemsize > LARGEST_TENSOR_BYTES for x in tensors):
+    if not is_small(node):
         return False
     # A Size that is read off its own result is not known beforehand.
     is_measured = any(size.node.serial > node.serial for x in tensors for size in symbols_in(x.shape))
@@ -57,14 +73,16 @@ def segment_of(steps: list[Step], read_later: Collection[Symbol]) -> Segment:
 
 
 def is_worth_replaying(steps: Sequence[Step]) -> bool:
-    return sum(not step.node.primitive.traits.get("view") for step in steps) >= _FEWEST_KERNELS
+    kinds = [step.node.primitive.traits for step in steps]
+    return sum(1 + ("tuned" in traits) for traits in kinds if not traits.get("view")) >= _LEAST_OVERHEAD
 
 
-def find_segments(steps: list[Step], kept: Collection[Symbol], apart: Collection[Node]) -> list[Step | Segment]:
+def find_segments(schedule: Schedule) -> list[Step | Segment]:
     """The schedule, with runs of replayable steps gathered. The Sizes among those move ahead of them."""
-    later, found = set(kept), list[Step | Segment]()
+    later, found = set(schedule.kept), list[Step | Segment]()
+    apart = {node for fork in schedule.forks if not all(map(is_replayable, fork.nodes)) for node in fork.nodes}
     runs = itertools.groupby(
-        steps,
+        schedule.steps,
         lambda step: step.node not in apart and (is_derived_size(step.node.outputs[0]) or is_replayable(step.node)),
     )
     for replayable, run in reversed([(replayable, list(run)) for replayable, run in runs]):

@@ -24,7 +24,7 @@ from graphcore_ops.cpu.simd import (
     store,
     zero,
 )
-from graphcore_ops.cpu.threads import task_count
+from graphcore_ops.cpu.threads import even_ranges, recording, task_count
 from graphcore_ops.primitive import Array
 
 GROUP = 16
@@ -35,6 +35,8 @@ def sequence_ranges(offsets: Array, rows: int, work_per_row: int) -> list[tuple[
     count = len(offsets) - 1
     if count < 2 or (tasks := task_count(rows * work_per_row, count)) == 1:
         return [(0, count)]
+    if recording.get():
+        return even_ranges(count, tasks)  # a tape has to fit any offsets
     middles = (offsets[:-1] + offsets[1:]) / 2
     cuts = np.searchsorted(middles, np.arange(1, tasks) * (rows / tasks)).tolist()
     return list(zip([0, *cuts], [*cuts, count], strict=True))
@@ -46,13 +48,18 @@ def form_group(offsets: Pointer, first: int, last: int, members: Pointer) -> int
     count = 0
     for sequence in range(first, min(first + GROUP, last)):
         if length(offsets, sequence):
-            slot = count
-            while slot and length(offsets, members[slot - 1]) < length(offsets, sequence):
-                members[slot] = members[slot - 1]
-                slot -= 1
-            members[slot] = sequence
+            insert_by_length(offsets, members, count, sequence)
             count += 1
     return count
+
+
+@inline
+def insert_by_length(offsets: Pointer, members: Pointer, slot: int, sequence: int) -> None:
+    """Add a sequence to the `slot` members so far, which are listed longest first."""
+    while slot and length(offsets, members[slot - 1]) < length(offsets, sequence):
+        members[slot] = members[slot - 1]
+        slot -= 1
+    members[slot] = sequence
 
 
 @inline

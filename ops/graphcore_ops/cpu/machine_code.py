@@ -5,6 +5,7 @@ Numba spends a tenth of a second on the least function. Code that is generated f
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,25 @@ from llvmlite import binding, ir
 from numba import config
 
 from graphcore_ops.cpu.simd import FEATURES, I32, I64
+from graphcore_ops.cpu.threads import recording
 
 # Where the fields are in CPython's objects and tuples, and in NumPy's PyArrayObject, whose layout is its C ABI.
-_TYPE, _ITEMS, _DATA = object.__basicsize__ - 8, tuple.__basicsize__, object.__basicsize__
+_TYPE, _DATA = object.__basicsize__ - 8, object.__basicsize__
+_LENGTH, _ITEMS = object.__basicsize__, tuple.__basicsize__
 _FLAGS, _CARRAY = _DATA + 48, 0x501
 
 
 def data_address(array: np.ndarray[Any, Any]) -> int:
     """`array.ctypes.data`, several times faster."""
     return ctypes.c_int64.from_address(id(array) + _DATA).value
+
+
+def address_table(items: Sequence[Any]) -> np.ndarray[Any, Any]:
+    """Integers, and the address of each array among them. So one kernel can take any number of arrays."""
+    numbers = np.array([each if type(each) is int else data_address(each) for each in items], np.int64)
+    if recorder := recording.get():
+        recorder.table(numbers, items)
+    return numbers
 
 
 def _target_machine(optimised: bool) -> Any:
@@ -51,7 +62,7 @@ class MachineCode:
     def function(self, name: str, parameter: Any) -> Any:
         """One that takes a pointer and returns an int64. Calling it releases the GIL."""
         function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, parameter)(self.address(name))
-        function.code = self
+        function.code, function.address = self, self.address(name)
         return function
 
 
@@ -65,8 +76,22 @@ def read(builder: Any, address: Any, offset: int, type_: Any = I64) -> Any:
     return builder.load(builder.inttoptr(builder.add(address, I64(offset)), type_.as_pointer()))
 
 
-def tuple_item(builder: Any, items: Any, index: int) -> Any:
-    return read(builder, items, _ITEMS + 8 * index)
+def word(builder: Any, address: Any, index: Any) -> Any:
+    """A pointer to one of the int64 words that start at `address`."""
+    return builder.gep(builder.inttoptr(address, I64.as_pointer()), [I64(index) if isinstance(index, int) else index])
+
+
+def call_address(builder: Any, address: Any, result: Any, values: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(builder.inttoptr(address, signature.as_pointer()), values)
+
+
+def tuple_length(builder: Any, items: Any) -> Any:
+    return read(builder, items, _LENGTH)
+
+
+def tuple_item(builder: Any, items: Any, index: Any) -> Any:
+    return builder.load(word(builder, builder.add(items, I64(_ITEMS)), index))
 
 
 def return_if(builder: Any, condition: Any, status: int) -> None:

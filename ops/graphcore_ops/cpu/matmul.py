@@ -78,8 +78,8 @@ def _suits_own_kernel(x: Array, y: Array, out: Array) -> bool:
     depth, columns = y.shape[-2:]
     if not _own_kernel_can(x, y, out):
         return False
-    if x.size * (columns + 15) <= _SERIAL_IN_BLAS // 2:
-        return True
+    if x.nbytes <= 1 << 18 and y.nbytes <= 1 << 19:
+        return True  # BLAS is no quicker on the whole, and cannot be replayed
     rows, y_bytes = x.shape[-2], depth * columns * y.itemsize
     if out.ndim > 2 and rows * depth * (columns + 15) <= _SERIAL_IN_BLAS // 2:
         return True  # BLAS would be called for each small matrix

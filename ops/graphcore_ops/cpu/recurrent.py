@@ -10,9 +10,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from graphcore_ops.cpu.chains import length
+from graphcore_ops.cpu.chains import insert_by_length, length
 from graphcore_ops.cpu.jit import kernel
-from graphcore_ops.cpu.machine_code import data_address
+from graphcore_ops.cpu.machine_code import address_table
 from graphcore_ops.cpu.product import multiply_strips, transpose
 from graphcore_ops.cpu.recurrent_stages import CompiledStep
 from graphcore_ops.cpu.simd import (
@@ -62,36 +62,35 @@ def recur(
         results[position] = xp.empty((rows if position < recorded else count, values[position].shape[1]), dtype)
         arrays.append(results[position])
 
-    memory, layouts, work = [], [], _WORK_PER_COLUMN * step.gate_width
+    layouts, work = [], _WORK_PER_COLUMN * step.gate_width
     for position in code.matrices:
-        strips, layout = _as_strips(xp, shared[position], rows if count > 1 else 0)
-        memory.append(strips)
-        layouts += layout
+        layouts += _as_strips(xp, shared[position], rows if count > 1 else 0)
         work += shared[position].size
-    numbers = np.array([*layouts, *map(data_address, arrays)])
-    common = (code.table, numbers, dense(offsets), -1 if reverse else 1)
-    order, tasks = longest_first(offsets), task_count(rows * work, count)
-    scratch_shape = (min(count, _GROUP) + 1, code.scratch_width)
-    run_tasks(_sweep, [(*common, dense(order[task::tasks]), xp.empty(scratch_shape, dtype)) for task in range(tasks)])
+    # The table holds only addresses, so `layouts` and `arrays` keep their memory alive.
+    numbers, offsets = address_table([*code.table, *layouts, *arrays]), dense(offsets)
+    order = longest_first(offsets) if count > _GROUP else offsets[:0]  # `_sweep` sorts within a group
+    common = (numbers, len(code.matrices), offsets, -1 if reverse else 1, order)
+    tasks, scratch_shape = task_count(rows * work, count), (min(count, _GROUP) + 1, code.scratch_width)
+    run_tasks(_sweep, [(*common, task, tasks, xp.empty(scratch_shape, dtype)) for task in range(tasks)])
     return results
 
 
-def _as_strips(xp: ArrayModule, matrix: Array, rows: int) -> tuple[Array, list[int]]:
-    """The memory that holds a matrix, and its address, shape, and strides between rows and between vectors.
+def _as_strips(xp: ArrayModule, matrix: Array, rows: int) -> list[Any]:
+    """The memory that holds a matrix, the alignment of its start, its shape, and its strides by rows and by vectors.
 
     A strip is one vector wide. When each lies in one piece, a product reads memory in order.
     """
     (depth, width), vector = matrix.shape, VECTOR_BYTES // matrix.itemsize
     if rows < _WORTH_PACKING and not width % vector and matrix.flags.carray:
-        return matrix, [data_address(matrix), depth, width, width, vector]
+        return [matrix, 1, depth, width, width, vector]
     transposed, stride = not matrix.flags.c_contiguous, (depth + 2) * vector
     strips = xp.empty((-(-width // vector) + 1, stride), matrix.dtype)
-    address = _pack(xp.ascontiguousarray(matrix.T if transposed else matrix), transposed, strips)
-    return strips, [address, depth, width, vector, stride]
+    run_tasks(_pack, [(xp.ascontiguousarray(matrix.T if transposed else matrix), transposed, strips)])
+    return [strips, VECTOR_BYTES, depth, width, vector, stride]
 
 
 @kernel
-def _pack(matrix: Array, transposed: bool, strips: Array) -> Any:
+def _pack(matrix: Array, transposed: bool, strips: Array) -> None:
     source, target, stride = pointer(matrix), aligned(strips), strips.shape[1]
     (height, width), vector = matrix.shape, lanes(source)
     if transposed:
@@ -105,17 +104,22 @@ def _pack(matrix: Array, transposed: bool, strips: Array) -> Any:
             for column in range(0, width, vector):
                 part = load_first(source + k * width + column, width - column, zero(source))
                 store(target + column // vector * stride + k * vector, part)
-    return _to_address(target)
 
 
 @kernel
-def _sweep(table: Array, numbers: Array, offset_array: Array, onward: int, order: Array, memory: Array) -> None:
-    """Run the sequences in `order`, which lists the longest first."""
-    offsets, scratch, stride, products = pointer(offset_array), aligned(memory), memory.shape[1], len(table) - 3
-    arrays, rows = pointer(numbers) + 5 * products, on_stack(_GROUP, np.int64)
-    for first in range(0, len(order), _GROUP):
-        members, count = pointer(order) + first, min(_GROUP, len(order) - first)
-        _call(table[0, 0], arrays, scratch, members, count, 0)
+def _sweep(
+    numbers: Array, products: int, offset_array: Array, onward: int, order: Array, task: int, tasks: int, memory: Array
+) -> None:
+    """Run this task's share of the sequences. `numbers` has the stages, the matrices, and then the arrays."""
+    offsets, scratch, stride, stages = pointer(offset_array), aligned(memory), memory.shape[1], pointer(numbers)
+    matrices, sequences = stages + 3 * (products + 3), len(offset_array) - 1
+    arrays, rows, members = matrices + 6 * products, on_stack(_GROUP, np.int64), on_stack(_GROUP, np.int64)
+    for first in range(task, sequences, _GROUP * tasks):
+        count = 0
+        for place in range(first, min(first + _GROUP * tasks, sequences), tasks):
+            insert_by_length(offsets, members, count, order[place] if len(order) else place)
+            count += 1
+        _call(stages[0], arrays, scratch, members, count, 0)
         active = count
         for t in range(length(offsets, members[0])):
             while length(offsets, members[active - 1]) <= t:
@@ -123,17 +127,14 @@ def _sweep(table: Array, numbers: Array, offset_array: Array, onward: int, order
             for slot in range(active):
                 rows[slot] = offsets[members[slot] + 1] - 1 - t if onward < 0 else offsets[members[slot]] + t
             for product in range(products):
-                stage, b = pointer(table) + 3 * (product + 1), pointer(numbers) + 5 * product
+                stage, b = stages + 3 * (product + 1), matrices + 6 * product
                 _call(stage[0], arrays, scratch, rows, active, onward)
-                left, result, strips = scratch + stage[1], scratch + stage[2], _to_pointer(b[0], scratch)
-                multiply_strips(result, stride, left, stride, strips, b[3], b[4], active, b[2], b[1])
-            _call(table[products + 1, 0], arrays, scratch, rows, active, onward)
-        _call(table[products + 2, 0], arrays, scratch, members, count, 0)
-
-
-@instruction(lambda at: types.int64)
-def _to_address(builder: Any, at: Any) -> Any:
-    return builder.ptrtoint(at, ir.IntType(64))
+                strips = _to_pointer(b[0] + (-b[0] & (b[1] - 1)), scratch)
+                multiply_strips(
+                    scratch + stage[2], stride, scratch + stage[1], stride, strips, b[4], b[5], active, b[3], b[2]
+                )
+            _call(stages[3 * (products + 1)], arrays, scratch, rows, active, onward)
+        _call(stages[3 * (products + 2)], arrays, scratch, members, count, 0)
 
 
 @instruction(lambda address, like: like)

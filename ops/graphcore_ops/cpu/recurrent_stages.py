@@ -13,7 +13,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
@@ -50,7 +49,7 @@ class _Stage(NamedTuple):
 class CompiledStep:
     """The arrays are the inputs, the shared rows, the initial states that are given, then the results.
 
-    `table` has a row for each stage: its address, then for the product after it the scratch columns of
+    `table` has three numbers for each stage: its address, then for the product after it the scratch columns of
     the left operand and the result. The first stage starts the states, and the last hands them over.
     """
 
@@ -85,7 +84,7 @@ class CompiledStep:
         self.scratch_width = (-(-self.scratch_width // line) | 1) * line
         columns = [[self._homes[value].column for value in (node.args[0], *node.outputs)] for node in products]
         rows = zip(self._compile(stages), [[0, 0], *columns, [0, 0], [0, 0]], strict=True)
-        self.table = np.array([[address, *pair] for address, pair in rows], np.int64)
+        self.table = [number for address, pair in rows for number in (address, *pair)]
 
     def _is_row(self, shared: Value) -> bool:
         return any(shared in node.inputs and node.primitive is not matmul for node in self._nodes)

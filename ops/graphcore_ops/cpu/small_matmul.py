@@ -64,6 +64,8 @@ def multiply_small(
     A `bias` is a row or a column. With one, the result is also held between `low` and `high`.
     """
     (rows, columns), depth, dtype = out.shape[-2:], x.shape[-1], out.dtype
+    if columns == 1 < rows and bias is None and not x.flags.carray:  # as a row, the result fills the vectors
+        return multiply_small(xp, y.mT, x.mT, out.reshape(*out.shape[:-2], 1, rows))
     flat = out if out.ndim == 2 else out.reshape(-1, columns)
     operands, count = (*_as_stored(xp, x), *_as_stored(xp, y), flat, rows, depth), len(flat) // rows
     method, chunks, scratch = _blocking(rows, columns, depth, dtype.itemsize, operands[1], operands[3])

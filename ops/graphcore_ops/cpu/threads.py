@@ -16,6 +16,8 @@ import numpy as np
 
 # Waking a worker takes tens of microseconds; this many multiply-adds take several times as long.
 WORK_PER_TASK = 4_000_000
+# A tape hands work to threads that are already awake, so this many times less of it pays.
+_SMALLER_ON_TAPE = 8
 
 
 def usable_cores() -> set[int]:
@@ -32,12 +34,17 @@ def _default_size() -> int:
 
 size = _default_size()
 
-# While this is set, it stands in for `run_tasks`, and notes the calls down for replaying.
-recording: ContextVar[Callable[[Any, Sequence[Any]], list[Any]] | None] = ContextVar("recording", default=None)
+# While a Recorder is set, it stands in for `run_tasks`, and notes the calls down for replaying.
+recording: ContextVar[Any] = ContextVar("recording", default=None)
+
+# Machine code hands over its tasks through these words. Setting the first sends the threads on call back to Python.
+board, DISMISSED = np.zeros(8, np.int64), 0
 
 
 def task_count(work: float, at_most: int) -> int:
     """How many tasks to cut a job into. `work` is its cost in multiply-adds at full speed."""
+    if recording.get():
+        work *= _SMALLER_ON_TAPE
     return 1 if work < 2 * WORK_PER_TASK else max(1, min(size, at_most, int(work // WORK_PER_TASK)))
 
 
@@ -68,10 +75,27 @@ class _Workers:
     def forget(self) -> None:
         """Start afresh, as a forked child must: it inherits no threads."""
         self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        self.count = 0
+        self.count = self._on_call = 0
+        board.fill(0)
 
     def offer(self, job: _Job, helpers: int) -> None:
-        while self.count < helpers:
+        if self._on_call:
+            board[DISMISSED] = 1
+        self._post(job, helpers)
+
+    def put_on_call(self, serve: Callable[[int], int], helpers: int) -> None:
+        """See to it that so many threads are in `serve`, or on their way. Nothing waits for them."""
+        board[DISMISSED] = 0
+        if (missing := min(helpers, size - 1) - self._on_call) > 0:
+            self._post(_Job(self._stay_on_call, [(serve,)] * missing), missing)
+            self._on_call += missing
+
+    def _stay_on_call(self, serve: Callable[[int], int]) -> None:
+        serve(0)
+        self._on_call -= 1
+
+    def _post(self, job: _Job, helpers: int) -> None:
+        while self.count < min(helpers + self._on_call, size - 1):
             self.count += 1
             threading.Thread(target=self._serve, args=(self.jobs,), name="graphcore", daemon=True).start()
         for _ in range(helpers):
@@ -85,6 +109,7 @@ class _Workers:
 
 
 _workers = _Workers()
+put_on_call = _workers.put_on_call
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.forget)
 
@@ -92,7 +117,7 @@ if hasattr(os, "register_at_fork"):
 def run_tasks(function: Callable[..., Any], tasks: Sequence[Sequence[Any]]) -> list[Any]:
     """`[function(*task) for task in tasks]`, on as many threads as there are tasks."""
     if recorder := recording.get():
-        return recorder(function, tasks)
+        return list(recorder.run_tasks(function, tasks))
     if len(tasks) == 1:
         return [function(*tasks[0])]
     job = _Job(function, tasks)
@@ -110,8 +135,10 @@ def together(work: int, *calls: tuple[Any, ...]) -> list[Any]:
 
     Work on one row at a time is slow for its multiply-adds, so less of it pays than in `task_count`.
     """
-    if 8 * work < WORK_PER_TASK:
+    if task_count(16 * work, 2) == 1:
         return list(itertools.starmap(operator.call, calls))
+    if recorder := recording.get():
+        return list(recorder.together(calls))
     return run_tasks(operator.call, calls)
 
 

@@ -28,7 +28,7 @@ from graphcore_ops.cpu.simd import (
     store,
     zero,
 )  # fmt: skip
-from graphcore_ops.cpu.threads import run_tasks
+from graphcore_ops.cpu.threads import recording, run_tasks
 from graphcore_ops.crf import DOUBLE, NO_PATH, require_chain
 from graphcore_ops.errors import OperandError
 from graphcore_ops.primitive import Array, ArrayModule
@@ -42,11 +42,11 @@ def _sweep(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, 
     rows, tags = emission.shape
     if transition.shape != (tags + 2, tags) or not tags:
         require_chain(emission, transition)
-    dtype, dense, path = emission.dtype, xp.ascontiguousarray, np.empty((rows, 1), INDEX)
+    dtype, dense, path = emission.dtype, xp.ascontiguousarray, xp.empty((rows, 1), INDEX)
     width, operands = padded(tags, dtype), (dense(emission), dense(transition), dense(offsets), path, places)
     tasks, spans = [], sequence_ranges(offsets, rows, 2 * (tags + 30) * width)
     for first, last in spans:
-        own_rows = rows if len(spans) == 1 else offsets.item(last) - offsets.item(first)
+        own_rows = rows if len(spans) == 1 or recording.get() else offsets.item(last) - offsets.item(first)
         tasks.append((*operands, xp.empty((own_rows + 2 * (tags + GROUP) + 4, width), dtype), first, last))
     if not all(run_tasks(_decode, tasks)):
         raise OperandError(NO_PATH)
