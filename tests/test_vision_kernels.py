@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+from support import started
 
+from graphcore import fluid
+from graphcore.fluid import layers
 from graphcore_ops import convolution, pooling
 from graphcore_ops.cpu import convolution as tuned
-from graphcore_ops.cpu import matmul, normalization, threads
+from graphcore_ops.cpu import matmul, normalization, tape, threads
 from graphcore_ops.cpu.pooling import max_pool
+from graphcore_runtime import replay
 from graphcore_runtime.places import overriding
 
 pytestmark = pytest.mark.cpu_only
@@ -85,3 +89,28 @@ def test_statistics_survive_a_misleading_start(shape):
     x[:40, :, :40] += 300
     _, mean, variance = normalization.normalize(XP, x, ones, ones, epsilon=0.0)
     np.testing.assert_allclose([mean, variance], [x.mean((0, 2), "float64"), x.var((0, 2), "float64")], rtol=5e-6)
+
+
+REPLAYED = {
+    "direct": lambda x: layers.conv2d(x, 5, 2, 2, 1, act="relu"),
+    "Winograd": lambda x: layers.conv2d(x, 32, 3, padding=1),
+    "depthwise": lambda x: layers.conv2d(x, 24, 3, 2, groups=24),
+    "transposed, with gaps": lambda x: layers.conv2d_transpose(x, 3, filter_size=2, stride=3),
+    "average": lambda x: layers.pool2d(x, 3, "avg", 2, 1),
+}
+
+
+@pytest.mark.parametrize("tasks", [1], indirect=True)
+@pytest.mark.parametrize("build", REPLAYED.values(), ids=REPLAYED)
+def test_small_convolutions_are_replayed_bit_for_bit(build, monkeypatch):
+    x = fluid.data("x", [-1, 24, 6, 7])
+    x.stop_gradient = False
+    y, feeds = build(x), [{"x": normal(2, 24, 6, 7)} for _ in range(3)]
+    fetches = [y, *fluid.gradients(y * y, [x, *fluid.default_main_program().all_parameters()])]
+    exe, replayed, play = started(), [], tape.Tape.__call__
+    expected = [exe.run(feed=feed, fetch_list=fetches) for feed in feeds]
+    monkeypatch.setattr(replay, "HOT", 0)
+    monkeypatch.setattr(tape.Tape, "__call__", lambda *given: (replayed.append(given), play(*given))[1])
+    for feed, wanted in zip(feeds, expected, strict=True):
+        assert [each.tobytes() for each in exe.run(feed=feed, fetch_list=fetches)] == [w.tobytes() for w in wanted]
+    assert any(each is feeds[-1]["x"] for given in replayed for each in given)

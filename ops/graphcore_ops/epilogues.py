@@ -32,7 +32,7 @@ def _packed(w: Value, *, groups: int, width: int) -> TensorType:
     return TensorType((groups, (w.shape[0] // groups + (width - 1)) // width, *w.shape[1:], width), w.dtype)
 
 
-@primitive(infer=_packed, composite=True, tuned="convolution")
+@primitive(infer=_packed, composite=True, tuned="convolution", replayable=True)
 def pack_filters(w: Value, *, groups: int, width: int) -> Value:
     """Each group's filters in panels of `width`, filled up with zeros: [groups, panels, channels, *window, width]."""
     shape: Any = _packed(w, groups=groups, width=width).shape
@@ -45,7 +45,7 @@ def _convolved(x: Value, panels: Value, bias: Value, size: Shape, **_: Any) -> T
     return TensorType((x.shape[0], bias.shape[0], *size), x.dtype)
 
 
-@primitive(infer=_convolved, composite=True, tuned="convolution")
+@primitive(infer=_convolved, composite=True, tuned="convolution", replayable=True)
 def convolve_packed(
     x: Value,
     panels: Value,

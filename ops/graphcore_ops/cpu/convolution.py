@@ -14,7 +14,7 @@ from graphcore_ops.cpu.depthwise import depthwise_filters, slide
 from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import padded, pointer
-from graphcore_ops.cpu.windows import cached_if_small, plane_of, share_out
+from graphcore_ops.cpu.windows import as_constants, cached_if_small, call, filled, plane_of, share_out
 from graphcore_ops.cpu.winograd import convolve_winograd, filters_winograd, suits_winograd
 from graphcore_ops.errors import OperandError
 from graphcore_ops.graph import DType
@@ -30,23 +30,23 @@ def panel_width(filters: int, channels: int, dtype: DType) -> int:
 def _packed(xp: ArrayModule, w: Array, taps: Array, view: Array, width: int) -> Any:
     """Panels of a view of `w`, [groups, a group's filters, its channels, *window]. `taps` are offsets in `w`."""
     if width == 1:
-        return np.array(view, order="C")[..., None]
+        return xp.copy(view)[..., None]
     groups, filters, channels = view.shape[:3]
     panels = xp.empty((groups, -(-filters // width), channels, len(taps), width), w.dtype)
     steps = [stride // w.itemsize for stride in view.strides[:3]]
-    pack = functools.partial(_pack, panels, w.reshape(-1), taps, filters, *steps)
+    pack = functools.partial(call, _pack, panels, w.reshape(-1), taps, filters, *steps)
     share_out(pack, math.prod(panels.shape[:2]), 24 * panels.size)
     return panels.reshape(*panels.shape[:3], *view.shape[3:], width)
 
 
 def pack_filters(xp: ArrayModule, w: Array, *, groups: int, width: int) -> Any:
-    w = xp.ascontiguousarray(w)
-    return _packed(xp, w, np.arange(math.prod(w.shape[2:])), w.reshape(groups, len(w) // groups, *w.shape[1:]), width)
+    w, taps = xp.ascontiguousarray(w), as_constants(np.arange(math.prod(w.shape[2:])))
+    return _packed(xp, w, taps, w.reshape(groups, len(w) // groups, *w.shape[1:]), width)
 
 
 def _convolve(xp: ArrayModule, x: Array, panels: Array, y: Array, sweep: Sweep, *epilogue: Any) -> Array:
     """Fill `y`, from a dense `x`."""
-    bias, low, high = epilogue or (np.zeros(y.shape[1], x.dtype), -math.inf, math.inf)
+    bias, low, high = epilogue or (as_constants(np.zeros(y.shape[1], x.dtype)), -math.inf, math.inf)
     if not (x.size and panels.size):
         y[...] = bias.clip(low, high).reshape(-1, *[1] * len(sweep.window))
     elif panels.shape[-1] == 1:
@@ -55,7 +55,7 @@ def _convolve(xp: ArrayModule, x: Array, panels: Array, y: Array, sweep: Sweep, 
         panels = panels.reshape(*panels.shape[:2], -1, panels.shape[-1])
         is_winograd = suits_winograd(sweep, len(panels), x.shape[1], panels.shape[-1], x.dtype)
         run = convolve_winograd if is_winograd else convolve_directly
-        run(xp, x, panels, (bias, x.dtype.type(low), x.dtype.type(high)), y, sweep)
+        run(xp, x, panels, (bias, float(low), float(high)), y, sweep)
     return y
 
 
@@ -104,7 +104,7 @@ def _phases(size: int, window: int, stride: int, dilation: int, before: int) -> 
 
 
 @cached_if_small
-def _phase_sweeps(sweep: Sweep) -> tuple[list[tuple[Any, Array, Sweep]], Array]:
+def _phase_sweeps(sweep: Sweep) -> tuple[tuple[tuple[Any, Array, Sweep], ...], Array]:
     """Each phase's taps, their numbers and its sweep. Then, for each pixel, its phase and its place in that."""
     size, window, positions, strides, dilations, before = sweep
     count, ones = tuple(-(-n // stride) for n, stride in zip(size, strides, strict=True)), (1,) * len(size)
@@ -119,7 +119,7 @@ def _phase_sweeps(sweep: Sweep) -> tuple[list[tuple[Any, Array, Sweep]], Array]:
         )
         own = sources[(..., *pixels)]
         own[0], own[1] = index, within[tuple(map(slice, own.shape[1:]))]
-    return found, sources.reshape(2, -1)
+    return tuple(found), sources.reshape(2, -1)
 
 
 def convolve_transposed(
@@ -131,14 +131,15 @@ def convolve_transposed(
     phases, sources = _phase_sweeps(Sweep(size, w.shape[2:], y.shape[2:], strides, dilations, before))
     count = tuple(-(-n // stride) for n, stride in zip(size, strides, strict=True))
     # One result for each phase, and if some pixels are in none, one of zeros.
-    parts = xp.empty((min(len(phases) + 1, math.prod(strides)), *shape[:2], *count), y.dtype)
-    parts[len(phases) :] = 0
+    has_gaps = len(phases) < math.prod(strides)
+    parts_shape = (len(phases) + has_gaps, *shape[:2], *count)
+    parts = filled(xp, parts_shape, y.dtype) if has_gaps else xp.empty(parts_shape, y.dtype)
     for part, (taps, numbers, sweep) in zip(parts, phases, strict=False):
         _convolve(xp, y, _packed(xp, w, numbers, exchanged[(..., *taps)], width), part, sweep)
     if max(strides) == 1:
         return parts[0]
-    x, offsets = xp.empty(shape, y.dtype), sources[0] * parts[0].size + sources[1]
-    interleave = functools.partial(_interleave, x.ravel(), parts.ravel(), offsets, math.prod(count))
+    x, offsets = xp.empty(shape, y.dtype), as_constants(sources[0] * parts[0].size + sources[1])
+    interleave = functools.partial(call, _interleave, x.ravel(), parts.ravel(), offsets, math.prod(count))
     share_out(interleave, shape[0] * shape[1], 32 * x.size)
     return x
 
@@ -160,7 +161,7 @@ def convolve_filters(
     is_winograd = suits_winograd(sweep, groups, shape[1], width, x.dtype) and y.size >= 256 * filters
     total = (filters_winograd if is_winograd else filters_directly)(xp, x, y, sweep, panels)
     w = xp.empty(shape, x.dtype)
-    _unpack(w.reshape(groups, filters, depth), total)
+    call(_unpack, w.reshape(groups, filters, depth), total)
     return w
 
 

@@ -18,7 +18,18 @@ from graphcore_ops.cpu import simd
 from graphcore_ops.cpu.jit import helper, kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import I64, Pointer, aligned, instruction, lanes, pointer, zero
-from graphcore_ops.cpu.windows import Plane, cached_if_small, emit_clamp, offset, pad, plane_of, scratch, share_out
+from graphcore_ops.cpu.windows import (
+    Plane,
+    cached_if_small,
+    call,
+    emit_clamp,
+    filled,
+    offset,
+    pad,
+    plane_of,
+    scratch,
+    share_out,
+)
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.windows import Sweep
 
@@ -103,14 +114,14 @@ def _run(xp: ArrayModule, task: Any, x: Array, y: Array, sweep: Sweep, shape: In
 def convolve_directly(xp: ArrayModule, x: Array, panels: Array, epilogue: Any, y: Array, sweep: Sweep) -> None:
     """`panels` is [groups, panels, channels * taps, width]."""
     parts = -(-math.prod(sweep.positions) // _BLOCK)
-    _run(xp, functools.partial(_forward, panels, *epilogue), x, y, sweep, panels.shape, parts)
+    _run(xp, functools.partial(call, _forward, panels, *epilogue), x, y, sweep, panels.shape, parts)
 
 
 def filters_directly(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: Ints) -> Any:
     """The gradient for the filters, in panels of this shape."""
 
     def task(*arguments: Any) -> Any:
-        _filters(sums := xp.zeros(shape, x.dtype), *arguments)
+        call(_filters, sums := filled(xp, shape, x.dtype), *arguments)
         return sums
 
     total, *others = _run(xp, task, x, y, sweep, shape, 1)
@@ -145,6 +156,7 @@ def _forward(
     (batch, groups, filters, count), (_, panels, depth, width) = y.shape, w.shape
     block, parts = aligned(memory), (count + _BLOCK - 1) // _BLOCK
     biases, padded_images, taps = block + _BLOCK * width, block + (_BLOCK + 1) * width, pointer(matrix.taps)
+    floor, ceiling = w.dtype.type(low), w.dtype.type(high)
     for unit in range(first, last):
         panel, part, rest = unit % panels, unit // panels % parts, unit // (panels * parts)
         group, start = rest % groups, rest // groups * matrix.images
@@ -153,7 +165,7 @@ def _forward(
             _pad_images(padded_images, x, start, images, group, plane, matrix)
         for lane in range(live):
             biases[lane] = pointer(bias)[group * filters + panel * width + lane]
-        weights, end = pointer(w) + (group * panels + panel) * depth * width, (biases, low, high)
+        weights, end = pointer(w) + (group * panels + panel) * depth * width, (biases, floor, ceiling)
         p = count * part // parts
         length = count * (part + 1) // parts - p
         for row in range(0, images * length, ROWS):

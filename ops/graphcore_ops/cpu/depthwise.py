@@ -14,10 +14,12 @@ from numba.core import cgutils
 from graphcore_ops.cpu import simd
 from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.product import transpose
+from graphcore_ops.cpu.reduction import reduce_sum
 from graphcore_ops.cpu.simd import aligned, copy_run, fma, instruction, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.windows import (
     Plane,
     cached_if_small,
+    call,
     emit_clamp,
     offset,
     pad,
@@ -96,9 +98,10 @@ def slide(xp: ArrayModule, x: Array, w: Array, bias: Array, low: float, high: fl
     vectors, chunk = _vectors_of(sweep, width), max(1, _CHUNK // plane.size)
     room = chunk * (plane.size + len(plane.positions) * vectors.stride) + 2 * width
     x, y = x.reshape(-1, plane.pixels), y.reshape(len(y) * y.shape[1], -1)
-    fill = 0 if len(w) else -math.inf
+    operands = x, w, bias, low, high, y, plane, vectors, chunk
+    fill = 0.0 if len(w) else -math.inf
     share_out(
-        lambda *span: _slide(x, w, bias, low, high, y, plane, vectors, chunk, scratch(xp, room, x.dtype, fill), *span),
+        lambda *span: call(_slide, *operands, scratch(xp, room, x.dtype, fill), *span),
         len(x),
         len(x) * (8 * plane.size + len(vectors.sources) * width * (8 + 2 * len(plane.taps))),
     )
@@ -111,11 +114,11 @@ def depthwise_filters(xp: ArrayModule, x: Array, y: Array, plane: Plane) -> Any:
     by_image = xp.empty((len(x), len(plane.taps), padded(x.shape[1], x.dtype)), x.dtype)
     x, y = (array.reshape(*array.shape[:2], -1) for array in (x, y))
     share_out(
-        lambda *span: _filters(x, by_image, y, plane, scratch(xp, room, x.dtype), *span),
+        lambda *span: call(_filters, x, by_image, y, plane, scratch(xp, room, x.dtype), *span),
         len(x) * -(-x.shape[1] // width),
         16 * x.size + y.size * (16 + 2 * len(plane.taps)),
     )
-    return np.ascontiguousarray(by_image[..., : x.shape[1]].sum(0).T)
+    return xp.ascontiguousarray(reduce_sum(xp, by_image, (0,))[0, :, : x.shape[1]].T)
 
 
 @kernel

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from graphcore_ops.cpu.jit import helper, inline
+from graphcore_ops.cpu.jit import Compiled, helper, inline, kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import I64, Pointer, Vector, emit_maximum, lanes, load, load_first, pointer, store, zero
-from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.threads import even_ranges, recording, run_tasks, task_count
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.windows import Sweep
@@ -43,10 +43,21 @@ def _offsets(axes: Iterable[range], shape: Iterable[int]) -> Array:
     return offsets
 
 
+def as_constants(tables: Any) -> Any:
+    """Nested tuples, whose arrays follow from shapes alone. A recording is told that it can keep them."""
+    if not (recorder := recording.get()) or not isinstance(tables, np.ndarray | tuple):
+        return tables
+    if isinstance(tables, np.ndarray):
+        return recorder.constant(tables)
+    return getattr(tables, "_make", tuple)(map(as_constants, tables))
+
+
 def cached_if_small(build: Callable[..., Tables]) -> Callable[..., Tables]:
     """Keep a sweep's tables, unless they are large: those cost little beside their kernel, and would pile up."""
     cached = functools.lru_cache(256)(build)
-    return lambda sweep, *rest: (cached if math.prod(sweep.image) <= _MOST_PIXELS_CACHED else build)(sweep, *rest)
+    return lambda sweep, *rest: as_constants(
+        (cached if math.prod(sweep.image) <= _MOST_PIXELS_CACHED else build)(sweep, *rest)
+    )
 
 
 @cached_if_small
@@ -67,16 +78,32 @@ def plane_of(sweep: Sweep) -> Plane:
     )
 
 
-def scratch(xp: ArrayModule, count: int, dtype: DType, fill: float = 0) -> Any:
-    """A task's own memory, with the slack that `aligned` needs."""
-    array = xp.empty((count + 16,), dtype)
-    array.fill(fill)
+def call(compiled: Compiled, *arguments: Any) -> None:
+    """Call a kernel so that a recording sees it."""
+    run_tasks(compiled, [arguments])
+
+
+@kernel
+def _fill(array: Array, number: float) -> None:
+    for i in range(len(array)):
+        pointer(array)[i] = number
+
+
+def filled(xp: ArrayModule, shape: tuple[int, ...], dtype: DType, number: float = 0.0) -> Any:
+    array = xp.empty(shape, dtype)
+    call(_fill, array.reshape(-1), number)
     return array
 
 
+def scratch(xp: ArrayModule, count: int, dtype: DType, fill: float = 0.0) -> Any:
+    """A task's own memory, with the slack that `aligned` needs."""
+    return filled(xp, (count + 16,), dtype, fill)
+
+
 def share_out(task: Any, units: int, work: float) -> list[Any]:
-    """Call `task(first, last)` on ranges that together cover the units."""
-    return run_tasks(task, even_ranges(units, task_count(work, units)))
+    """Call `task(first, last)` on ranges that together cover the units. A lone one may be recorded."""
+    count = task_count(work, units)
+    return [task(0, units)] if count == 1 else run_tasks(task, even_ranges(units, count))
 
 
 def offset(builder: Any, base: Any, index: Any) -> Any:

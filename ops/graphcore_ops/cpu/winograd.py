@@ -29,7 +29,7 @@ from graphcore_ops.cpu.simd import (
     store,
     zero,
 )
-from graphcore_ops.cpu.windows import offset, scratch, share_out
+from graphcore_ops.cpu.windows import as_constants, call, filled, offset, scratch, share_out
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.windows import Sweep
 
@@ -110,7 +110,7 @@ def _grid(sweep: Sweep, batch: int, channels: int) -> _Grid:
 def _run(xp: ArrayModule, task: Any, x: Array, y: Array, sweep: Sweep, panels: int, width: int) -> list[Any]:
     """One unit of work is a panel of filters on a strip."""
     channels = x.shape[1]
-    grid = _grid(sweep, len(x), channels)
+    grid = as_constants(_grid(sweep, len(x), channels))
     band = (2 * grid.most // grid.columns + 2) * (2 * grid.columns + 2) * width
     sizes = (16 * (grid.most * grid.pitch + 16), 16 * (grid.most * width + 16), 16 * (channels * width + 16))
 
@@ -123,20 +123,24 @@ def _run(xp: ArrayModule, task: Any, x: Array, y: Array, sweep: Sweep, panels: i
 
 def convolve_winograd(xp: ArrayModule, x: Array, panels: Array, epilogue: Any, y: Array, sweep: Sweep) -> None:
     """`panels` is [1, panels, channels * 9, width]."""
-    _run(xp, functools.partial(_forward, panels, *epilogue), x, y, sweep, panels.shape[1], panels.shape[3])
+    _run(xp, functools.partial(call, _forward, panels, *epilogue), x, y, sweep, panels.shape[1], panels.shape[3])
 
 
 def filters_winograd(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: tuple[int, ...]) -> Any:
     """The gradient for the filters, in panels of this shape."""
 
     def task(*arguments: Any) -> Any:
-        _filters(sums := xp.zeros((shape[1], 16, -(-x.shape[1] // ROWS) * ROWS + 1, shape[3]), x.dtype), *arguments)
+        call(
+            _filters,
+            sums := filled(xp, (shape[1], 16, -(-x.shape[1] // ROWS) * ROWS + 1, shape[3]), x.dtype),
+            *arguments,
+        )
         return sums
 
     total, *others = _run(xp, task, x, y, sweep, shape[1], shape[3])
     for other in others:
         total += other
-    _finish_filters(panels := xp.empty(shape, x.dtype), total, x.shape[1])
+    call(_finish_filters, panels := xp.empty(shape, x.dtype), total, x.shape[1])
     return panels
 
 
