@@ -247,3 +247,20 @@ def test_a_child_replays_while_its_parents_threads_are_on_call(replays, monkeypa
         results = [exe.run(feed=feed, fetch_list=fetches, return_numpy=False)[0] for _ in range(20)]
         os._exit(not all(np.array_equal(each, want) for each in results))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_strided_and_read_only_operands_are_replayed_only_in_their_own_layout(replays):
+    x = fluid.data("x", [6, 6])
+    out = layers.softmax(layers.matmul(x, layers.exp(x)))
+    exe, rng = started(), np.random.default_rng(0)
+    program = fluid.default_main_program()
+    layouts = [lambda a: a[:6, :6].copy().T, lambda a: a[::2, 1::2], lambda a: np.broadcast_to(a[0, :6], (6, 6))]
+    layouts += [lambda a: a[:6, :6].copy(), lambda a: a[::-2, ::2]]
+    for recorded in layouts:
+        copy = program.clone()
+        for layout in (recorded, recorded, *layouts):
+            given = layout(rng.random((12, 12), "float32"))
+            want = np.exp(given @ np.exp(given))
+            (got,) = exe.run(copy, {"x": given}, [out])
+            np.testing.assert_allclose(got, want / want.sum(1, keepdims=True), rtol=1e-4)
+    assert len(set(replays)) == 4

@@ -93,7 +93,7 @@ def _verified_tape(
         return None
     recorder = Recorder()
     # State that is to be written over is tried out on copies.
-    recorded = [recorder.operand(x.copy() if targets else x) for x in operands]
+    recorded = [recorder.operand(np.array(x, order="C") if targets else np.asarray(x)) for x in operands]
     replayed = [x.copy() if targets else x for x in recorded]
     arrays: dict[Symbol, Any] = dict(zip(graph.parameters, recorded, strict=True))
     arrays.update(zip(segment.sizes, sizes, strict=True))

@@ -68,6 +68,11 @@ def pays_alone(node: Node) -> bool:
     return node.primitive in (select, sign, maximum, minimum) or _is_costly(node.primitive)
 
 
+def work_per_element(body: Body) -> int:
+    accesses = sum(all(each.varies or [False]) for each in body.inputs) + len(body.results)
+    return _WORK_PER_ACCESS * accesses + _WORK_PER_FUNCTION * sum(_is_costly(step.primitive) for step in body.steps)
+
+
 @functools.cache
 def _one_step(xp: ArrayModule, primitive: Primitive[Any], dtype: DType) -> Callable[[Array], Any]:
     kernel = _Kernel(xp, Body((Input(dtype, (True,)),), (Step(primitive, (0,), dtype),), (1,)))
@@ -84,8 +89,7 @@ class _Kernel:
             for p, arguments, dtype in (() if self._is_hot else body.steps)
         ]
         self._dtypes = [body.dtype(position) for position in body.results]
-        self._cost = _WORK_PER_ACCESS * (sum(all(each.varies or [False]) for each in body.inputs) + len(body.results))
-        self._cost += _WORK_PER_FUNCTION * sum(_is_costly(step.primitive) for step in body.steps)
+        self._cost = work_per_element(body)
         self.run: Callable[..., Any] = self.compiled if self._is_hot else self._step_by_step
 
     def _warm_up(self, shape: tuple[int, ...]) -> bool:

@@ -18,7 +18,7 @@ from graphcore_ops.cpu.threads import recording
 # Where the fields are in CPython's objects and tuples, and in NumPy's PyArrayObject, whose layout is its C ABI.
 _TYPE, _DATA = object.__basicsize__ - 8, object.__basicsize__
 _LENGTH, _ITEMS = object.__basicsize__, tuple.__basicsize__
-_FLAGS, _CARRAY = _DATA + 48, 0x501
+_FLAGS, _DENSE_AND_ALIGNED, _WRITABLE = _DATA + 48, 0x101, 0x400
 
 
 def data_address(array: np.ndarray[Any, Any]) -> int:
@@ -99,9 +99,10 @@ def return_if(builder: Any, condition: Any, status: int) -> None:
         builder.ret(I64(status))
 
 
-def array_data(builder: Any, array: Any) -> Any:
+def array_data(builder: Any, array: Any, writable: bool = True) -> Any:
     """The address of an array's elements. The function returns 1 if it is no dense, aligned and writable ndarray."""
+    wanted = I32(_DENSE_AND_ALIGNED | _WRITABLE * writable)
     return_if(builder, builder.icmp_unsigned("!=", read(builder, array, _TYPE), I64(id(np.ndarray))), 1)
-    flags = builder.and_(read(builder, array, _FLAGS, I32), I32(_CARRAY))
-    return_if(builder, builder.icmp_unsigned("!=", flags, I32(_CARRAY)), 1)
+    flags = builder.and_(read(builder, array, _FLAGS, I32), wanted)
+    return_if(builder, builder.icmp_unsigned("!=", flags, wanted), 1)
     return read(builder, array, _DATA)

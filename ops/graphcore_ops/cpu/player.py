@@ -38,6 +38,8 @@ _WORD_TYPES = {"q": I64, "d": ir.DoubleType(), "?": ir.IntType(8)}
 class Player(NamedTuple):
     # `play((track, *arrays))` gives 1 at once if an array is not dense, and as soon as a call's result is wrong.
     play: Any
+    # `refuses(arrays)` gives 1 unless all are dense and writable.
+    refuses: Any
     # These two are described in `handover`. The first is an address, for use in a track.
     share: int
     serve: Any
@@ -49,17 +51,21 @@ def player() -> Player:
     run = _emit_run(module)
     emit_share(module, run)
     emit_serve(module, run)
+    builder, items = begin(module, "refuses")
+    with cgutils.for_range(builder, tuple_length(builder, items)) as item:
+        array_data(builder, tuple_item(builder, items, item.index))
+    builder.ret(I64(0))
     builder, items = begin(module, "play")
     addresses = builder.ptrtoint(builder.alloca(I64, count := tuple_length(builder, items)), I64)
     with cgutils.for_range(builder, count) as item:
-        builder.store(array_data(builder, tuple_item(builder, items, item.index)), word(builder, addresses, item.index))
+        start = array_data(builder, tuple_item(builder, items, item.index), writable=False)
+        builder.store(start, word(builder, addresses, item.index))
     track = read(builder, addresses, 0)
     builder.store(addresses, word(builder, addresses, ADDRESSES))
     builder.ret(builder.call(run, [track, addresses]))
     code = MachineCode(module)
-    return Player(
-        code.function("play", ctypes.py_object), code.address("share"), code.function("serve", ctypes.c_int64)
-    )
+    play, refuses = (code.function(name, ctypes.py_object) for name in ("play", "refuses"))
+    return Player(play, refuses, code.address("share"), code.function("serve", ctypes.c_int64))
 
 
 def _emit_run(module: ir.Module) -> ir.Function:

@@ -5,15 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphcore_ops.cpu.fused import work_per_element
 from graphcore_ops.cpu.fused_loop import fused_loop
 from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.machine_code import data_address
+from graphcore_ops.cpu.segments import as_bits
+from graphcore_ops.cpu.simd import pointer
+from graphcore_ops.cpu.threads import even_ranges, task_count
 from graphcore_ops.fused import Body
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array
 
 # No likely number is made of this byte.
 _BLANK = 0xA5
+# A tape hands work to threads that are already awake, so this many times less of it pays.
+_EAGERNESS = 16
 
 
 class Unrecordable(Exception):
@@ -43,15 +49,23 @@ def flattened(arguments: Sequence[Any]) -> Iterator[Any]:
 
 
 @kernel
-def _gather(source: Array, indices: Array, target: Array) -> None:
-    for i in range(len(indices)):
-        target[i] = source[indices[i]]
+def _gather(source: Array, starts: Array, step: int, target: Array) -> None:
+    width = target.shape[1]
+    for i in range(len(starts)):
+        given, row = pointer(source) + starts[i], pointer(target) + i * width
+        if step == 1:
+            for j in range(width):
+                row[j] = given[j]
+        else:
+            for j in range(width):
+                row[j] = given[j * step]
 
 
 class Recorder:
     """It hands out all memory, and so can tell when anything but a compiled call has made or changed an array."""
 
     def __init__(self) -> None:
+        self.eagerness = _EAGERNESS
         # A round has one or more runs of calls, which may go side by side.
         self.rounds: list[list[list[Call]]] = []
         self.constants: dict[int, Array] = {}
@@ -84,10 +98,19 @@ class Recorder:
 
     def operand(self, given: Array) -> Array:
         """The same numbers, in an array that seems to own them. So operands that share memory are told apart."""
-        dense = np.require(given, requirements=["C", "A", "W"])
-        array = np.frombuffer(dense.data, dense.dtype)
-        self._last_seen[id(array)] = array, None
-        return array.reshape(dense.shape)
+        if given.flags.carray:
+            memory, strides = np.frombuffer(given.data, given.dtype), None
+        else:
+            steps = [stride // given.itemsize for stride in given.strides]
+            span = 1 + sum((length - 1) * step for length, step in zip(given.shape, steps, strict=True))
+            if min(steps, default=0) < 0 or not given.flags.aligned:
+                raise Unrecordable("an operand is reversed or misaligned")
+            memory, strides = np.zeros(span, given.dtype), given.strides
+        self._last_seen[id(memory)] = memory, None
+        array = np.ndarray(given.shape, given.dtype, memory, 0, strides)
+        if strides is not None:
+            array[...] = given
+        return array
 
     def constant(self, given: Array) -> Array:
         array = self.operand(given)
@@ -116,20 +139,23 @@ class Recorder:
 
     def together(self, branches: Sequence[tuple[Any, ...]]) -> list[Any]:
         start, runs, results = len(self.rounds), [], []
+        self.eagerness = 0  # each branch has just its own thread
         for function, *arguments in branches:
             results.append(function(*arguments))
             runs.append([call for earlier in self.rounds[start:] for run in earlier for call in run])
             del self.rounds[start:]
         self.rounds.append(runs)
+        self.eagerness = _EAGERNESS
         return results
 
     def copy(self, array: Array) -> Array:
         whole, result = root(array), self.empty(array.shape, array.dtype)
         if whole.dtype != array.dtype or not whole.flags.carray:
             raise Unrecordable("the array is no view of a dense one")
-        start, *strides = (count // array.itemsize * 8 for count in (offset(array), *array.strides))
-        indices = np.ndarray(array.shape, np.int64, np.arange(whole.size), start, strides)
-        self.run_tasks(_gather, [(whole.reshape(-1), self.constant(indices.flatten()), result.reshape(-1))])
+        rows = array.reshape(1, -1) if array.flags.c_contiguous else np.atleast_2d(array.squeeze())
+        start, *steps = (count // array.itemsize for count in (offset(array), *rows.strides))
+        starts = self.constant(start + np.dot(steps[:-1], np.indices(rows.shape[:-1]).reshape(rows.ndim - 1, -1)))
+        self.run_tasks(_gather, [(as_bits(whole), starts, steps[-1], as_bits(result).reshape(len(starts), -1))])
         return result
 
     def dense(self, array: Array) -> Array:
@@ -141,10 +167,11 @@ class Recorder:
         loop = fused_loop(body)
         results = targets or [self.empty(shape, body.dtype(position)) for position in body.results]
         arrays = (*map(self.dense, operands[: loop.tensor_count]), *results)
-        numbers = (*operands[loop.tensor_count :], *loops[1:], 0, loops[0])
+        numbers = (*operands[loop.tensor_count :], *loops[1:])
         self.require_untouched(*arrays)
-        if loop.on_arrays(loop.slots.pack(*map(id, arrays), *numbers)):
+        if loop.on_arrays(loop.slots.pack(*map(id, arrays), *numbers, 0, loops[0])):
             raise Unrecordable("a result is not dense")
-        self.rounds.append([[Call(loop, (*arrays, *numbers), None)]])
+        spans = even_ranges(loops[0], task_count(work_per_element(body) * results[0].size, loops[0]))
+        self.rounds.append([[Call(loop, (*arrays, *numbers, *span), None)] for span in spans])
         self._note(*results)
         return results

@@ -24,7 +24,7 @@ _ALIGNMENT = 64
 _KINDS = {int: "q", float: "d", bool: "?"}
 # The arrays that a track is played on are the scratch, and then the operands and results.
 _SCRATCH, _FIRST_GIVEN = 1, 2
-_NO_CALLS = np.zeros(2, np.int64)
+_NO_SCRATCH = np.empty(0)
 
 # All tapes share these, so there are only as many as ever ran at once.
 _idle_scratch: list[Array] = []
@@ -34,7 +34,7 @@ Home = tuple[int | None, int]
 
 
 class Tape:
-    """`tape(*operands)` gives new results. It gives None if an operand is not dense or a kernel's verdict differs."""
+    """`tape(*operands)` gives new results. It gives None if an operand's layout or a kernel's verdict differs."""
 
     def __init__(self, recorder: Recorder, operands: Sequence[Array], results: Sequence[Array]) -> None:
         """Memory that the calls used is taken to be scratch, unless it is an operand, a result or a constant."""
@@ -52,7 +52,7 @@ class Tape:
         offsets, self.scratch_bytes = _lay_out([{k: x for k, x in each.items() if k not in homes} for each in used])
         homes |= {key: (_SCRATCH, start) for key, start in offsets.items()}
 
-        (self._play, share, self._serve), main = player(), list[list[int]]()
+        self._player, main = player(), list[list[int]]()
         self._kept = [recorder.constants, {call.function for each in calls for call in each}]
         for runs in recorder.rounds:
             coded = [[_encode(call, homes, recorder.tables) for call in run] for run in runs]
@@ -60,13 +60,21 @@ class Tape:
                 main += coded[0]
             else:
                 self._kept.append(tracks := list(map(_track, coded)))
-                main.append(_call(share, 0, [0, len(tracks), *map(data_address, tracks)], [0, ADDRESSES]))
+                main.append(_call(self._player.share, 0, [0, len(tracks), *map(data_address, tracks)], [0, ADDRESSES]))
         self._track, self._helpers = _track(main), max(map(len, recorder.rounds), default=1) - 1
+        self._strided = [
+            (index, x.strides, (slice(1),) * x.ndim) for index, x in enumerate(operands) if not x.flags.c_contiguous
+        ]
         self._makers = [functools.partial(np.empty, result.shape, result.dtype) for result in results]
 
-    def __call__(self, *operands: Array) -> list[Array] | None:
+    def __call__(self, *given: Array) -> list[Array] | None:
         if self._helpers:
-            put_on_call(self._serve, self._helpers)
+            put_on_call(self._player.serve, self._helpers)
+        operands = list(given)
+        for index, strides, corner in self._strided:  # the player takes only dense arrays, as one element is
+            if given[index].strides != strides:
+                return None
+            operands[index] = given[index][corner]
         results = [make() for make in self._makers]
         try:
             scratch = _idle_scratch.pop()
@@ -74,15 +82,17 @@ class Tape:
             scratch = _aligned(self.scratch_bytes)
         if len(scratch) < self.scratch_bytes:
             scratch = _aligned(self.scratch_bytes)
-        failed = self._play((self._track, scratch, *operands, *results))
+        failed = self._player.play((self._track, scratch, *operands, *results))
         _idle_scratch.append(scratch)
         return None if failed else results
 
     def as_tasks(self, *operands: Array) -> list[Task] | None:
-        """For a tape that has no results and no scratch, but writes over operands."""
-        if self._play((_NO_CALLS, *operands)):
+        """For a tape that has no results and no scratch, but writes over dense operands."""
+        if self._player.refuses(operands):
             return None
-        return [Task(self._play, (self._track, _NO_CALLS, *operands)).holding(self)]
+        if self._helpers:
+            put_on_call(self._player.serve, self._helpers)
+        return [Task(self._player.play, (self._track, _NO_SCRATCH, *operands)).holding(self)]
 
 
 def _aligned(size: int) -> Array:

@@ -16,8 +16,6 @@ import numpy as np
 
 # Waking a worker takes tens of microseconds; this many multiply-adds take several times as long.
 WORK_PER_TASK = 4_000_000
-# A tape hands work to threads that are already awake, so this many times less of it pays.
-_SMALLER_ON_TAPE = 8
 
 
 def usable_cores() -> set[int]:
@@ -43,8 +41,8 @@ board, DISMISSED = np.zeros(8, np.int64), 0
 
 def task_count(work: float, at_most: int) -> int:
     """How many tasks to cut a job into. `work` is its cost in multiply-adds at full speed."""
-    if recording.get():
-        work *= _SMALLER_ON_TAPE
+    if recorder := recording.get():
+        work *= recorder.eagerness
     return 1 if work < 2 * WORK_PER_TASK else max(1, min(size, at_most, int(work // WORK_PER_TASK)))
 
 
@@ -159,7 +157,7 @@ class Once:
 
     def finish(self, in_parallel: bool) -> None:
         # `extend` claims, runs and counts a task without passing through the interpreter.
-        if in_parallel:
+        if in_parallel and self._count > 1:
             run_tasks(self._done.extend, [(self._calls,)] * size)
         self._done.extend(self._calls)
         while len(self._done) < self._count:
