@@ -1,0 +1,28 @@
+"""Random numbers are NumPy's. A process that keeps drawing them gets the same bits from a compiled kernel."""
+
+import functools
+import itertools
+from typing import Any
+
+from graphcore_ops import random as portable
+from graphcore_ops.graph import DType
+from graphcore_ops.primitive import ArrayModule
+
+HOT = 200
+_draws = itertools.count()
+
+normal = portable.normal.function
+
+
+@functools.cache
+def _compiled() -> Any:
+    from graphcore_ops.cpu.pcg import fill_uniform  # which loads Numba
+
+    return fill_uniform
+
+
+def uniform(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], dtype: DType) -> Any:
+    if next(_draws) < HOT:
+        return portable.uniform.function(xp, key, shape, dtype)
+    _compiled()(key, out := xp.empty(shape, dtype))
+    return out
