@@ -15,6 +15,7 @@ from graphcore_ops.cpu import (
     joining,
     matmul,
     norms,
+    random,
     reduction,
     rows,
     scan,
@@ -191,3 +192,26 @@ def test_long_sorts_are_stable_and_put_nan_above_all(descending):
     got, want = (searching.sorted_positions(PLACE.xp, y, 150, descending=descending) for y in (x, x.astype(float)))
     np.testing.assert_array_equal(got, want, strict=True)
     assert got.flags.c_contiguous
+
+
+@pytest.mark.parametrize("key", [(0,), (5, 2**64 - 1), (2**32, 0, 7, 9, 2**63 + 11, 3)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_compiled_uniform_numbers_are_numpys(key, dtype, monkeypatch):
+    monkeypatch.setattr(random, "HOT", 0)
+    for shape in [(), (0,), (7,), (50, 20)]:
+        expected = np.random.default_rng(key).random(shape, dtype)
+        np.testing.assert_array_equal(random.uniform(np, key, shape, np.dtype(dtype)), expected, strict=True)
+
+
+@pytest.mark.parametrize("length", [1, 3, 40])
+def test_overlapping_runs_on_several_threads(length, monkeypatch):
+    monkeypatch.setattr(threads, "size", 3)
+    monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
+    x, starts = np.arange(250.0).reshape(5, 50), np.array([0, 1, 1, 50 - length, 7])
+    members, totals = np.add.outer(starts, np.arange(length)), np.zeros_like(x)
+    np.add.at(totals, (slice(None), members), x[:, members])
+    assert np.array_equal(indexing.take_runs(np, x, starts, length), x[:, members])
+    assert np.array_equal(rows.spread_runs(np, x[:, members].copy(), starts, 50), totals)
+    assert np.array_equal(rows.add_rows(np, x.T.copy(), x.T[:1], starts[-1:])[7], x[:, 7] + x[:, 0])
+    with pytest.raises(OperandError, match=f"index {51 - length} is outside"):
+        indexing.take_runs(np, x, starts + 1, length)

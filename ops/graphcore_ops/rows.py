@@ -60,6 +60,16 @@ take_rows.gradient(table=lambda g, y, table, ids, sparse: spread_rows(g, ids, ta
 spread_rows.gradient(rows=lambda g, y, rows, ids, height, sparse: reshape(take_rows(g, ids), rows.shape))
 
 
+@primitive(infer=same_type, composite=True, tuned="rows", replayable=True)
+def add_rows(table: Value, rows: Value, ids: Value) -> Value:
+    """`table`, with `rows[i]` added to row `ids[i]`."""
+    return table + spread_rows(rows, ids, table.shape[0])
+
+
+add_rows.gradient(table=lambda g, *_: g, rows=lambda g, y, table, rows, ids: reshape(take_rows(g, ids), rows.shape))
+add_rows.rewrite(lambda table, rows, ids: spread_rows(rows, ids, table.shape[0]) if known_number(table) == 0 else None)
+
+
 def _resized(x: Value, ids: Value, axis: int, length: Dim | None = None) -> TensorType:
     require_dtype("iu", ids)
     require(ids.ndim == 1 and 0 <= axis < x.ndim, "slices are chosen on one axis by a vector of indices")

@@ -67,6 +67,22 @@ def test_random_crops_are_windows_and_a_seed_fixes_their_series():
     assert (crops == series()).all() and (crops[0] != crops[1]).any()
 
 
+@pytest.mark.parametrize("declared", [[-1, 2, 6, 7], [-1, 2, -1, -1]])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_unfolded_and_cropped_pixels(declared, stride):
+    x, images = fluid.data("x", declared, "float64"), np.arange(252.0).reshape(3, 2, 6, 7)
+    outputs = [layers.unfold(x, [2, 3], stride, dilations=[2, 1]), layers.random_crop(x, [2, 6, 4])]
+    columns, crops = started().run(feed={"x": images}, fetch_list=outputs)
+    windows = np.lib.stride_tricks.sliding_window_view(images, (3, 3), (2, 3))[:, :, ::stride, ::stride, ::2]
+    assert np.array_equal(columns, windows.transpose(0, 1, 4, 5, 2, 3).reshape(3, 12, -1))
+    shifts = crops - images[..., :4]
+    assert (shifts == shifts[:, :1, :1, :1]).all() and set(shifts.ravel()) <= {0, 1, 2, 3}
+    assert [len(y) for y in started().run(feed={"x": images[:0]}, fetch_list=outputs)] == [0, 0]
+    for output in outputs if -1 in declared[1:] else ():
+        with pytest.raises(ValueError, match=output.op.type):
+            started().run(feed={"x": images[..., :2]}, fetch_list=[output])
+
+
 def test_each_row_of_parameters_has_its_own_samples():
     low, high = np.array([[0.0], [10.0]]), np.array([[1.0], [14.0]])
     even, bell = evaluate(

@@ -10,6 +10,7 @@ from graphcore_ops.crf import best_paths, crf_cost, viterbi
 from graphcore_ops.lambda_position import lambda_position
 from graphcore_ops.normalization import normalize
 from graphcore_ops.row_descent import descend
+from graphcore_ops.runs import take_runs
 from graphcore_ops.softmax import log_softmax, softmax
 
 
@@ -109,6 +110,8 @@ case(
     lambda draw, n: [draw.normal(5, 4), draw.ints(2, n), draw.normal(n, 4), draw.normal(1)],
     order=0,
 )
+case("add_rows", rows.add_rows, lambda draw, n: [draw.normal(4, 2), draw.normal(2 * n, 2), draw.ints(4, 2 * n)])
+case("take_runs", lambda x, starts: take_runs(x, starts, 3), lambda draw, n: [draw.normal(n, 2, 7), draw.ints(5, 6)])
 case("put_rows", rows.put_rows, lambda draw, n: [draw.normal(5, 4), np.arange(n)[::-1] + 1, draw.normal(n, 4)], order=0)
 case("distinct", lambda ids: rows.take_rows(*rows.distinct(ids)), lambda draw, n: [draw.ints(4, 3 * n)], order=0)
 case(

@@ -14,7 +14,7 @@ from graphcore_ops.elementwise import cast, equal, floor_divide, where
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Value
 from graphcore_ops.reduction import reduce_sum
-from graphcore_ops.rows import INDEX, spread_rows, take_rows
+from graphcore_ops.rows import INDEX, add_rows, spread_rows, take_rows
 from graphcore_ops.searching import last_mentions
 from graphcore_ops.segments import copy_rows
 from graphcore_ops.shaping import expand_dims, expect_shape, flatten, reshape
@@ -109,7 +109,8 @@ def scatter(
 def _scatter_nd_add(X: Value, Index: Value, Updates: Value) -> Value:
     table, ids, shape = _addressed(X, Index)
     rows = reshape(expect_shape(Updates, shape or (1,)), (ids.shape[0], *table.shape[1:]))
-    return X + reshape(spread_rows(rows, ids, table.shape[0]), X.shape)
+    require_dtype("", X, Updates)
+    return reshape(add_rows(table, rows, ids), X.shape)
 
 
 def scatter_nd_add(ref: Variable, index: Variable, updates: Variable, name: str | None = None) -> Variable:

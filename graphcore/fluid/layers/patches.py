@@ -7,17 +7,18 @@ import numpy as np
 
 from graphcore.fluid.initializer import Constant
 from graphcore.fluid.layer_helper import Layer, initialize
-from graphcore.fluid.layers.image_layout import PerAxis, per_axis, take_along
+from graphcore.fluid.layers.image_layout import PerAxis, per_axis
 from graphcore.program import names
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
-from graphcore_ops.creation import arange
+from graphcore_ops.creation import arange, constant
 from graphcore_ops.elementwise import cast
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Value
 from graphcore_ops.random import Key, uniform
-from graphcore_ops.rows import INDEX, take_rows
-from graphcore_ops.shaping import WHOLE, concatenate, embed, flatten, narrow, reshape, split, transpose
+from graphcore_ops.rows import INDEX
+from graphcore_ops.runs import take_runs
+from graphcore_ops.shaping import WHOLE, concatenate, embed, expand_dims, flatten, narrow, reshape, split, transpose
 from graphcore_ops.sizes import product, to_size
 from graphcore_ops.validation import validated
 from graphcore_ops.windows import require_positions
@@ -30,7 +31,10 @@ def tap_pixels(pixels: Dim, window: Dim, stride: int, dilation: int) -> Value:
     require(min(stride, dilation) > 0, "strides and dilations must be positive")
     positions = (pixels - (window - 1) * dilation - 1) // stride + 1
     require_positions((pixels,), (window,), [positions])
-    return reshape(arange(window, INDEX) * dilation, (window, 1)) + arange(positions, INDEX) * stride
+    taps = reshape(arange(window, INDEX) * dilation, (window, 1))
+    if not isinstance(positions, int):
+        taps = validated(taps, taps < pixels, problem="the window does not fit the image, at its pixel {}")
+    return taps + arange(positions, INDEX) * stride
 
 
 @fluid_op("unfold", output="Y")
@@ -42,8 +46,11 @@ def _unfold(
     size = [n + before + after for n, before, after in sides]
     padded = embed(X, (WHOLE, WHOLE, *[(before, before + n, 1) for n, before, _ in sides]), (*X.shape[:2], *size))
     rows, columns = map(tap_pixels, size, kernel_sizes, strides, dilations)
-    read = take_along(take_along(padded, flatten(rows), 2), flatten(columns), 3)
-    return flatten(transpose(reshape(read, X.shape[:2] + rows.shape + columns.shape), (0, 1, 2, 4, 3, 5)), 1, 4)
+    # Without a stride, what a tap reads along a row is one run.
+    firsts, run = (narrow(columns, 1, 0, 1), columns.shape[1]) if strides[1] == 1 else (columns, 1)
+    starts = reshape(rows * size[1], (rows.shape[0], 1, rows.shape[1], 1)) + expand_dims(firsts, 1)
+    read = take_runs(flatten(padded, 1, 2), flatten(starts), run)
+    return reshape(read, (X.shape[0], X.shape[1] * product(kernel_sizes), rows.shape[1] * columns.shape[1]))
 
 
 def unfold(
@@ -101,14 +108,21 @@ def _random_crop(X: Value, Seed: Value | None = None, *, key: Key, shape: Sequen
     require(0 < len(shape) <= X.ndim and min(shape) > 0, f"{list(shape)} is not the shape of a crop of {X}")
     batch, sizes = X.shape[: -len(shape)], X.shape[-len(shape) :]
     key = key if Seed is None else Key((to_size(abs(Seed), 0),))
-    ids = arange(product(batch), INDEX)
+    count = product(batch)
+    corners, rows = arange(count, INDEX) * product(sizes), constant(0, INDEX)
     for axis, (size, kept) in enumerate(zip(sizes, shape, strict=True)):
         require(not isinstance(size, int) or size >= kept, f"a crop of {list(shape)} does not fit {X}")
-        drawn = uniform(Key((*key, axis)), (ids.shape[0], *[1] * (axis + 1)), np.dtype("float64"))
-        picked = cast(drawn * (size - kept + 1), INDEX) + arange(kept, INDEX)
-        picked = validated(picked, (picked >= 0) & (picked < size), problem="the crop does not fit, at position {}")
-        ids = reshape(ids * size, (*ids.shape, 1)) + picked
-    crops = reshape(take_rows(flatten(X), flatten(ids)), (*batch, *shape))
+        pitch = product(sizes[axis + 1 :])
+        if size != kept:
+            start = cast(uniform(Key((*key, axis)), (count,), np.dtype("float64")) * (size - kept + 1), INDEX)
+            if not isinstance(size, int):
+                fits = (start >= 0) & (start + kept <= size)
+                start = validated(start, fits, problem="the crop does not fit, at position {}")
+            corners += start * pitch
+        if axis < len(shape) - 1:
+            rows = expand_dims(rows, -1) + arange(kept, INDEX) * pitch
+    starts = flatten(expand_dims(corners, 1) + flatten(rows))
+    crops = reshape(take_runs(flatten(X), starts, shape[-1]), (*batch, *shape))
     return {"Out": crops} if Seed is None else {"Out": crops, "SeedOut": Seed + 1}
 
 

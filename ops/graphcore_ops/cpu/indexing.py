@@ -17,16 +17,21 @@ from graphcore_ops.primitive import Array, ArrayModule
 _WORK_PER_SLICE, _WORK_PER_ELEMENT = 20, 12
 
 
+def _gather(xp: ArrayModule, x: Array, ids: Array, result: Array, height: int, width: int, pitch: int) -> bool:
+    """Each block of `x` has `height` places to choose from, `pitch` apart and `width` long."""
+    slices = result.size // width
+    operands = as_bits(xp.ascontiguousarray(x)), xp.ascontiguousarray(ids), as_bits(result), height, width, pitch
+    tasks = task_count(_WORK_PER_SLICE * slices + _WORK_PER_ELEMENT * result.size, slices)
+    spans = [(0, slices)] if tasks == 1 else even_ranges(slices, tasks)
+    return all(run_tasks(_take, [operands + span for span in spans]))
+
+
 def take_slices(xp: ArrayModule, x: Array, ids: Array, axis: int) -> Any:
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    result = xp.empty(before + ids.shape + after, x.dtype)
-    if result.size and (x.flags.carray or x.size <= 4 * result.size):  # a large table is not worth making dense
-        source, slices = as_bits(xp.ascontiguousarray(x)), math.prod(before) * len(ids)
-        operands = source, xp.ascontiguousarray(ids), as_bits(result), x.shape[axis], math.prod(after)
-        tasks = task_count(_WORK_PER_SLICE * slices + _WORK_PER_ELEMENT * result.size, slices)
-        spans = [(0, slices)] if tasks == 1 else even_ranges(slices, tasks)
-        if all(run_tasks(_take, [operands + span for span in spans])):
-            return result
+    after = x.shape[axis + 1 :]
+    result, width = xp.empty(x.shape[:axis] + ids.shape + after, x.dtype), math.prod(after)
+    is_handy = result.size and (x.flags.carray or x.size <= 4 * result.size)  # a large table is not worth making dense
+    if is_handy and _gather(xp, x, ids, result, x.shape[axis], width, width):
+        return result
     portable.check_indices(ids, x.shape[axis])
     result[...] = x[(slice(None),) * axis + (ids,)] if ids.size else 0
     return result
@@ -36,12 +41,19 @@ def take_rows(xp: ArrayModule, table: Array, ids: Array, *, sparse: bool = False
     return take_slices(xp, table, ids, 0)
 
 
+def take_runs(xp: ArrayModule, x: Array, starts: Array, length: int) -> Any:
+    result, places = xp.empty((*x.shape[:-1], len(starts), length), x.dtype), x.shape[-1] - length + 1
+    if result.size and not _gather(xp, x, starts, result, places, length, 1):
+        portable.check_indices(starts, places)
+    return result
+
+
 @kernel
-def _take(x: Array, ids: Array, out: Array, height: int, width: int, first: int, last: int) -> bool:
+def _take(x: Array, ids: Array, out: Array, height: int, width: int, pitch: int, first: int, last: int) -> bool:
     """False if an index is out of range."""
-    count = len(ids)
+    count, size = len(ids), (height - 1) * pitch + width
     for block in range(first // count, (last + count - 1) // count):
-        source, target = pointer(x) + block * height * width, pointer(out) + block * count * width
+        source, target = pointer(x) + block * size, pointer(out) + block * count * width
         for i in range(max(first - block * count, 0), min(last - block * count, count)):
             row = np.int64(pointer(ids)[i])
             if not 0 <= row < height:
@@ -50,7 +62,7 @@ def _take(x: Array, ids: Array, out: Array, height: int, width: int, first: int,
                 target[i] = source[row]
             else:
                 for j in range(width):
-                    target[i * width + j] = source[row * width + j]
+                    target[i * width + j] = source[row * pitch + j]
     return True
 
 

@@ -21,18 +21,35 @@ def _as_indices(xp: ArrayModule, ids: Array) -> Any:
     return xp.ascontiguousarray(ids.astype(INDEX, copy=False))
 
 
-def spread_slices(xp: ArrayModule, x: Array, ids: Array, axis: int, height: int) -> Any:
+def add_up(
+    xp: ArrayModule, x: Array, ids: Array, table: Array, height: int, width: int, pitch: int, base: Array | None = None
+) -> bool:
+    """Fill `table` with `base` or zeros, plus the slices of `x`. False if one was skipped, its id being out of range.
+
+    Each block of the table has `height` places, `pitch` apart and `width` long.
+    """
+    blocks, flat = table.size // ((height - 1) * pitch + width), table.ravel()
+    start = flat[:0] if base is None else xp.ascontiguousarray(base).ravel()
+    operands = xp.ascontiguousarray(x).ravel(), xp.ascontiguousarray(ids).ravel(), start, flat, height, width, pitch
+    # The threads share out the table, so each sum is taken in one order.
+    grain = 1 if pitch > 1 else height
+    units = blocks * height // grain
+    spans = even_ranges(units, task_count(_WORK_PER_ELEMENT * (x.size + table.size), units))
+    return all(run_tasks(_add_rows, [(*operands, first * grain, last * grain) for first, last in spans]))
+
+
+def _suits_kernel(x: Array, ids: Array, axis: int) -> bool:
     if len(ids) != x.shape[axis]:
         raise OperandError(f"there are {len(ids)} indices for {x.shape[axis]} rows")
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    if x.dtype.char in "e?" or not x.size:  # Numba lacks float16, and sees a bool as a byte
+    return bool(x.size) and x.dtype.char not in "e?"  # Numba lacks float16, and sees a bool as a byte
+
+
+def spread_slices(xp: ArrayModule, x: Array, ids: Array, axis: int, height: int) -> Any:
+    if not (_suits_kernel(x, ids, axis) and height):
         return portable.spread_slices.function(xp, x, ids, axis, height)
-    table, blocks = xp.empty((*before, height, *after), x.dtype), math.prod(before)
-    operands = xp.ascontiguousarray(x).ravel(), xp.ascontiguousarray(ids), table.ravel(), height, math.prod(after)
-    # The threads share out the table's rows, so each sum is taken in one order.
-    tasks = task_count(_WORK_PER_ELEMENT * (x.size + table.size), blocks * height if operands[-1] > 1 else blocks)
-    spans = [(0, blocks * height)] if tasks == 1 else even_ranges(blocks * height, tasks)
-    if not height or not all(run_tasks(_add_rows, [operands + span for span in spans])):
+    after = x.shape[axis + 1 :]
+    table, width = xp.empty((*x.shape[:axis], height, *after), x.dtype), math.prod(after)
+    if not add_up(xp, x, ids, table, height, width, width):
         check_indices(ids, height)
     return table
 
@@ -41,26 +58,50 @@ def spread_rows(xp: ArrayModule, rows: Array, ids: Array, height: int, *, sparse
     return spread_slices(xp, rows, ids, 0, height)
 
 
+def add_rows(xp: ArrayModule, table: Array, rows: Array, ids: Array) -> Any:
+    if not (_suits_kernel(rows, ids, 0) and len(table) and rows.shape[1:] == table.shape[1:]):
+        return table + spread_rows(xp, rows, ids, len(table))
+    result, width = xp.empty(table.shape, table.dtype), math.prod(table.shape[1:])
+    if not add_up(xp, rows, ids, result, len(table), width, width, table):
+        check_indices(ids, len(table))
+    return result
+
+
+def spread_runs(xp: ArrayModule, runs: Array, starts: Array, size: int) -> Any:
+    length = runs.shape[-1]
+    if not (_suits_kernel(runs, starts, -2) and length <= size):
+        terms = runs.reshape(*runs.shape[:-2], len(starts) * length)
+        return spread_slices(xp, terms, np.add.outer(starts, np.arange(length)).ravel(), runs.ndim - 2, size)
+    table = xp.empty((*runs.shape[:-2], size), runs.dtype)
+    if not add_up(xp, runs, starts, table, size - length + 1, length, 1):
+        check_indices(starts, size - length + 1)
+    return table
+
+
 @kernel
-def _add_rows(x: Array, ids: Array, table: Array, height: int, width: int, first: int, last: int) -> bool:
-    """False if an index is out of range."""
-    count = len(ids)
+def _add_rows(
+    x: Array, ids: Array, base: Array, table: Array, height: int, width: int, pitch: int, first: int, last: int
+) -> bool:
+    count, size, is_complete = len(ids), (height - 1) * pitch + width, True
     for block in range(first // height, (last + height - 1) // height):
-        source, target = pointer(x) + block * count * width, pointer(table) + block * height * width
+        source, target = pointer(x) + block * count * width, pointer(table) + block * size
         low, high = max(first - block * height, 0), min(last - block * height, height)
-        for j in range(low * width, high * width):
-            target[j] = 0
+        if len(base):
+            for j in range(low * pitch, (high - 1) * pitch + width):
+                target[j] = pointer(base)[block * size + j]
+        else:
+            for j in range(low * pitch, (high - 1) * pitch + width):
+                target[j] = 0
         for i in range(count):
             row = np.int64(pointer(ids)[i])
             if not low <= row < high:
-                if not 0 <= row < height:
-                    return False
+                is_complete &= 0 <= row < height
             elif width == 1:
                 target[row] += source[i]
             else:
                 for j in range(width):
-                    target[row * width + j] += source[i * width + j]
-    return True
+                    target[row * pitch + j] += source[i * width + j]
+    return is_complete
 
 
 def distinct(xp: ArrayModule, ids: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcore_ops import segments
 from graphcore_ops.cpu.jit import kernel
+from graphcore_ops.cpu.rows import add_up
 from graphcore_ops.cpu.simd import pointer
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.errors import OperandError
@@ -64,24 +65,10 @@ def sum_rows(xp: ArrayModule, x: Array, targets: Array, height: int) -> Any:
     if x.shape[: targets.ndim] != targets.shape:
         raise OperandError(f"there are {list(targets.shape)} indices for rows of shape {list(x.shape)}")
     row = x.shape[targets.ndim :]
-    totals = xp.zeros((height, *row), x.dtype)
-    _sum(xp.ascontiguousarray(x).ravel(), xp.ascontiguousarray(targets).ravel(), totals.ravel(), height, math.prod(row))
+    totals, width = xp.empty((height, *row), x.dtype), math.prod(row)
+    if totals.size:
+        add_up(xp, x, targets, totals, height, width, width)
     return totals
-
-
-@kernel
-def _sum(terms: Array, targets: Array, totals: Array, height: int, width: int) -> None:
-    x, y = pointer(terms), pointer(totals)
-    if width == 1:
-        for i, row in enumerate(targets):
-            if 0 <= row < height:
-                y[row] += x[i]
-        return
-    for i, row in enumerate(targets):
-        if 0 <= row < height:
-            total, term = y + row * width, x + i * width
-            for j in range(width):
-                total[j] += term[j]
 
 
 def merge_rows(xp: ArrayModule, parts: tuple[Array, ...], targets: tuple[Array, ...]) -> Any:
