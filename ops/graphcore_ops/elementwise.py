@@ -53,11 +53,16 @@ class _Ufunc(Primitive[Value]):
         return ufunc
 
 
+def _is_repeated(x: Any) -> bool:
+    """A broadcast between unknown sizes mostly changes nothing. Seeing through it would keep loops from fusing."""
+    return made_by(x, broadcast_to) and (x.node.args[0].ndim < x.ndim or 1 in x.node.args[0].shape)
+
+
 def compute_before_broadcasting(operation: Primitive[Value], *operands: Any) -> Value | None:
     """Work on what was broadcast and not on its repeats: the result is broadcast instead, if at all."""
-    if not any(made_by(operand, broadcast_to) for operand in operands):
+    if not any(map(_is_repeated, operands)):
         return None
-    sources = [operand.node.args[0] if made_by(operand, broadcast_to) else operand for operand in operands]
+    sources = [operand.node.args[0] if _is_repeated(operand) else operand for operand in operands]
     return broadcast_to(operation(*sources), operation.infer(*operands).shape)
 
 

@@ -4,6 +4,7 @@ A list is a value like any other, so writing an item gives a new list. Its gradi
 which a missing item stands for zeros.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -149,14 +150,14 @@ def item_offsets(xp: ArrayModule, items: Items, axis: int) -> Any:
     """Where each item starts when they are laid end to end along `axis`, and where the last ends."""
     listed = enumerate(items.first(items.length))
     sizes = [(get_item.function(xp, items, index) if item is None else item).shape[axis] for index, item in listed]
-    return np.cumsum([0, *sizes], dtype=INDEX)
+    return np.array([0, *itertools.accumulate(sizes)], INDEX)
 
 
 def _places(offsets: Array | None, axis: int, size: int) -> list[tuple[Any, ...]]:
     """Each item's index in the whole: a span between offsets or, without those, one position on the axis."""
     edges = [] if offsets is None else offsets.tolist()
     spans: Any = range(size) if offsets is None else map(slice, edges, edges[1:])
-    return [(*[slice(None)] * axis, span, ...) for span in spans]
+    return list(zip(*[itertools.repeat(slice(None))] * axis, spans, itertools.repeat(...), strict=False))
 
 
 def _cut_type(x: Value, offsets: Value | None, axis: int) -> ListType:
@@ -168,7 +169,7 @@ def _cut_type(x: Value, offsets: Value | None, axis: int) -> ListType:
 
 @primitive(infer=_cut_type, container=True)
 def cut_items(xp: ArrayModule, x: Array, offsets: Array | None, axis: int) -> Items:
-    return Items.of([x[place] for place in _places(offsets, axis, x.shape[axis])])
+    return Items.of(list(map(x.__getitem__, _places(offsets, axis, x.shape[axis]))))
 
 
 @primitive(infer=lambda items, offsets, axis, shape, dtype: TensorType(shape, dtype), container=True)

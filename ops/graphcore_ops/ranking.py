@@ -23,9 +23,10 @@ VECTOR = TensorType((None,), INDEX)
 
 @primitive(infer=lambda offsets: TensorType((sequence_count(offsets), 2), INDEX), host=True)
 def rank_table(xp: ArrayModule, offsets: Array) -> Any:
-    lengths = offsets[1:] - offsets[:-1]
-    order = (-lengths).argsort(kind="stable")
-    return np.stack([order, lengths[order]], 1)
+    table, negated = np.empty((len(offsets) - 1, 2), INDEX), offsets[:-1] - offsets[1:]
+    table[:, 0] = order = negated.argsort(kind="stable")
+    table[:, 1] = -negated[order]
+    return table
 
 
 @functools.partial(size_primitive, host=True)
@@ -73,21 +74,20 @@ def by_step(xp: ArrayModule, table: Array, offsets: Array) -> tuple[Array, Array
     """The picks of all first members, then of all second ones and so on, and where each step starts among them."""
     steps = np.arange(longest.function(xp, table))
     running = _running(table, steps)
-    ranks, edges = runs(np.zeros_like(steps), running)
-    return offsets[table[ranks, 0]] + steps.repeat(running), edges
+    ranks, edges = runs(np.zeros(len(steps), INDEX), running)
+    return offsets[table[:, 0]][ranks] + steps.repeat(running), edges
 
 
 def _inverse(picks: Array) -> Array:
-    inverse = np.empty_like(picks)
+    inverse = np.empty(len(picks), INDEX)
     inverse[picks] = np.arange(len(picks))
     return inverse
 
 
-@primitive(infer=lambda table, offsets, edges: VECTOR, host=True)
-def by_sequence(xp: ArrayModule, table: Array, offsets: Array, edges: Array) -> Array:
-    """The picks that undo `by_step`, for steps that start at `edges`."""
-    picks, expected = by_step.function(xp, table, offsets)
-    if not np.array_equal(edges[: len(expected)], expected):
+@primitive(infer=lambda picks, expected, edges: VECTOR, host=True)
+def by_sequence(xp: ArrayModule, picks: Array, expected: Array, edges: Array) -> Array:
+    """The picks that undo the two results of `by_step`, for steps that start at `edges`."""
+    if edges[: len(expected)].tolist() != expected.tolist():
         found, wanted = (np.array2string(np.diff(each), separator=", ", threshold=16) for each in (edges, expected))
         raise OperandError(f"the steps give {found} rows, but {wanted} sequences are running")
     return _inverse(picks)
@@ -101,7 +101,7 @@ def _masked(mask: Value) -> tuple[TensorType, ...]:
 @primitive(infer=_masked, several=True, host=True)
 def by_mask(xp: ArrayModule, mask: Array) -> tuple[Array, Array, Array]:
     """Where a vector is true, where it is false, and the picks that put those two back in order."""
-    yes, no = np.flatnonzero(mask), np.flatnonzero(~mask)
+    yes, no = mask.nonzero()[0], (~mask).nonzero()[0]
     return yes, no, _inverse(np.concatenate((yes, no)))
 
 

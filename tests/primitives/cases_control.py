@@ -38,7 +38,7 @@ def regrouped(bounds):
     table = ranking.rank_table(bounds)
     picks, edges = ranking.by_step(table, bounds)
     sizes = from_sizes((ranking.longest(table), ranking.still_running(table, 1)), INDEX)
-    return ranking.picking_from(picks, 1, 1), ranking.by_sequence(table, bounds, edges), sizes
+    return ranking.picking_from(picks, 1, 1), ranking.by_sequence(picks, edges, edges), sizes
 
 
 def called(x):

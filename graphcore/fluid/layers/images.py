@@ -27,7 +27,7 @@ from graphcore_ops.elementwise import absolute, cast, floor, keep, maximum, mini
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Shape, Value
 from graphcore_ops.rows import INDEX
-from graphcore_ops.shaping import WHOLE, embed, reshape, swap_axes, transpose
+from graphcore_ops.shaping import WHOLE, embed, flatten, reshape, swap_axes, transpose
 from graphcore_ops.sizes import larger, require_dtype, to_size
 
 __all__ = [
@@ -293,8 +293,9 @@ def pixel_shuffle(x: Variable, upscale_factor: int) -> Variable:
 
 @fluid_op("shuffle_channel")
 def _shuffle_channel(X: Value, *, group: int = 1) -> Value:
-    grouped = reshape(X, (X.shape[0], group, _channels_per_group(X, group), *X.shape[2:]))
-    return reshape(swap_axes(grouped, 1, 2), X.shape)
+    shape = group, _channels_per_group(X, group)
+    order = flatten(swap_axes(reshape(arange(X.shape[1], INDEX), shape)))
+    return reshape(take_along(X, order, 1), X.shape)
 
 
 def shuffle_channel(x: Variable, group: int, name: str | None = None) -> Variable:

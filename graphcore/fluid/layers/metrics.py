@@ -54,9 +54,10 @@ def _mean_iou(Predictions: Value, Labels: Value, *, num_classes: int) -> dict[st
     require(num_classes > 0, f"num_classes must be positive, not {num_classes}")
     guesses = ew.cast(flatten(Predictions), INDEX)
     labels = ew.cast(expect_shape(flatten(Labels), guesses.shape), INDEX)
-    hits = ew.cast(ew.equal(guesses, labels), INDEX)
-    correct = spread_rows(hits, labels, num_classes)
-    wrong = spread_rows(1 - hits, guesses, num_classes) + spread_rows(1 - hits, labels, num_classes)
+    # One sum keeps two counts: hits in its lower half, and misses in its upper.
+    marks = 1 + ew.cast(ew.not_equal(guesses, labels), INDEX) * (2**32 - 1)
+    by_label, by_guess = (spread_rows(marks, ids, num_classes) for ids in (labels, guesses))
+    correct, wrong = ew.fmod(by_label, 2**32), ew.floor_divide(by_label, 2**32) + ew.floor_divide(by_guess, 2**32)
     union = correct + wrong
     mean = _share(reduce_sum(_share(correct, union), (0,)), reduce_sum(ew.sign(union), (0,)))
     return {"OutMeanIou": mean, "OutWrong": ew.cast(wrong, _COUNT), "OutCorrect": ew.cast(correct, _COUNT)}

@@ -25,12 +25,12 @@ from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.convolution import convolve
 from graphcore_ops.creation import arange, full
-from graphcore_ops.elementwise import cast, floor_divide, keep, maximum, minimum, where
+from graphcore_ops.elementwise import cast, floor_divide, fmod, keep, maximum, minimum, where
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, Shape, Value
 from graphcore_ops.pooling import max_pool
 from graphcore_ops.reduction import reduce_max, reduce_mean, reduce_sum
-from graphcore_ops.rows import INDEX, take_rows
+from graphcore_ops.rows import INDEX, spread_slices, take_rows
 from graphcore_ops.shaping import expand_dims, flatten, reshape
 from graphcore_ops.sizes import product
 
@@ -53,15 +53,15 @@ def _tile_maxima(x: Value, size: Shape, window: Shape) -> tuple[Value, ...]:
     return max_pool(x, size, window=window, strides=window, before=(0,) * len(size))
 
 
-def _cells(pixels: Dim, count: int) -> tuple[Value, Value]:
-    """Adaptive pooling's cells on one axis, [count, longest]: their pixels, and which of those belong.
+def _cells(pixels: Dim, count: int) -> Value:
+    """The pixels of adaptive pooling's cells on one axis: [count, longest].
 
     Cell i spans floor(i * pixels / count) to ceil((i + 1) * pixels / count). Short ones repeat their last.
     """
     scaled = expand_dims(arange(count, INDEX), 1) * pixels
     last = floor_divide(scaled + pixels - 1, count)
     wanted = floor_divide(scaled, count) + arange((pixels + (2 * count - 2)) // count, INDEX)
-    return minimum(wanted, last), wanted <= last
+    return minimum(wanted, last)
 
 
 def _tiles_evenly(x: Value, size: tuple[int, ...]) -> bool:
@@ -81,12 +81,13 @@ def _adaptive_average(x: Value, size: tuple[int, ...]) -> Value:
             x = reshape(reduce_sum(tiles, (axis + 1,)), (*outer, count, *inner))
         return x / area
     for axis, count in enumerate(size, 2):
-        pixels, belongs = _cells(x.shape[axis], count)
-        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
-        cells = reshape(take_along(x, flatten(pixels), axis), (*outer, *pixels.shape, *inner))
-        sums = reduce_sum(keep(reshape(belongs, pixels.shape + (1,) * len(inner)), cells), (axis + 1,))
-        x = reshape(sums, (*outer, count, *inner))
-        x = x / along(reduce_sum(cast(belongs, x.dtype), (1,)), axis, x)
+        # Each pixel is added to the last cell that has it. A cell may share one more with the next.
+        pixels, edges = x.shape[axis], arange(count, INDEX) * x.shape[axis]
+        owners = floor_divide(arange(pixels, INDEX) * count + (count - 1), pixels)
+        first, last = floor_divide(edges, count), floor_divide(edges + (pixels - 1), count)
+        is_shared = along(fmod(edges + pixels, count) > 0, axis, lasts := take_along(x, last, axis))
+        sums = spread_slices(x, owners, axis, count) + keep(is_shared, lasts)
+        x = sums / along(cast(last - first + 1, x.dtype), axis, sums)
     return x
 
 
@@ -96,7 +97,7 @@ def _adaptive_maximum(x: Value, size: tuple[int, ...]) -> tuple[Value, ...]:
         return _tile_maxima(x, size, tuple(n // count for n, count in zip(x.shape[2:], size, strict=True)))
     numbers, window = reshape(arange(product(x.shape[2:]), INDEX), (1, 1, *x.shape[2:])), []
     for axis, count in enumerate(size, 2):
-        pixels, _ = _cells(x.shape[axis], count)
+        pixels = _cells(x.shape[axis], count)
         x, numbers = (take_along(each, flatten(pixels), axis) for each in (x, numbers))
         window.append(pixels.shape[1])
     y, choice = _tile_maxima(x, size, tuple(window))

@@ -113,7 +113,7 @@ def lod_tensor_to_array(x: Variable, table: Variable) -> Variable:
 @fluid_op("array_to_lod_tensor", arrays=True)
 def _array_to_lod_tensor(X: LoDValue, RankTable: LoDValue) -> LoDValue:
     steps, edges = join_steps(X)
-    value, inner = pick_items(steps, ranking.by_sequence(_table(RankTable), RankTable.lod[-1], edges))
+    value, inner = pick_items(steps, ranking.by_sequence(*ranking.by_step(_table(RankTable), RankTable.lod[-1]), edges))
     return LoDValue(value, RankTable.lod + inner)
 
 

@@ -22,7 +22,16 @@ from graphcore_ops.random import Key, uniform
 from graphcore_ops.reduction import reduce_sum
 from graphcore_ops.rows import INDEX, take_rows
 from graphcore_ops.searching import sorted_positions, take_positions
-from graphcore_ops.shaping import broadcast_to, concatenate, expand_dims, expect_shape, flatten, narrow, reshape
+from graphcore_ops.shaping import (
+    broadcast_to,
+    concatenate,
+    expand_dims,
+    expect_shape,
+    flatten,
+    narrow,
+    reshape,
+    swap_axes,
+)
 from graphcore_ops.sizes import require_dtype
 from graphcore_ops.special import expm1, logistic_loss, softplus
 from graphcore_ops.validation import validated
@@ -48,7 +57,7 @@ def _at(table: Value, ids: Value, sparse: bool = False) -> Value:
 def _scores(x: Value, weight: Value, bias: Value | None, ids: Value, sparse: bool) -> Value:
     """`x[i] @ weight[ids[i, j]] + bias[ids[i, j]]`."""
     require(x.ndim == 2, "the input must be [batch, features]")
-    scores = reshape(_at(weight, ids, sparse) @ expand_dims(x, 2), ids.shape)
+    scores = reshape(expand_dims(x, 1) @ swap_axes(_at(weight, ids, sparse)), ids.shape)
     return scores if bias is None else scores + reshape(_at(bias, ids), ids.shape)
 
 
@@ -223,7 +232,7 @@ def hsigmoid(
 
 
 def _distinct_samples(key: Key, labels: Value, classes: Dim, count: int) -> tuple[Value, Value]:
-    """The labels and then `count` different classes, with the chance that each had of being drawn.
+    """The labels and then `count` different classes, with the logarithm of each one's chance of being drawn.
 
     Classes race, each arriving after an exponential time whose rate is its probability. The first `count` are drawn.
     """
@@ -231,8 +240,9 @@ def _distinct_samples(key: Key, labels: Value, classes: Dim, count: int) -> tupl
     rates = _log_uniform_chance(arange(classes, INDEX), classes)
     times = -log1p(-uniform(key, (classes,), _DOUBLE)) / rates
     first = sorted_positions(-times, count, descending=True)
-    ids = concatenate((labels, broadcast_to(first, (labels.shape[0], count))), 1)
-    return ids, -expm1(-_at(rates, ids) * take_rows(times, narrow(first, 0, count - 1, 1)))
+    finish, shape = take_rows(times, narrow(first, 0, count - 1, 1)), (labels.shape[0], count)
+    own, shared = (log(-expm1(-_at(rates, ids) * finish)) for ids in (labels, first))
+    return concatenate((labels, broadcast_to(first, shape)), 1), concatenate((own, broadcast_to(shared, shape)), 1)
 
 
 @fluid_op("sample_logits", inert=["seed"])
@@ -256,10 +266,10 @@ def _sample_logits(
         if CustomizedSamples is None or CustomizedProbabilities is None:
             raise OperandError("it needs both customized_samples and customized_probabilities")
         ids = expect_shape(_labels(CustomizedSamples, rows, classes), (rows, true_count + num_samples))
-        chances = expect_shape(CustomizedProbabilities, ids.shape)
+        log_chances = log(expect_shape(CustomizedProbabilities, ids.shape))
     else:
-        ids, chances = _distinct_samples(key, labels, classes, num_samples)
-    sampled = take_positions(Logits, ids) - cast(log(chances), Logits.dtype)
+        ids, log_chances = _distinct_samples(key, labels, classes, num_samples)
+    sampled = take_positions(Logits, ids) - cast(log_chances, Logits.dtype)
     if remove_accidental_hits:
         hits = reduce_sum(cast(equal(expand_dims(ids, 2), expand_dims(labels, 1)), INDEX), (2,))
         sampled = where((reshape(hits, ids.shape) > 0) & (arange(ids.shape[1], INDEX) >= true_count), -1e20, sampled)
