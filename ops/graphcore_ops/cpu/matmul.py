@@ -84,6 +84,8 @@ def _suits_own_kernel(x: Array, y: Array, out: Array) -> bool:
     if out.ndim > 2 and rows * depth * (columns + 15) <= _SERIAL_IN_BLAS // 2:
         return True  # BLAS would be called for each small matrix
     if rows < 6:  # as in the steps of a loop over a small batch, which do not repay a copy of the right factor
+        if rows > 1 and y.mT.flags.carray:
+            return True
         return y.flags.carray and not columns % 16 and depth <= 1024 and y_bytes <= 1 << (19 if rows == 1 else 21)
     # BLAS does better where ours would stride through much memory.
     strides_through_x = x.strides[-1] > x.itemsize and depth * rows * x.itemsize > 1 << 18 and columns > 32

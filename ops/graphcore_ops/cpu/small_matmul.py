@@ -48,8 +48,9 @@ def _blocking(rows: int, columns: int, depth: int, itemsize: int, x_transposed: 
     """How the right factor is read, the number of its chunks, and the shape of a task's scratch."""
     pays = depth * columns * itemsize > _FIRST_LEVEL_BYTES and rows >= _ROWS_WORTH_PACKING
     method = _PACKED if pays or y_transposed or columns * itemsize % simd.VECTOR_BYTES else _IN_PLACE
-    is_thin = (y_transposed or columns == 1) and min(rows, columns) <= 2 and not x_transposed
-    method = _BY_DOTS if is_thin and depth * itemsize >= 2 * simd.VECTOR_BYTES else method
+    # Adding up the lanes of each result must cost less than transposing would.
+    is_thin = min(rows, columns) <= min(16, depth * itemsize // simd.VECTOR_BYTES) and not x_transposed
+    method = _BY_DOTS if is_thin and (y_transposed or columns == 1) else method
     panel = _PANEL * simd.VECTOR_BYTES // itemsize
     panels = -(-columns // panel)
     chunks = -(-panels // max(1, min(_WIDEST_CHUNK, _CHUNK_BYTES // (depth * itemsize)) // panel))
@@ -95,18 +96,37 @@ def _finish(
 
 @inline
 def _dots(c: Pointer, c_row: int, a: Pointer, b: Pointer, rows: int, columns: int, depth: int) -> None:
-    """c = a @ b.T, for results too thin to repay transposing b."""
-    width, blank = lanes(c), zero(c)
-    paired = depth - depth % (2 * width)
-    for i in range(rows):
-        for j in range(columns):
-            left, right, one, other = a + i * depth, b + j * depth, blank, blank
-            for k in range(0, paired, 2 * width):
-                one = fma(load(left + k), load(right + k), one)
-                other = fma(load(left + (k + width)), load(right + (k + width)), other)
-            for k in range(paired, depth, width):
-                one = fma(load_first(left + k, depth - k, blank), load_first(right + k, depth - k, blank), one)
-            c[i * c_row + j] = first_lane(all_sum(one + other))
+    """c = a @ b.T, for results too thin to repay transposing b. At the edges a tile repeats a row or column."""
+    blank, whole, c_column = zero(c), depth - depth % lanes(c), 1
+    if rows <= 2:
+        a, b, rows, columns, c_row, c_column = b, a, columns, rows, c_column, c_row
+    for j in range(0, columns, 2):
+        j1 = min(j + 1, columns - 1)
+        b0, b1 = b + j * depth, b + j1 * depth
+        for i in range(0, rows, 4):
+            i1, i2, i3 = min(i + 1, rows - 1), min(i + 2, rows - 1), min(i + 3, rows - 1)
+            left = (a + i * depth, a + i1 * depth, a + i2 * depth, a + i3 * depth)
+            one = other = (blank, blank, blank, blank)
+            for k in range(0, whole, lanes(c)):
+                parts = (load(left[0] + k), load(left[1] + k), load(left[2] + k), load(left[3] + k))
+                one, other = _added(one, parts, load(b0 + k)), _added(other, parts, load(b1 + k))
+            totals = (_totals(one), _totals(other))
+            for place, row in enumerate((i, i1, i2, i3)):
+                first, second = totals[0][place], totals[1][place]
+                for k in range(whole, depth):
+                    first += left[place][k] * b0[k]
+                    second += left[place][k] * b1[k]
+                c[row * c_row + j * c_column], c[row * c_row + j1 * c_column] = first, second
+
+
+@inline
+def _added(s: tuple[Vector, ...], x: tuple[Vector, ...], y: Vector) -> tuple[Vector, ...]:
+    return fma(x[0], y, s[0]), fma(x[1], y, s[1]), fma(x[2], y, s[2]), fma(x[3], y, s[3])
+
+
+@inline
+def _totals(s: tuple[Vector, ...]) -> tuple[Any, ...]:
+    return first_lane(all_sum(s[0])), first_lane(all_sum(s[1])), first_lane(all_sum(s[2])), first_lane(all_sum(s[3]))
 
 
 @inline
