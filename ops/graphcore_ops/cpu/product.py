@@ -51,8 +51,11 @@ def _at(builder: Any, base: Any, *terms: tuple[Any, Any]) -> Any:
 
 def _prefetch(builder: Any, at: Any) -> None:
     signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
-    prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    builder.call(prefetch, [builder.bitcast(at, cgutils.voidptr_t), I32(0), I32(3), I32(1)])  # data, into level 1
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(at, cgutils.voidptr_t), I32(0), I32(3), I32(1)])  # data, into level 1
+
+
+prefetch = instruction(lambda at: types.void)(_prefetch)
 
 
 def _smaller(builder: Any, a: Any, b: Any) -> Any:

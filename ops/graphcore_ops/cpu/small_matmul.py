@@ -6,7 +6,7 @@ from typing import Any
 
 from graphcore_ops.cpu import simd
 from graphcore_ops.cpu.jit import inline, kernel
-from graphcore_ops.cpu.product import multiply, transpose
+from graphcore_ops.cpu.product import multiply, prefetch, transpose
 from graphcore_ops.cpu.simd import (
     Pointer,
     Vector,
@@ -33,6 +33,8 @@ _BLOCK = 48
 _PANEL, _CHUNK_BYTES, _WIDEST_CHUNK = 4 if simd.REGISTERS == 32 else 2, 1 << 18, 256
 # A right factor is copied into panels if it is larger than this, and so many rows read it.
 _FIRST_LEVEL_BYTES, _ROWS_WORTH_PACKING = 1 << 14, 18
+# How many of its rows are asked for in advance, since the processor does not foresee long strides.
+_AHEAD = 12
 _IN_PLACE, _PACKED, _BY_DOTS = range(3)
 
 
@@ -170,14 +172,15 @@ def _multiply(
         source = pointer(y) + (y_matrix * depth * columns + left * (depth if y_transposed else 1))
         if method == _PACKED and packed != y_matrix * chunks + chunk:
             packed = y_matrix * chunks + chunk
-            for j in range(0, length, panel):  # the spare row keeps panels off each other's cache sets
-                copy, live = copies + j * (depth + 1), min(panel, length - j)
-                for k in range(0 if y_transposed and live == panel else depth):
+            # The spare row keeps panels off each other's cache sets. A transposed one needs only its padding cleared.
+            for k in range(depth):
+                for j in range(length - length % panel if y_transposed else 0, length, panel):
                     for i in range(0, panel, lanes(sums)):
-                        wanted = 0 if y_transposed else live - i
-                        store(copy + (k * panel + i), load_first(source + (k * columns + j + i), wanted, blank))
-                if y_transposed:
-                    transpose(copy, panel, source + j * depth, depth, live, depth)
+                        at, wanted = source + (k * columns + j + i), 0 if y_transposed else length - j - i
+                        prefetch(at + _AHEAD * columns)
+                        store(copies + (j * (depth + 1) + k * panel + i), load_first(at, wanted, blank))
+            for j in range(0, length if y_transposed else 0, panel):
+                transpose(copies + j * (depth + 1), panel, source + j * depth, depth, min(panel, length - j), depth)
         is_direct = not len(bias) and (method == _BY_DOTS or length % lanes(sums) == 0)
         for block in range(blocks):
             row = top + _over((bottom - top) * block, blocks)
