@@ -76,7 +76,7 @@ def _lambda_layer(
     placed = lambda_position(queries, position, values, local=local)
 
     shape = (batch, num_heads * value_depth, height, width)
-    results: dict[str, Value | list[Value]] = {"Out": reshape(flatten(placed, 1, 2, 3) + content, shape)}
+    results: dict[str, Value | list[Value]] = {"Out": reshape(placed, shape) + reshape(content, shape)}
     return results if is_test else results | {"StatisticsOut": query_statistics + value_statistics}
 
 

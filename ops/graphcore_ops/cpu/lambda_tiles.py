@@ -13,7 +13,7 @@ import math
 from typing import Any, NamedTuple
 
 from graphcore_ops.cpu.jit import helper, inline, kernel
-from graphcore_ops.cpu.product import multiply, transpose
+from graphcore_ops.cpu.product import multiply, prefetch, transpose
 from graphcore_ops.cpu.simd import Pointer, copy_run, lanes, load, load_first, padded, pointer, store, store_first, zero
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.graph import DType
@@ -22,6 +22,8 @@ from graphcore_ops.primitive import Array, ArrayModule
 # Images go through a tile together, as many as keep their weights within this many bytes of cache.
 _WEIGHT_BYTES = 400_000
 _TILE_PIXELS = 16
+# A tile has only a short run in each plane, and the processor does not foresee the next.
+_PLANES_AHEAD = 16
 _PACK, _ADD_BACK, _PUT_BACK = range(3)
 
 
@@ -242,6 +244,8 @@ def _move_planes(s: _Sizes, tile: _Tile, packed: Pointer, planes: Pointer, group
             row = packed + d * s.column_row + group * tile.pixels
             for y in range(tile.height):
                 inside, outside = row + y * tile.width, plane + y * s.width
+                prefetch(outside + _PLANES_AHEAD * s.height * s.width)
+                prefetch(outside + (_PLANES_AHEAD * s.height * s.width + tile.width - 1))
                 copy_run(outside if back else inside, inside if back else outside, tile.width)
 
 

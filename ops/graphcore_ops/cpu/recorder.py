@@ -19,7 +19,7 @@ from graphcore_ops.primitive import Array
 # No likely number is made of this byte.
 _BLANK = 0xA5
 # A tape hands work to threads that are already awake, so this many times less of it pays.
-_EAGERNESS = 16
+_EAGERNESS = 8
 
 
 class Unrecordable(Exception):

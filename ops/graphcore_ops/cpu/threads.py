@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 # Waking a worker takes tens of microseconds; this many multiply-adds take several times as long.
-WORK_PER_TASK = 4_000_000
+WORK_PER_TASK = 2_000_000
 
 
 def usable_cores() -> set[int]:
@@ -133,7 +133,7 @@ def together(work: int, *calls: tuple[Any, ...]) -> list[Any]:
 
     Work on one row at a time is slow for its multiply-adds, so less of it pays than in `task_count`.
     """
-    if task_count(16 * work, 2) == 1:
+    if task_count(8 * work, 2) == 1:
         return list(itertools.starmap(operator.call, calls))
     if recorder := recording.get():
         return list(recorder.together(calls))
