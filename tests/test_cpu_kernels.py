@@ -18,6 +18,7 @@ from graphcore_ops.cpu import (
     random,
     reduction,
     rows,
+    runs,
     scan,
     searching,
     softmax,
@@ -210,8 +211,8 @@ def test_overlapping_runs_on_several_threads(length, monkeypatch):
     x, starts = np.arange(250.0).reshape(5, 50), np.array([0, 1, 1, 50 - length, 7])
     members, totals = np.add.outer(starts, np.arange(length)), np.zeros_like(x)
     np.add.at(totals, (slice(None), members), x[:, members])
-    assert np.array_equal(indexing.take_runs(np, x, starts, length), x[:, members])
-    assert np.array_equal(rows.spread_runs(np, x[:, members].copy(), starts, 50), totals)
-    assert np.array_equal(rows.add_rows(np, x.T.copy(), x.T[:1], starts[-1:])[7], x[:, 7] + x[:, 0])
+    assert np.array_equal(runs.take_runs(np, x, starts, length), x[:, members])
+    assert np.array_equal(runs.spread_runs(np, x[:, members].copy(), starts, 50), totals)
+    assert np.array_equal(indexing.add_rows(np, x.T.copy(), x.T[:1], starts[-1:])[7], x[:, 7] + x[:, 0])
     with pytest.raises(OperandError, match=f"index {51 - length} is outside"):
-        indexing.take_runs(np, x, starts + 1, length)
+        runs.take_runs(np, x, starts + 1, length)

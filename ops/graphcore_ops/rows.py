@@ -60,7 +60,7 @@ take_rows.gradient(table=lambda g, y, table, ids, sparse: spread_rows(g, ids, ta
 spread_rows.gradient(rows=lambda g, y, rows, ids, height, sparse: reshape(take_rows(g, ids), rows.shape))
 
 
-@primitive(infer=same_type, composite=True, tuned="rows", replayable=True)
+@primitive(infer=same_type, composite=True, tuned="indexing", replayable=True)
 def add_rows(table: Value, rows: Value, ids: Value) -> Value:
     """`table`, with `rows[i]` added to row `ids[i]`."""
     return table + spread_rows(rows, ids, table.shape[0])

@@ -14,7 +14,7 @@ from graphcore_ops.cpu.depthwise import depthwise_filters, slide
 from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import padded, pointer
-from graphcore_ops.cpu.windows import as_constants, cached_if_small, call, filled, plane_of, share_out
+from graphcore_ops.cpu.windows import as_constants, cached_if_small, call, full, plane_of, share_out
 from graphcore_ops.cpu.winograd import convolve_winograd, filters_winograd, suits_winograd
 from graphcore_ops.errors import OperandError
 from graphcore_ops.graph import DType
@@ -133,7 +133,7 @@ def convolve_transposed(
     # One result for each phase, and if some pixels are in none, one of zeros.
     has_gaps = len(phases) < math.prod(strides)
     parts_shape = (len(phases) + has_gaps, *shape[:2], *count)
-    parts = filled(xp, parts_shape, y.dtype) if has_gaps else xp.empty(parts_shape, y.dtype)
+    parts = full(xp, parts_shape, y.dtype) if has_gaps else xp.empty(parts_shape, y.dtype)
     for part, (taps, numbers, sweep) in zip(parts, phases, strict=False):
         _convolve(xp, y, _packed(xp, w, numbers, exchanged[(..., *taps)], width), part, sweep)
     if max(strides) == 1:

@@ -23,7 +23,7 @@ from graphcore_ops.cpu.windows import (
     cached_if_small,
     call,
     emit_clamp,
-    filled,
+    full,
     offset,
     pad,
     plane_of,
@@ -121,7 +121,7 @@ def filters_directly(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: I
     """The gradient for the filters, in panels of this shape."""
 
     def task(*arguments: Any) -> Any:
-        call(_filters, sums := filled(xp, shape, x.dtype), *arguments)
+        call(_filters, sums := full(xp, shape, x.dtype), *arguments)
         return sums
 
     total, *others = _run(xp, task, x, y, sweep, shape, 1)

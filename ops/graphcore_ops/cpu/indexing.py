@@ -1,4 +1,4 @@
-"""Reading by index. The kernels check the indices as they go, so that a run of them can be replayed."""
+"""Reading and writing by index. The kernels check the indices as they go, so that a run of them can be replayed."""
 
 import math
 from typing import Any
@@ -9,6 +9,7 @@ from graphcore_ops import labels as portable_labels
 from graphcore_ops import rows as portable
 from graphcore_ops import validation
 from graphcore_ops.cpu.jit import kernel
+from graphcore_ops.cpu.rows import add_up, can_add_up, spread_rows
 from graphcore_ops.cpu.segments import as_bits
 from graphcore_ops.cpu.simd import pointer
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
@@ -17,7 +18,7 @@ from graphcore_ops.primitive import Array, ArrayModule
 _WORK_PER_SLICE, _WORK_PER_ELEMENT = 20, 12
 
 
-def _gather(xp: ArrayModule, x: Array, ids: Array, result: Array, height: int, width: int, pitch: int) -> bool:
+def gather(xp: ArrayModule, x: Array, ids: Array, result: Array, height: int, width: int, pitch: int) -> bool:
     """Each block of `x` has `height` places to choose from, `pitch` apart and `width` long."""
     slices = result.size // width
     operands = as_bits(xp.ascontiguousarray(x)), xp.ascontiguousarray(ids), as_bits(result), height, width, pitch
@@ -30,7 +31,7 @@ def take_slices(xp: ArrayModule, x: Array, ids: Array, axis: int) -> Any:
     after = x.shape[axis + 1 :]
     result, width = xp.empty(x.shape[:axis] + ids.shape + after, x.dtype), math.prod(after)
     is_handy = result.size and (x.flags.carray or x.size <= 4 * result.size)  # a large table is not worth making dense
-    if is_handy and _gather(xp, x, ids, result, x.shape[axis], width, width):
+    if is_handy and gather(xp, x, ids, result, x.shape[axis], width, width):
         return result
     portable.check_indices(ids, x.shape[axis])
     result[...] = x[(slice(None),) * axis + (ids,)] if ids.size else 0
@@ -39,13 +40,6 @@ def take_slices(xp: ArrayModule, x: Array, ids: Array, axis: int) -> Any:
 
 def take_rows(xp: ArrayModule, table: Array, ids: Array, *, sparse: bool = False) -> Any:
     return take_slices(xp, table, ids, 0)
-
-
-def take_runs(xp: ArrayModule, x: Array, starts: Array, length: int) -> Any:
-    result, places = xp.empty((*x.shape[:-1], len(starts), length), x.dtype), x.shape[-1] - length + 1
-    if result.size and not _gather(xp, x, starts, result, places, length, 1):
-        portable.check_indices(starts, places)
-    return result
 
 
 @kernel
@@ -64,6 +58,15 @@ def _take(x: Array, ids: Array, out: Array, height: int, width: int, pitch: int,
                 for j in range(width):
                     target[i * width + j] = source[row * pitch + j]
     return True
+
+
+def add_rows(xp: ArrayModule, table: Array, rows: Array, ids: Array) -> Any:
+    if not (can_add_up(rows, ids, 0) and len(table) and rows.shape[1:] == table.shape[1:]):
+        return table + spread_rows(xp, rows, ids, len(table))
+    result, width = xp.empty(table.shape, table.dtype), math.prod(table.shape[1:])
+    if not add_up(xp, rows, ids, result, len(table), width, width, table):
+        portable.check_indices(ids, len(table))
+    return result
 
 
 def _by_labels(xp: ArrayModule, scores: Array, labels: Array, values: Array, placing: bool) -> bool:

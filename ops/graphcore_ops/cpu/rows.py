@@ -34,18 +34,19 @@ def add_up(
     # The threads share out the table, so each sum is taken in one order.
     grain = 1 if pitch > 1 else height
     units = blocks * height // grain
-    spans = even_ranges(units, task_count(_WORK_PER_ELEMENT * (x.size + table.size), units))
-    return all(run_tasks(_add_rows, [(*operands, first * grain, last * grain) for first, last in spans]))
+    tasks = task_count(_WORK_PER_ELEMENT * (x.size + table.size), units)
+    spans = [(0, units * grain)] if tasks == 1 else [(a * grain, b * grain) for a, b in even_ranges(units, tasks)]
+    return all(run_tasks(_add_rows, [operands + span for span in spans]))
 
 
-def _suits_kernel(x: Array, ids: Array, axis: int) -> bool:
+def can_add_up(x: Array, ids: Array, axis: int) -> bool:
     if len(ids) != x.shape[axis]:
         raise OperandError(f"there are {len(ids)} indices for {x.shape[axis]} rows")
     return bool(x.size) and x.dtype.char not in "e?"  # Numba lacks float16, and sees a bool as a byte
 
 
 def spread_slices(xp: ArrayModule, x: Array, ids: Array, axis: int, height: int) -> Any:
-    if not (_suits_kernel(x, ids, axis) and height):
+    if not (can_add_up(x, ids, axis) and height):
         return portable.spread_slices.function(xp, x, ids, axis, height)
     after = x.shape[axis + 1 :]
     table, width = xp.empty((*x.shape[:axis], height, *after), x.dtype), math.prod(after)
@@ -56,26 +57,6 @@ def spread_slices(xp: ArrayModule, x: Array, ids: Array, axis: int, height: int)
 
 def spread_rows(xp: ArrayModule, rows: Array, ids: Array, height: int, *, sparse: bool = False) -> Any:
     return spread_slices(xp, rows, ids, 0, height)
-
-
-def add_rows(xp: ArrayModule, table: Array, rows: Array, ids: Array) -> Any:
-    if not (_suits_kernel(rows, ids, 0) and len(table) and rows.shape[1:] == table.shape[1:]):
-        return table + spread_rows(xp, rows, ids, len(table))
-    result, width = xp.empty(table.shape, table.dtype), math.prod(table.shape[1:])
-    if not add_up(xp, rows, ids, result, len(table), width, width, table):
-        check_indices(ids, len(table))
-    return result
-
-
-def spread_runs(xp: ArrayModule, runs: Array, starts: Array, size: int) -> Any:
-    length = runs.shape[-1]
-    if not (_suits_kernel(runs, starts, -2) and length <= size):
-        terms = runs.reshape(*runs.shape[:-2], len(starts) * length)
-        return spread_slices(xp, terms, np.add.outer(starts, np.arange(length)).ravel(), runs.ndim - 2, size)
-    table = xp.empty((*runs.shape[:-2], size), runs.dtype)
-    if not add_up(xp, runs, starts, table, size - length + 1, length, 1):
-        check_indices(starts, size - length + 1)
-    return table
 
 
 @kernel
@@ -95,7 +76,7 @@ def _add_rows(
         for i in range(count):
             row = np.int64(pointer(ids)[i])
             if not low <= row < high:
-                is_complete &= 0 <= row < height
+                is_complete &= bool(0 <= row < height)
             elif width == 1:
                 target[row] += source[i]
             else:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from graphcore_ops.cpu import threads
 from graphcore_ops.cpu.jit import Compiled, helper, inline, kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import I64, Pointer, Vector, emit_maximum, lanes, load, load_first, pointer, store, zero
@@ -89,7 +90,7 @@ def _fill(array: Array, number: float) -> None:
         pointer(array)[i] = number
 
 
-def filled(xp: ArrayModule, shape: tuple[int, ...], dtype: DType, number: float = 0.0) -> Any:
+def full(xp: ArrayModule, shape: tuple[int, ...], dtype: DType, number: float = 0.0) -> Any:
     array = xp.empty(shape, dtype)
     call(_fill, array.reshape(-1), number)
     return array
@@ -97,12 +98,12 @@ def filled(xp: ArrayModule, shape: tuple[int, ...], dtype: DType, number: float 
 
 def scratch(xp: ArrayModule, count: int, dtype: DType, fill: float = 0.0) -> Any:
     """A task's own memory, with the slack that `aligned` needs."""
-    return filled(xp, (count + 16,), dtype, fill)
+    return full(xp, (count + 16,), dtype, fill)
 
 
 def share_out(task: Any, units: int, work: float) -> list[Any]:
     """Call `task(first, last)` on ranges that together cover the units. A lone one may be recorded."""
-    count = task_count(work, units)
+    count = 1 if work < 2 * threads.WORK_PER_TASK else task_count(work, units)  # a recording would cut it finer
     return [task(0, units)] if count == 1 else run_tasks(task, even_ranges(units, count))
 
 

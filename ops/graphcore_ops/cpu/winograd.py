@@ -29,7 +29,7 @@ from graphcore_ops.cpu.simd import (
     store,
     zero,
 )
-from graphcore_ops.cpu.windows import as_constants, call, filled, offset, scratch, share_out
+from graphcore_ops.cpu.windows import as_constants, call, full, offset, scratch, share_out
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.windows import Sweep
 
@@ -132,7 +132,7 @@ def filters_winograd(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: t
     def task(*arguments: Any) -> Any:
         call(
             _filters,
-            sums := filled(xp, (shape[1], 16, -(-x.shape[1] // ROWS) * ROWS + 1, shape[3]), x.dtype),
+            sums := full(xp, (shape[1], 16, -(-x.shape[1] // ROWS) * ROWS + 1, shape[3]), x.dtype),
             *arguments,
         )
         return sums
