@@ -15,6 +15,7 @@ from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.pieces import chained_offsets
 from graphcore_ops.ranking import by_mask, picking_from
+from graphcore_ops.segments import merge_rows
 from graphcore_ops.shaping import concatenate, expect_shape, flatten, reshape
 from graphcore_ops.sizes import larger
 from graphcore_runtime.computation import LoDValue
@@ -42,16 +43,20 @@ def split_lod_tensor(input: Variable, mask: Variable, level: int = 0) -> tuple[V
 
 @fluid_op("merge_lod_tensor")
 def _merge_lod_tensor(X: LoDValue, Mask: Value, InTrue: LoDValue, InFalse: LoDValue, *, level: int = 0) -> LoDValue:
-    (yes, _, picks), parts = _sides(Mask), (InTrue.value, InFalse.value)
+    (yes, no, picks), parts = _sides(Mask), (InTrue.value, InFalse.value)
     require(parts[0].ndim == parts[1].ndim and len(InTrue.lod) == len(InFalse.lod), "the sides differ in rank or LoD")
-    picks = picking_from(picks, item_count(InTrue), yes.shape[0])
     # A side that had no rows was skipped, and has zero for each size that only running it would tell.
     pairs = zip(parts[0].shape[1:], parts[1].shape[1:], strict=True)
     row = [a if isinstance(a, int) else b if isinstance(b, int) else larger(a, b) for a, b in pairs]
-    both = concatenate(tuple(reshape(part, (part.shape[0], *row)) for part in parts), 0)
+    sides = tuple(reshape(part, (part.shape[0], *row)) for part in parts)
+    outer = lod_with_level(X, level)[:level] if level else ()
+    if not InTrue.lod:
+        ends = zip((yes, no), sides, strict=True)
+        return LoDValue(merge_rows(sides, tuple(picking_from(t, x.shape[0], t.shape[0]) for t, x in ends)), outer)
+    picks = picking_from(picks, item_count(InTrue), yes.shape[0])
     lod = tuple(map(chained_offsets, zip(InTrue.lod, InFalse.lod, strict=True)))
-    value, inner = pick_items(LoDValue(both, lod), picks, Mask.shape[0])
-    return LoDValue(value, (lod_with_level(X, level)[:level] if level else ()) + inner)
+    value, inner = pick_items(LoDValue(concatenate(sides, 0), lod), picks, Mask.shape[0])
+    return LoDValue(value, outer + inner)
 
 
 def merge_lod_tensor(in_true: Variable, in_false: Variable, x: Variable, mask: Variable, level: int = 0) -> Variable:

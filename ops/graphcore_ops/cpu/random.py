@@ -8,7 +8,7 @@ from graphcore_ops import random as portable
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import ArrayModule
 
-HOT = 200
+HOT = 100
 _draws = itertools.count()
 
 normal = portable.normal.function

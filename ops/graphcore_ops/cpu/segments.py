@@ -19,6 +19,7 @@ from graphcore_ops.segments import GAP
 _WORK_PER_ELEMENT = 32
 
 _BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_ZEROS = {size: np.zeros(1, dtype) for size, dtype in _BITS.items()}
 
 
 def as_bits(x: Array) -> Array:
@@ -29,9 +30,9 @@ def as_bits(x: Array) -> Array:
 def copy_rows(xp: ArrayModule, x: Array, sources: Array, *, fill: Array | None = None) -> Any:
     row, count = x.shape[1:], sources.size
     result, width = xp.empty(sources.shape + row, x.dtype), math.prod(row)
-    filler = np.zeros(1, x.dtype) if fill is None or not width else fill.copy()
+    filler = _ZEROS[x.itemsize] if fill is None or not width else as_bits(fill.copy())
     table, sources = as_bits(xp.ascontiguousarray(x)), xp.ascontiguousarray(sources).ravel()
-    operands = (table, len(x), width, sources, as_bits(filler), as_bits(result))
+    operands = (table, len(x), width, sources, filler, as_bits(result))
     if (tasks := task_count(_WORK_PER_ELEMENT * result.size, count)) == 1:
         _copy(*operands, 0, count)
     else:
