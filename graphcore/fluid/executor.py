@@ -148,12 +148,12 @@ class Executor:
 
 
 def _fetched(array: Any, lod: Any, as_array: bool) -> Any:
-    """A tensor array comes back as a list of copies, with None where nothing was written."""
+    """A tensor array comes back as a list, with None where nothing was written."""
     if isinstance(array, Items):
         return [
             None
             if (item := array.get(index)) is None
-            else _fetched(item.copy(), [to_host(level.get(index)) for level in lod], as_array)
+            else _fetched(item, [to_host(level.get(index)) for level in lod], as_array)
             for index in range(array.length)
         ]
     return as_result(array) if as_array else LoDTensor((array, tuple(lod)))

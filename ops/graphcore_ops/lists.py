@@ -45,6 +45,10 @@ class Items:
         chunk = self._chunks.get(index // _CHUNK, {}) | {index: item}
         return Items(self._chunks | {index // _CHUNK: chunk}, max(self.length, index + 1))
 
+    def copy(self) -> "Items":
+        """With a copy of each item."""
+        return Items.of([None if item is None else item.copy() for item in self.first(self.length)])
+
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         return (pair for chunk in self._chunks.values() for pair in chunk.items() if pair[1] is not None)
 

@@ -31,7 +31,7 @@ from graphcore_runtime.schedule import Handover, Schedule, Step, schedule
 from graphcore_runtime.segments import Segment, find_segments, is_replayable, is_worth_replaying, segment_of
 from graphcore_runtime.tensor import LoDTensor
 
-_HANDOVER_CALLS = {"as is": "{}", "made dense": "dense({})", "copied": "copy({})"}
+_HANDOVER_CALLS = {"as is": "{}", "made dense": "dense({})", "copied": "copy({})", "items copied": "{}.copy()"}
 
 # A line of source, and the node that it computes.
 Line = tuple[str, Node | None]

@@ -21,13 +21,15 @@ from graphcore_runtime.branches import Fork, arrange_forks, with_forks
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
 from graphcore_runtime.fusion import fuse
-from graphcore_runtime.places import overriding
-from graphcore_runtime.segments import Segment, is_small
+from graphcore_runtime.places import CPUPlace, overriding
+from graphcore_runtime.segments import Segment, is_small, known_bytes
 from graphcore_runtime.simplify import Simplifier
 
 # A segment's first tape costs about as much as this many runs of it save. Those for other sizes cost a fifth of that.
 HOT = 100
 _MOST_TAPES, _MOST_COUNTS = 128, 4096
+# While recording, every result is kept, twice. They may come to this much, and a little more for each step.
+_MOST_BYTES, _STEP_BYTES = 1 << 23, 1 << 16
 
 
 class Replays(dict[tuple[int, ...], Callable[..., Any] | None]):
@@ -89,7 +91,12 @@ def _verified_tape(
         graph = _specialised(segment, sizes)
         nodes = [node for node in graph.nodes() if node.primitive not in (parameter, literal)]
     values = [x for node in nodes for x in (*node.inputs, *node.outputs) if isinstance(x, Value)]
-    if not all(map(is_small, nodes)) or any(0 in x.shape for x in values):
+    made = sum(known_bytes(x) for node in nodes if not node.primitive.traits.get("view") for x in node.outputs)
+    if (
+        not all(map(is_small, nodes))
+        or any(0 in x.shape for x in values)
+        or made > _MOST_BYTES + _STEP_BYTES * len(nodes)
+    ):
         return None
     recorder = Recorder()
     # State that is to be written over is tried out on copies.
@@ -114,7 +121,7 @@ def _verified_tape(
     finally:
         recording.reset(token)
     expected = substitute(graph.results, arrays)
-    tape = Tape(recorder, recorded, expected)
+    tape = Tape(recorder, recorded, expected, CPUPlace().xp)
 
     # The tape relies on Numba's private calling convention, so it gets a trial.
     results = tape(*replayed)

@@ -13,7 +13,7 @@ from graphcore_runtime.buffers import SMALLEST_POOLED_BYTES
 from graphcore_runtime.computation import Computation
 
 # How a result becomes the caller's or the scope's own array.
-Handover = Literal["as is", "made dense", "copied"]
+Handover = Literal["as is", "made dense", "copied", "items copied"]
 
 _GIVEN = (placeholder, parameter, literal)
 
@@ -88,8 +88,6 @@ def _updates_in_place(
     computation: Computation, nodes: list[Node], device: str
 ) -> tuple[dict[str, Node], dict[Node, tuple[Value, ...]]]:
     """The writes that can go over the old state, as nothing else needs their results or, by then, that state."""
-    if any(isinstance(x, TensorList) for x, _ in computation.fetches):
-        return {}, {}  # its items may be the old state, and are copied only after the commit
     uses = Counter(symbols_in(computation) + [symbol for node in nodes for symbol in node.inputs])
     old = dict(computation.reads)
     new = {name: x for name, (x, lod) in computation.writes if name in old and lod == old[name].lod and uses[x] == 1}
@@ -176,7 +174,10 @@ def _handovers(computation: Computation, owners: dict[Value, Value | None]) -> l
     handovers: list[Handover] = []
     taken: set[Value | None] = {None}
     for value, _ in (*computation.fetches, *(new for _, new in computation.writes)):
-        owner = value if isinstance(value, TensorList) else owners[value]  # whoever unpacks a list copies its items
-        handovers.append("copied" if owner in taken else "as is" if owner is value else "made dense")
-        taken.add(owners[value])
+        owner = owners[value]
+        if isinstance(value, TensorList):
+            handovers.append("items copied")
+        else:
+            handovers.append("copied" if owner in taken else "as is" if owner is value else "made dense")
+        taken.add(owner)
     return handovers

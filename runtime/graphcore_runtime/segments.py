@@ -1,24 +1,20 @@
 """Finds the stretches of a schedule that might be replayed as one compiled call."""
 
 import itertools
-import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from graphcore_ops.cpu.fused import can_fuse
 from graphcore_ops.creation import literal
-from graphcore_ops.epilogues import matmul_biased
 from graphcore_ops.graph import Node, Size, Symbol, Value, symbols_in
-from graphcore_ops.matmul import matmul
 from graphcore_ops.primitive import made_by
-from graphcore_ops.recurrent import recur
 from graphcore_ops.rows import take_rows
-from graphcore_ops.shaping import broadcast_to, transpose, window
+from graphcore_ops.shaping import broadcast_to, reshape, transpose, window
 from graphcore_ops.sizes import is_derived_size, static_size
 from graphcore_runtime.schedule import Schedule, Step
 
 # Beside a larger tensor's arithmetic, Python costs little.
-_LARGEST_RESULT_BYTES, _LARGEST_WEIGHT_BYTES = 1 << 18, 1 << 19
+_LARGEST_TENSOR_BYTES = 1 << 21
 # In NumPy calls. The Python around a tuned kernel counts as two.
 _LEAST_OVERHEAD = 3
 
@@ -34,14 +30,14 @@ class Segment(NamedTuple):
     views: list[Step]
 
 
+def known_bytes(x: Symbol) -> int:
+    return (static_size(x.shape) or 0) * x.dtype.itemsize if isinstance(x, Value) else 0
+
+
 def is_small(node: Node) -> bool:
     """As far as its shapes are known. Only a few rows of a table are read, however large it is."""
-    limits = dict.fromkeys((*node.inputs, *node.outputs), float(_LARGEST_RESULT_BYTES))
-    if node.primitive in (matmul, matmul_biased, recur):
-        limits |= dict.fromkeys(node.inputs, _LARGEST_WEIGHT_BYTES)
-    if node.primitive is take_rows:
-        limits[node.args[0]] = math.inf
-    return all((static_size(x.shape) or 0) * x.dtype.itemsize <= limits[x] for x in limits if isinstance(x, Value))
+    tensors = (*node.inputs[node.primitive is take_rows :], *node.outputs)
+    return all(known_bytes(x) <= _LARGEST_TENSOR_BYTES for x in tensors)
 
 
 def is_replayable(node: Node) -> bool:
@@ -54,6 +50,12 @@ def is_replayable(node: Node) -> bool:
     return not is_measured and bool(traits.get("replayable") or ("scalar" in traits and can_fuse(node)))
 
 
+def _is_free(node: Node) -> bool:
+    """Whether it surely copies nothing."""
+    strided = (transpose, broadcast_to, window)
+    return node.primitive in strided or (node.primitive is reshape and node.args[0].node.primitive not in strided)
+
+
 def segment_of(steps: list[Step], read_later: Collection[Symbol]) -> Segment:
     made = {output for step in steps for output in step.node.outputs}
     read = dict.fromkeys(symbol for step in steps for symbol in step.node.inputs if symbol not in made)
@@ -64,7 +66,7 @@ def segment_of(steps: list[Step], read_later: Collection[Symbol]) -> Segment:
     wanted = {symbol for symbol in made if symbol in read_later}
     results, views = [], []
     for step in reversed(steps):
-        if step.node.primitive in (transpose, broadcast_to, window) and step.node.outputs[0] in wanted:
+        if _is_free(step.node) and step.node.outputs[0] in wanted:
             views.append(step)
             wanted.update(step.node.inputs)
         else:

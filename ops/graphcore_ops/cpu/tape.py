@@ -18,7 +18,7 @@ from graphcore_ops.cpu.machine_code import data_address
 from graphcore_ops.cpu.player import ADDRESSES, FRAME, adapter, player
 from graphcore_ops.cpu.recorder import Call, Recorder, Unrecordable, flattened, offset, root
 from graphcore_ops.cpu.threads import Task, put_on_call
-from graphcore_ops.primitive import Array
+from graphcore_ops.primitive import Array, ArrayModule
 
 _ALIGNMENT = 64
 _KINDS = {int: "q", float: "d", bool: "?"}
@@ -36,7 +36,9 @@ Home = tuple[int | None, int]
 class Tape:
     """`tape(*operands)` gives new results. It gives None if an operand's layout or a kernel's verdict differs."""
 
-    def __init__(self, recorder: Recorder, operands: Sequence[Array], results: Sequence[Array]) -> None:
+    def __init__(
+        self, recorder: Recorder, operands: Sequence[Array], results: Sequence[Array], xp: ArrayModule
+    ) -> None:
         """Memory that the calls used is taken to be scratch, unless it is an operand, a result or a constant."""
         recorder.require_untouched(*results)
         homes: dict[int, Home] = {id(root(x)): (number, 0) for number, x in enumerate(operands, _FIRST_GIVEN)}
@@ -65,7 +67,10 @@ class Tape:
         self._strided = [
             (index, x.strides, (slice(1),) * x.ndim) for index, x in enumerate(operands) if not x.flags.c_contiguous
         ]
-        self._makers = [functools.partial(np.empty, result.shape, result.dtype) for result in results]
+        # Asking the place's pool for a small array would only take longer.
+        self._makers = [
+            functools.partial(np.empty if x.nbytes < 1 << 16 else xp.empty, x.shape, x.dtype) for x in results
+        ]
 
     def __call__(self, *given: Array) -> list[Array] | None:
         if self._helpers:
