@@ -55,6 +55,13 @@ def test_gradients(order):
     check_gradients(dynamic, order=order, x=sequences(ROWS[:5], [2, 0, 3]), h=H, w=W)
 
 
+def test_a_gradient_needs_no_lod_of_its_own():
+    def model(x, h, w):
+        return layers.row_conv(layers.clip(layers.sequence_reverse(dynamic(x, h, w)), -9, 9), 2)
+
+    check_gradients(model, x=sequences(ROWS[:5], [2, 0, 3]), h=H, w=W)
+
+
 def test_a_static_step_may_change_outer_state():
     counter, rnn = layers.create_global_var([1], 0, "int64", persistable=True, name="counter"), layers.StaticRNN()
     (x,) = declare(x=X)
