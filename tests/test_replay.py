@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +16,7 @@ from test_optimisation import recipes, train
 from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore_ops.cpu import fused, tape, threads
+from graphcore_ops.cpu.machine_code import address_table
 from graphcore_runtime import replay
 
 pytestmark = pytest.mark.cpu_only
@@ -264,3 +266,24 @@ def test_strided_and_read_only_operands_are_replayed_only_in_their_own_layout(re
             (got,) = exe.run(copy, {"x": given}, [out])
             np.testing.assert_allclose(got, want / want.sum(1, keepdims=True), rtol=1e-4)
     assert len(set(replays)) == 4
+
+
+def test_a_tape_keeps_its_code_when_a_cache_does_not(replays, monkeypatch):
+    """Of two threads that fill the same entry, a cache remembers only one."""
+    made = []
+    uncached = tape.adapter.__wrapped__
+    monkeypatch.setattr(tape, "adapter", lambda kinds: (code := uncached(kinds), made.append(weakref.ref(code)))[0])
+    x = fluid.data("x", [-1, 7])
+    out, exe = layers.softmax(layers.fc(layers.fc(x, 16, act="tanh"), 2)), started()
+    results = [exe.run(feed=batch(2), fetch_list=[out])[0] for _ in range(3)]
+    gc.collect()
+    assert made and all(code() for code in made)
+    assert np.array_equal(exe.run(feed=batch(2), fetch_list=[out])[0], results[0])
+
+
+def test_a_table_of_addresses_keeps_its_arrays():
+    """After Ctrl-C, a task on another thread may hold nothing else."""
+    array = np.zeros(3)
+    table, address, alive = address_table([7, array]), array.ctypes.data, weakref.ref(array)
+    del array
+    assert table.tolist() == [7, address] and alive() is not None

@@ -3,6 +3,7 @@
 Numba spends a tenth of a second on the least function. Code that is generated for each program skips it.
 """
 
+import array
 import ctypes
 import functools
 from collections.abc import Sequence
@@ -26,9 +27,17 @@ def data_address(array: np.ndarray[Any, Any]) -> int:
     return ctypes.c_int64.from_address(id(array) + _DATA).value
 
 
+class _Table(array.array):  # type: ignore[type-arg]
+    __slots__ = ("items",)
+
+
 def address_table(items: Sequence[Any]) -> np.ndarray[Any, Any]:
-    """Integers, and the address of each array among them. So one kernel can take any number of arrays."""
-    numbers = np.array([each if type(each) is int else data_address(each) for each in items], np.int64)
+    """Integers, and the address of each array among them. So one kernel can take any number of arrays.
+
+    The table keeps them alive: after Ctrl-C, a task on another thread outlasts its caller.
+    """
+    table = _Table("q", [each if type(each) is int else data_address(each) for each in items])
+    table.items, numbers = items, np.frombuffer(table, np.int64)
     if recorder := recording.get():
         recorder.table(numbers, items)
     return numbers

@@ -66,7 +66,6 @@ def recur(
     for position in code.matrices:
         layouts += _as_strips(xp, shared[position], rows if count > 1 else 0)
         work += shared[position].size
-    # The table holds only addresses, so `layouts` and `arrays` keep their memory alive.
     numbers, offsets = address_table([*code.table, *layouts, *arrays]), dense(offsets)
     order = longest_first(offsets) if count > _GROUP else offsets[:0]  # `_sweep` sorts within a group
     common = (numbers, len(code.matrices), offsets, -1 if reverse else 1, order)

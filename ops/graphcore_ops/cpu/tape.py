@@ -49,15 +49,15 @@ class Tape:
                 whole = recorder.copy(result)
             homes[id(whole)] = number, 0
         homes |= {key: (None, data_address(array)) for key, array in recorder.constants.items()}
-        calls = [[call for run in runs for call in run] for runs in recorder.rounds]
-        used = [recorder.roots([call.arguments for call in each]) for each in calls]
+        used = [recorder.roots([call.arguments for run in runs for call in run]) for runs in recorder.rounds]
         offsets, self.scratch_bytes = _lay_out([{k: x for k, x in each.items() if k not in homes} for each in used])
         homes |= {key: (_SCRATCH, start) for key, start in offsets.items()}
 
         self._player, main = player(), list[list[int]]()
-        self._kept = [recorder.constants, {call.function for each in calls for call in each}]
+        # Whatever the tracks have the address of.
+        self._kept: list[Any] = [recorder.constants]
         for runs in recorder.rounds:
-            coded = [[_encode(call, homes, recorder.tables) for call in run] for run in runs]
+            coded = [[_encode(call, homes, recorder.tables, self._kept) for call in run] for run in runs]
             if len(coded) == 1:
                 main += coded[0]
             else:
@@ -130,14 +130,15 @@ def _call(function: int, result: int, frame: list[int], links: list[int]) -> lis
     return [function, result, len(frame), len(links) // 2, *frame, *links]
 
 
-def _encode(call: Call, homes: dict[int, Home], tables: dict[int, Sequence[Any]]) -> list[int]:
-    """The words of a call, as `player` describes them."""
+def _encode(call: Call, homes: dict[int, Home], tables: dict[int, Sequence[Any]], kept: list[Any]) -> list[int]:
+    """The words of a call, as `player` describes them. Its code joins `kept`, since a cache may let go of it."""
     if isinstance(call.function, FusedLoop):
         packed = call.function.slots.pack(*[0 if isinstance(x, np.ndarray) else x for x in call.arguments])
         pairs = zip(call.arguments, struct.iter_unpack("q", packed), strict=True)
-        function, items = call.function.address, [x if isinstance(x, np.ndarray) else bits for x, (bits,) in pairs]
+        function, items = call.function, [x if isinstance(x, np.ndarray) else bits for x, (bits,) in pairs]
     else:
         function, items = _kernel_frame(call)
+    kept += function, call.function
     frame, links = list[int](), list[int]()
     for position, item in enumerate(items):  # a table's items join the end of the list, and so get their turn
         array: int | None = None
@@ -150,10 +151,10 @@ def _encode(call: Call, homes: dict[int, Home], tables: dict[int, Sequence[Any]]
             word += offset(item)
         frame.append(word)
         links += () if array is None else (position, array)
-    return _call(function, int(call.result or 0), frame, links)
+    return _call(function.address, int(call.result or 0), frame, links)
 
 
-def _kernel_frame(call: Call) -> tuple[int, list[Any]]:
+def _kernel_frame(call: Call) -> tuple[Any, list[Any]]:
     """The kernel's adapter, and its frame, in which an array stands for its address."""
     if not (call.result is None or type(call.result) in (bool, int)):
         raise Unrecordable("a kernel returns data")
@@ -169,7 +170,7 @@ def _kernel_frame(call: Call) -> tuple[int, list[Any]]:
             raise Unrecordable(f"a {type(x).__name__} is passed")
         items += fields
         kinds += _KINDS.get(type(x), "q") * len(fields)
-    return adapter(kinds).address, items
+    return adapter(kinds), items
 
 
 @functools.cache
