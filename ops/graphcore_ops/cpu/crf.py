@@ -16,6 +16,7 @@ import numpy as np
 
 from graphcore_ops.cpu import crf_log_space
 from graphcore_ops.cpu.chains import GROUP, centre_weights, form_group, length, row_maximum, sequence_ranges
+from graphcore_ops.cpu.crf_log_space import TRUSTED
 from graphcore_ops.cpu.jit import helper, kernel
 from graphcore_ops.cpu.product import multiply, transpose
 from graphcore_ops.cpu.simd import (
@@ -43,8 +44,6 @@ from graphcore_ops.errors import require
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.rows import INDEX, check_indices
 
-# By item size: the least `predicted` that is trusted. Underflow beside it is far below rounding error.
-_TRUSTED = {4: 1e-26, 8: 1e-280}
 # The moves' marginals are summed this many rows at a time, and those sums in double precision.
 _RUN = 256
 # With no allowed move below this, and no entry of alpha below the trusted, their products cannot underflow.
@@ -71,7 +70,7 @@ def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Any, o
     operands = (dense(emission), dense(transition), _NO_LABELS if labels is None else dense(labels), dense(offsets))
     cost, workspace = np.empty(count, DOUBLE if labels is None else dtype), xp.empty((2 * rows * width + count,), dtype)
     tasks = [
-        (*operands, cost, workspace, xp.empty((tags + 2 * GROUP + 4, width), dtype), _TRUSTED[dtype.itemsize], *span)
+        (*operands, cost, workspace, xp.empty((tags + 2 * GROUP + 4, width), dtype), TRUSTED[dtype.itemsize], *span)
         for span in sequence_ranges(offsets, rows, _work_per_row(tags, width))
     ]
     if any(outcomes := run_tasks(_forward, tasks)):
