@@ -28,7 +28,7 @@ def data_address(array: np.ndarray[Any, Any]) -> int:
 
 
 class _Table(array.array):  # type: ignore[type-arg]
-    __slots__ = ("items",)
+    items: Sequence[Any]
 
 
 def address_table(items: Sequence[Any]) -> np.ndarray[Any, Any]:
