@@ -20,6 +20,7 @@ from graphcore_ops.cpu.simd import (
     lanes,
     load,
     load_first,
+    load_run,
     padded,
     pointer,
     store,
@@ -71,7 +72,7 @@ def normalize(xp: ArrayModule, x: Array, scale: Array, shift: Array, *, epsilon:
     x, scale, shift = _widened(xp, x, scale, shift)
     results = [xp.empty(shape, x.dtype) for shape in (x.shape, scale.shape, scale.shape)]
     if _has_short_runs(x):
-        forward_by_rows(x, scale, shift, float(epsilon), *results)
+        forward_by_rows(xp, x, scale, shift, float(epsilon), *results)
     else:
         _share_out(_forward, 1, x, scale, shift, False, float(epsilon), *results)
     return tuple(result.astype(dtype, copy=False) for result in results)
@@ -84,7 +85,7 @@ def normalize_backward(
     operands = _widened(xp, x, g, scale, mean, variance)
     results = [xp.empty(shape, operands[0].dtype) for shape in (x.shape, scale.shape, scale.shape)]
     if _has_short_runs(x):
-        arguments: list[Any] = [*operands, float(epsilon), *results]
+        arguments: list[Any] = [xp, *operands, float(epsilon), *results]
         backward_by_rows(*arguments)
     else:
         _share_out(_backward, 1, *operands, False, float(epsilon), *results)
@@ -178,16 +179,10 @@ def _forward(
                 start = row * stride + channel * inner
                 for j in range(0, inner, width):
                     i = max(0, min(j, inner - width))  # the last vector overlaps, which spares a masked store
-                    result = fma(_part(pointer(x) + (start + i), inner) - centre, factor, offset)
+                    result = fma(load_run(pointer(x) + (start + i), inner) - centre, factor, offset)
                     if along_rows:
-                        result = fma(result, _part(pointer(scale) + i, inner), _part(pointer(shift) + i, inner))
+                        result = fma(result, load_run(pointer(scale) + i, inner), load_run(pointer(shift) + i, inner))
                     store_first(pointer(y) + (start + i), min(inner, width), result)
-
-
-@inline
-def _part(at: Pointer, length: int) -> Vector:
-    """A vector out of a run of this length."""
-    return load(at) if length >= lanes(at) else load_first(at, length, zero(at))
 
 
 @inline
@@ -196,16 +191,16 @@ def _unscale(h: Pointer, g: Pointer, x: Pointer, row: Any, sums: Any, is_first: 
     (scale, centre, inverse), (d_scale, d_shift), blank, width = row, sums, zero(x), lanes(x)
     # The last vector overlaps the one before, so its old sums are read before that one is written.
     end = max(0, length - width)
-    last = (blank, blank) if is_first else (_part(d_scale + end, length), _part(d_shift + end, length))
+    last = (blank, blank) if is_first else (load_run(d_scale + end, length), load_run(d_shift + end, length))
     for i in range(0, end, width):
         old, incoming = (blank, blank) if is_first else (load(d_scale + i), load(d_shift + i)), load(g + i)
         store(d_scale + i, fma(incoming, (load(x + i) - centre) * inverse, old[0]))
         store(d_shift + i, incoming + old[1])
         store(h + i, incoming * load(scale + i))
-    incoming, count = _part(g + end, length), min(length, width)
-    store_first(d_scale + end, count, fma(incoming, (_part(x + end, length) - centre) * inverse, last[0]))
+    incoming, count = load_run(g + end, length), min(length, width)
+    store_first(d_scale + end, count, fma(incoming, (load_run(x + end, length) - centre) * inverse, last[0]))
     store_first(d_shift + end, count, incoming + last[1])
-    store_first(h + end, count, incoming * _part(scale + end, length))
+    store_first(h + end, count, incoming * load_run(scale + end, length))
 
 
 @kernel
@@ -241,7 +236,9 @@ def _backward(
         slope, average = blank - along_x * inverse * inverse * share, blank + total * share
         for start in range(0, outer * stride, max(stride, 1)):
             tail = fma(
-                _part(source + (start + end), inner) - centre, slope, _part(incoming + (start + end), inner) - average
+                load_run(source + (start + end), inner) - centre,
+                slope,
+                load_run(incoming + (start + end), inner) - average,
             )
             for i in range(start, start + end, width):
                 store(target + i, fma(load(source + i) - centre, slope, load(incoming + i) - average) * factor)

@@ -365,6 +365,12 @@ _define_arithmetic((operator.truediv, operator.itruediv), "fdiv")
 
 
 @inline
+def load_run(at: Pointer, length: int) -> Vector:
+    """A vector out of a run of this length. Only a run that is shorter than a vector needs a mask."""
+    return load(at) if length >= lanes(at) else load_first(at, length, zero(at))
+
+
+@inline
 def copy_run(target: Pointer, source: Pointer, count: int) -> None:
     """Copy `count` elements. The last vector overlaps the one before, which spares a masked store."""
     if count < lanes(target):
