@@ -90,6 +90,7 @@ class _Kernel:
         ]
         self._dtypes = [body.dtype(position) for position in body.results]
         self._cost = work_per_element(body)
+        self._loop = functools.cache(self._compile)  # a cached_property has a lock, which a fork may leave held
         self.run: Callable[..., Any] = self.compiled if self._is_hot else self._step_by_step
 
     def _warm_up(self, shape: tuple[int, ...]) -> bool:
@@ -106,14 +107,13 @@ class _Kernel:
             values.append(function(*[values[each] if type(each) is int else each for each in arguments]))
         return [values[position] for position in self._body.results]
 
-    @functools.cached_property
-    def _loop(self) -> Any:
+    def _compile(self) -> Any:
         from graphcore_ops.cpu.fused_loop import fused_loop
 
         return fused_loop(self._body)
 
     def compiled(self, loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any) -> Any:
-        loop, empty = self._loop, self._xp.empty
+        loop, empty = self._loop(), self._xp.empty
         results, count = [empty(shape, dtype) for dtype in self._dtypes], loop.tensor_count
         if task_count(self._cost * results[0].size, loops[0]) > 1 or loop.on_arrays(
             loop.slots.pack(*map(id, operands[:count]), *map(id, results), *operands[count:], *loops[1:], 0, loops[0])
@@ -122,7 +122,7 @@ class _Kernel:
         return results
 
     def _tasks(self, results: Sequence[Array], loops: tuple[int, ...], operands: Sequence[Any]) -> list[Task]:
-        loop = self._loop
+        loop = self._loop()
         arrays = [*[self._xp.ascontiguousarray(np.asarray(x)) for x in operands[: loop.tensor_count]], *results]
         slots = (*map(id, arrays), *operands[loop.tensor_count :], *loops[1:])
         spans = even_ranges(loops[0], task_count(self._cost * results[0].size, loops[0]))

@@ -18,12 +18,18 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, serialize
+from llvmlite.binding import ffi
+from numba.core import caching, compiler, compiler_lock, serialize
 
 Compiled = Callable[..., Any]
 
 # Kernels allocate nothing, so they need no reference counting. Division by zero follows IEEE.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# A fork waits for other threads to finish compiling, or the child would inherit locks that nobody will release.
+if hasattr(os, "register_at_fork"):
+    for _lock in (ffi.lib._lock._lock, compiler_lock.global_compiler_lock):  # the last is taken first
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def cache_folder() -> Path:
