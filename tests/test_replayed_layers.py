@@ -70,3 +70,22 @@ def test_a_child_can_compile_though_a_thread_was_compiling_at_the_fork(lock, mon
         os._exit(exe.run(**arguments)[0].tolist() != [1, 1, 1])
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("scales", [(1, 1, 300, 1), (300, 300, 300, 1)])
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_crf_is_redone_in_log_space_whatever_it_was_recorded_on(scales, gradients, monkeypatch):
+    def results(hot):
+        monkeypatch.setattr(replay, "HOT", hot)
+        with fresh():
+            x, labels = fluid.data("x", [-1, 5], "float32", 1), fluid.data("y", [-1, 1], "int64", 1)
+            x.stop_gradient, rng = False, np.random.default_rng(0)
+            weights = fluid.ParamAttr("w", fluid.initializer.Normal(0, 60, seed=1))
+            loss = layers.mean(layers.linear_chain_crf(x, labels, weights))
+            fetches, exe = [loss, *(fluid.gradients(loss, [x, "w"]) if gradients else ())], started()
+            for scale in scales:
+                arrays = {"x": scale * rng.standard_normal((9, 5), "float32"), "y": rng.integers(5, size=(9, 1))}
+                feed = {k: fluid.create_lod_tensor(array, [[4, 5]], fluid.CPUPlace()) for k, array in arrays.items()}
+                yield from (np.array(each).tobytes() for each in exe.run(None, feed, fetches, return_numpy=False))
+
+    assert list(results(0)) == list(results(np.inf))

@@ -37,13 +37,19 @@ def _require_operands(emission: Value, transition: Value, labels: Value | None =
     require_chain(emission, transition, labels)
 
 
+def workspace_size(emission: Any, count: Any) -> Any:
+    """Room for what any device keeps: three doubles a score, or two padded rows and a flag for each sequence."""
+    rows, tags = emission.shape
+    return (rows + count) * (tags * (24 // emission.dtype.itemsize) + 32)
+
+
 def _cost_types(emission: Value, transition: Value, labels: Value | None, offsets: Value) -> list[TensorType]:
     _require_operands(emission, transition, labels)
-    dtype = DOUBLE if labels is None else emission.dtype
-    return [TensorType((sequence_count(offsets),), dtype), TensorType((None,), emission.dtype)]
+    dtype, count = DOUBLE if labels is None else emission.dtype, sequence_count(offsets)
+    return [TensorType((count,), dtype), TensorType((workspace_size(emission, count),), emission.dtype)]
 
 
-@primitive(infer=_cost_types, several=True, tuned="crf")
+@primitive(infer=_cost_types, several=True, tuned="crf", replayable=True)
 def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array | None, offsets: Array) -> None:
     """Each sequence's negative log-likelihood, and a workspace that only `crf_cost_backward` can read.
 
@@ -56,7 +62,7 @@ def _cost_gradient(g: tuple[Value, ...], results: tuple[Value, ...], *operands: 
     return crf_cost_backward(cast(g[0], operands[0].dtype), *operands, results[1])
 
 
-@primitive(infer=lambda g, x, w, *_, **__: (x.type, w.type), several=True, tuned="crf", sparing=True)
+@primitive(infer=lambda g, x, w, *_, **__: (x.type, w.type), several=True, tuned="crf", sparing=True, replayable=True)
 def crf_cost_backward(
     xp: ArrayModule,
     g: Array,

@@ -30,10 +30,10 @@ from graphcore_ops.primitive import Array
 GROUP = 16
 
 
-def sequence_ranges(offsets: Array, rows: int, work_per_row: int) -> list[tuple[int, int]]:
+def sequence_ranges(offsets: Array, rows: int, work_per_row: int, sums: bool = False) -> list[tuple[int, int]]:
     """Runs of sequences with about equal numbers of rows, one for each thread that pays."""
     count = len(offsets) - 1
-    if count < 2 or (tasks := task_count(rows * work_per_row, count)) == 1:
+    if count < 2 or (tasks := task_count(rows * work_per_row, count, sums)) == 1:
         return [(0, count)]
     if recording.get():
         return even_ranges(count, tasks)  # a tape has to fit any offsets

@@ -38,8 +38,8 @@ from graphcore_ops.cpu.simd import (
     store_first,
     zero,
 )  # fmt: skip
-from graphcore_ops.cpu.threads import run_tasks
-from graphcore_ops.crf import DOUBLE, require_chain
+from graphcore_ops.cpu.threads import recording, run_tasks
+from graphcore_ops.crf import DOUBLE, require_chain, workspace_size
 from graphcore_ops.errors import require
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.rows import INDEX, check_indices
@@ -56,9 +56,11 @@ def _work_per_row(tags: int, width: int) -> int:
     return (tags + 60) * width
 
 
-def _redo_flags(workspace: Array, rows: int, width: int) -> Array:
-    """The workspace holds alpha and `predicted`, each [rows, width], then a flag for each redone sequence."""
-    return workspace[2 * rows * width :]
+def _to_redo(workspace: Array, rows: int, width: int, count: int) -> Array:
+    """The workspace holds alpha and `predicted`, each [rows, width], then a flag for each sequence."""
+    if recorder := recording.get():
+        recorder.refuse("the scores choose which sequences are redone")
+    return workspace[2 * rows * width :][:count].nonzero()[0]
 
 
 def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Any, offsets: Array) -> tuple[Array, Array]:
@@ -68,7 +70,8 @@ def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Any, o
     width = padded(tags, dtype)
     dense = xp.ascontiguousarray
     operands = (dense(emission), dense(transition), _NO_LABELS if labels is None else dense(labels), dense(offsets))
-    cost, workspace = np.empty(count, DOUBLE if labels is None else dtype), xp.empty((2 * rows * width + count,), dtype)
+    cost = xp.empty((count,), DOUBLE if labels is None else dtype)
+    workspace = xp.empty((workspace_size(emission, count),), dtype)
     tasks = [
         (*operands, cost, workspace, xp.empty((tags + 2 * GROUP + 4, width), dtype), TRUSTED[dtype.itemsize], *span)
         for span in sequence_ranges(offsets, rows, _work_per_row(tags, width))
@@ -76,7 +79,7 @@ def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Any, o
     if any(outcomes := run_tasks(_forward, tasks)):
         if _BAD_LABEL in outcomes:
             check_indices(labels, tags, "label")
-        crf_log_space.fill_costs(*operands, _redo_flags(workspace, rows, width).nonzero()[0], cost)
+        crf_log_space.fill_costs(*operands, _to_redo(workspace, rows, width, count), cost)
     return cost, workspace
 
 
@@ -94,20 +97,22 @@ def crf_cost_backward(
     (rows, tags), dtype = emission.shape, emission.dtype
     require(len(g) == len(offsets) - 1, "there must be one gradient for each sequence")
     width, dense = padded(tags, dtype), xp.ascontiguousarray
-    spans = sequence_ranges(offsets, rows, 2 * _work_per_row(tags, width))
+    spans = sequence_ranges(offsets, rows, 2 * _work_per_row(tags, width), sums=True)
     g, transition, offsets = dense(g), dense(transition), dense(offsets)
     labels = _NO_LABELS if labels is None else dense(labels)
     d_emission, d_transition = xp.empty(emission.shape, dtype), xp.empty((len(spans), tags + 2, tags), DOUBLE)
-    ratio = xp.empty((rows, width), dtype)
-    shared = (g, transition, labels, offsets, workspace, ratio, d_emission, 1 not in unused)
+    ratio, rounded = xp.empty((rows, width), dtype), xp.empty(transition.shape, dtype)
+    shared = (g, transition, labels, offsets, workspace, ratio, d_emission, rounded, 1 not in unused)
     tasks = [
         (*shared, d_transition[task], xp.empty((3 * tags + 2 * GROUP + 4, width), dtype), *span)
         for task, span in enumerate(spans)
     ]
     skipped = any(run_tasks(_backward, tasks))
-    total = d_transition[0] if len(spans) == 1 else d_transition.sum(0)
+    if len(spans) == 1 and not skipped:
+        return d_emission, rounded
+    total = d_transition.sum(0)
     if skipped:
-        redone = _redo_flags(workspace, rows, width).nonzero()[0]
+        redone = _to_redo(workspace, rows, width, len(g))
         operands = (xp.ascontiguousarray(emission), transition, labels, offsets)
         crf_log_space.fill_gradients(*operands, redone, g, d_emission, total)
     return d_emission, total.astype(dtype)
@@ -239,13 +244,17 @@ def _backward(
     workspace: Array,
     ratio_array: Array,
     d_emission: Array,
+    rounded: Array,
     counts_moves: bool,
     d_transition: Array,
     scratch: Array,
     first: int,
     last: int,
 ) -> int:
-    """Leaves out the sequences that were redone in log space, and returns how many there are."""
+    """Leaves out the sequences that were redone in log space, and returns how many there are.
+
+    A task that has all the sequences also leaves `d_transition` in `rounded`.
+    """
     (rows, tags), width = d_emission.shape, scratch.shape[1]
     dx, dw, labels, offsets = pointer(d_emission), pointer(d_transition), pointer(label_array), pointer(offset_array)
     all_alpha, all_ratio = pointer(workspace), pointer(ratio_array)
@@ -322,4 +331,6 @@ def _backward(
                         for j in range(tags):
                             dw[(2 + i) * tags + j] += largest * (counts[i * width + j] * moves[i * width + j])
                 row = offsets[min(sequence + 1, stop)]
+    for j in range(rounded.size if last - first == len(g) else 0):
+        pointer(rounded)[j] = dw[j]
     return skipped

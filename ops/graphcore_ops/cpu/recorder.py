@@ -88,6 +88,9 @@ class Recorder:
             if key not in self._last_seen or self._last_seen[key][1] is not None:
                 self._last_seen[key] = array, array.tobytes()
 
+    def refuse(self, reason: str) -> None:
+        raise Unrecordable(reason)
+
     def require_untouched(self, *arguments: Any) -> None:
         if any(isinstance(x, np.generic) for x in flattened(arguments)):
             raise Unrecordable("a number was computed outside the compiled calls")

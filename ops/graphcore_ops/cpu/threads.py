@@ -39,9 +39,12 @@ recording: ContextVar[Any] = ContextVar("recording", default=None)
 board, DISMISSED = np.zeros(8, np.int64), 0
 
 
-def task_count(work: float, at_most: int) -> int:
-    """How many tasks to cut a job into. `work` is its cost in multiply-adds at full speed."""
-    if recorder := recording.get():
+def task_count(work: float, at_most: int, sums: bool = False) -> int:
+    """How many tasks to cut a job into. `work` is its cost in multiply-adds at full speed.
+
+    A recording cuts it finer, unless the job `sums` its tasks' results, whose last bits that would change.
+    """
+    if not sums and (recorder := recording.get()):
         work *= recorder.eagerness
     return 1 if work < 2 * WORK_PER_TASK else max(1, min(size, at_most, int(work // WORK_PER_TASK)))
 

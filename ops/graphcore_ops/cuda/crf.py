@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphcore_ops.crf import DOUBLE, require_chain
+from graphcore_ops.crf import DOUBLE, require_chain, workspace_size
 from graphcore_ops.cuda.chains import run_chains
 from graphcore_ops.errors import require
 from graphcore_ops.primitive import Array, ArrayModule
@@ -18,10 +18,11 @@ def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array 
     require_chain(emission, transition, labels)
     if labels is not None:
         check_indices(labels, emission.shape[1], "label")
-    cost, workspace = xp.empty((len(offsets) - 1,), DOUBLE), xp.empty((3 * emission.size,), DOUBLE)
+    cost = xp.empty((len(offsets) - 1,), DOUBLE)
+    workspace = xp.empty((workspace_size(emission, len(cost)),), emission.dtype)
     operands = (*_labelling(emission, labels, offsets), emission, transition, offsets)
-    run_chains(xp, "crf.cu", "forward", emission, offsets, *operands, cost, workspace)
-    return cost if labels is None else cost.astype(emission.dtype, copy=False), workspace.view(emission.dtype)
+    run_chains(xp, "crf.cu", "forward", emission, offsets, *operands, cost, workspace.view(DOUBLE))
+    return cost if labels is None else cost.astype(emission.dtype, copy=False), workspace
 
 
 def crf_cost_backward(
