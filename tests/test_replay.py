@@ -287,3 +287,17 @@ def test_a_table_of_addresses_keeps_its_arrays():
     table, address, alive = address_table([7, array]), array.ctypes.data, weakref.ref(array)
     del array
     assert table.tolist() == [7, address] and alive() is not None
+
+
+def test_state_that_is_checked_as_one_is_checked_again_when_replaced():
+    exe, loss, _ = classifier()
+    assert "checked" in exe.plan_source(None, batch(4), [loss])
+    for _ in range(2):
+        exe.run(feed=batch(4), fetch_list=[loss])
+    weights, tensor = get("w"), fluid.global_scope().find_var("w").get_tensor()
+    tensor.set(weights[:, :18])
+    with pytest.raises(ValueError, match=r"'w'.*\[7, 18\]"):
+        exe.run(feed=batch(4), fetch_list=[loss])
+    tensor.set(weights * 0)
+    exe.run(feed=batch(4), fetch_list=[loss])
+    assert 0 < abs(get("w")).max() < 0.1 < abs(weights).max()

@@ -24,6 +24,7 @@ from graphcore_ops.sizes import dimension, is_derived_size, static_size
 from graphcore_runtime.bodies import open_body
 from graphcore_runtime.branches import Fork, with_forks
 from graphcore_runtime.computation import Computation, LoDValue
+from graphcore_runtime.guards import StateGuard, settled_state
 from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.prelude import Prelude
 from graphcore_runtime.replay import Replays
@@ -73,9 +74,13 @@ class Source:
         for name, given in computation.feeds:
             guards.append(f"t = feed[{self._global(name, 'name')}]")
             guards += self._input(given, "t.contents if type(t) is LoDTensor else (t, ())")
-        for name, given in computation.reads:
-            guards += self._input(given, f"state[{self._global(name, 'name')}].contents")
         steps = schedule(computation, place.device, self._replays)
+        if settled := settled_state(computation, steps.updates):
+            guards.append(f"if not (t := {self._global(StateGuard(settled).arrays, 'checked')}(state)): return None")
+            guards.append(f"{self._format(tuple(settled.values()))} = t")
+        for name, given in computation.reads:
+            if name not in settled:
+                guards += self._input(given, f"state[{self._global(name, 'name')}].contents")
         body = [*[(text, None) for text in guards], *self._steps(steps), *self._overwrites(steps)]
         self._function("run(feed, state)", body, self._results(computation, steps))
 
