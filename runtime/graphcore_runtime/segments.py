@@ -15,7 +15,7 @@ from graphcore_runtime.schedule import Schedule, Step
 
 # Beside a larger tensor's arithmetic, Python costs little.
 _LARGEST_TENSOR_BYTES = 1 << 21
-# In NumPy calls. The Python around a tuned kernel counts as two.
+# In NumPy calls. The Python around a tuned kernel counts as three.
 _LEAST_OVERHEAD = 3
 
 
@@ -76,7 +76,7 @@ def segment_of(steps: list[Step], read_later: Collection[Symbol]) -> Segment:
 
 def is_worth_replaying(steps: Sequence[Step]) -> bool:
     kinds = [step.node.primitive.traits for step in steps]
-    return sum(1 + ("tuned" in traits) for traits in kinds if not traits.get("view")) >= _LEAST_OVERHEAD
+    return sum(3 if "tuned" in traits else 1 for traits in kinds if not traits.get("view")) >= _LEAST_OVERHEAD
 
 
 def find_segments(schedule: Schedule) -> list[Step | Segment]:
