@@ -11,13 +11,15 @@ import numpy as np
 
 from graphcore_ops.cpu.jit import helper, kernel
 from graphcore_ops.cpu.product import multiply, multiply_lanewise, transpose
-from graphcore_ops.cpu.simd import Pointer, aligned, copy_run, lanes, load, padded, pointer, store, zero
+from graphcore_ops.cpu.simd import Pointer, aligned, all_at_least, copy_run, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array, ArrayModule
 
 # A chunk's weights should stay within this many bytes of cache.
 _WEIGHT_BYTES = 250_000
+# One vector of pixels has weights for so many taps in the first-level cache.
+_TAPS_AT_ONCE = 64
 
 
 class _Sizes(NamedTuple):
@@ -132,14 +134,14 @@ def _move_chunk(s: _Sizes, packed: Pointer, planes: Pointer, depth: int, start: 
 @helper
 def _mask(s: _Sizes, weights: Pointer, inside: Array, start: int, span: int) -> None:
     row = _compiled_row(s, span, lanes(weights))
-    for dy in range(s.side):
-        for dx in range(s.side):
-            mask = pointer(inside) + dx * inside.shape[1] + start % s.width
-            for depth in range(s.u if dx != s.side // 2 else 0):
-                for head in range(s.heads):
-                    at = weights + ((dy * s.side + dx) * s.u + depth) * row + head * span
-                    for j in range(0, span, lanes(at)):
-                        store(at + j, load(at + j) * load(mask + j))
+    for dx in range(s.side):
+        for j in range(0, span, lanes(weights)):
+            mask = load(pointer(inside) + dx * inside.shape[1] + start % s.width + j)
+            for dy in range(0 if all_at_least(mask, 1.0) else s.side):
+                for depth in range(s.u):
+                    for head in range(s.heads):
+                        at = weights + ((dy * s.side + dx) * s.u + depth) * row + head * span + j
+                        store(at, load(at) * mask)
 
 
 @kernel
@@ -148,6 +150,7 @@ def _forward(
 ) -> None:
     q, weights, out, planes = aligned(work[0]), aligned(work[1]), aligned(work[2]), aligned(work[3])
     chunks, reach, step = (s.pixels + s.chunk - 1) // s.chunk, s.side // 2, lanes(q)
+    together = max(1, _TAPS_AT_ONCE // s.side)
     for index in range(first, last):
         image, start = index // chunks, index % chunks * s.chunk
         if start == 0 or index == first:
@@ -158,10 +161,12 @@ def _forward(
         multiply(weights, row, pointer(table), s.k, 1, q, row, s.side * s.side * s.u, s.heads * span, s.k)
         _mask(s, weights, inside, start, span)
         for j in range(0, span, step):
-            for dy in range(s.side):  # out[h, v] += sum over u and dx of weights * shifted values
-                taps = (weights + dy * s.side * s.u * row + j, span, row, s.u * row)
-                shifted = (planes + (s.margin + start + j + (dy - reach) * s.width - reach), s.u * s.plane, s.plane, 1)
-                multiply_lanewise((out + j, span, row), taps, shifted, (s.heads, s.v, s.u, s.side), dy > 0)
+            for depth in range(s.u):  # out[v, h] += sum over dy and dx of shifted values * weights
+                for dy in range(0, s.side, together):
+                    at = s.margin + depth * s.plane + start + j + (dy - reach) * s.width - reach
+                    shifted, counts = (planes + at, s.u * s.plane, s.width, 1), (min(together, s.side - dy), s.side)
+                    taps = (weights + (dy * s.side * s.u + depth) * row + j, span, s.side * s.u * row, s.u * row)
+                    multiply_lanewise((out + j, row, span), shifted, taps, (s.v, s.heads, *counts), depth + dy > 0)
         _move_chunk(s, out, pointer(y) + image * s.heads * s.v * s.pixels, s.v, start, span, True)
 
 
@@ -184,6 +189,7 @@ def _backward(
     q, weights, d_out, planes = aligned(work[0]), aligned(work[1]), aligned(work[2]), aligned(work[3])
     d_planes, q_rows, d_part = aligned(work[4]), aligned(work[5]), aligned(work[6])
     reach, step, taps = s.side // 2, lanes(q), s.side * s.side * s.u
+    apart = s.side if s.width >= step else 1  # how many of the window's rows fall on vectors that do not overlap
     for image in range(first, last):
         own_q, own_g = (
             pointer(queries) + image * s.heads * s.k * s.pixels,
@@ -202,22 +208,27 @@ def _backward(
             multiply(weights, row, pointer(table), s.k, 1, q, row, taps, s.heads * wide, s.k)
             _mask(s, weights, inside, start - reach, wide)
             for j in range(0, span, step):
-                for dy in range(s.side):  # d_values[u, v] += sum over h and dx of weights * d_out, both shifted back
-                    target = (d_planes + (s.margin + start + j + (dy - reach) * s.width), s.plane, s.u * s.plane)
-                    sources = (weights + dy * s.side * s.u * row + j + 2 * reach, row, wide, s.u * row - 1)
-                    incoming = (d_out + j + 2 * reach, row, wide, -1)
-                    multiply_lanewise(target, sources, incoming, (s.u, s.v, s.heads, s.side), True)
+                for depth in range(s.u):  # d_values[v, dy] += sum over h and dx of d_out * weights, both shifted back
+                    for dy in range(0, s.side, apart):
+                        at = s.margin + depth * s.plane + start + j + (dy - reach) * s.width
+                        target, incoming = (
+                            (d_planes + at, s.u * s.plane, s.width),
+                            (d_out + j + 2 * reach, row, wide, -1),
+                        )
+                        tap = weights + (dy * s.side * s.u + depth) * row + j + 2 * reach
+                        sources = (tap, s.side * s.u * row, wide, s.u * row - 1)
+                        multiply_lanewise(target, incoming, sources, (s.v, apart, s.heads, s.side), True)
 
             row, columns = _compiled_row(s, span, step), s.heads * span
             _move_chunk(s, q, own_q, s.k, start, span, False)
             _move_chunk(s, d_out, own_g, s.v, start, span, False)
             for j in range(0, span, step):
                 for dy in range(s.side):
-                    for depth in range(s.u):  # d_weights[h, dx] = sum over v of d_out * shifted values
-                        target = (weights + (dy * s.side * s.u + depth) * row + j, span, s.u * row)
+                    for depth in range(s.u):  # d_weights[dx, h] = sum over v of shifted values * d_out
+                        target = (weights + (dy * s.side * s.u + depth) * row + j, s.u * row, span)
                         at = s.margin + depth * s.plane + start + j + (dy - reach) * s.width - reach
                         shifted = (planes + at, 1, 0, s.u * s.plane)
-                        multiply_lanewise(target, (d_out + j, span, 0, row), shifted, (s.heads, s.side, 1, s.v), False)
+                        multiply_lanewise(target, shifted, (d_out + j, span, 0, row), (s.side, s.heads, 1, s.v), False)
             _mask(s, weights, inside, start, span)
             _clear(q_rows, columns * s.k_row if s.k < s.k_row else 0)
             transpose(q_rows, s.k_row, q, row, s.k, columns)

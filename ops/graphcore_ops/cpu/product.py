@@ -37,7 +37,7 @@ from graphcore_ops.cpu.simd import (
 _TILE = (6, 4) if REGISTERS == 32 else (6, 2)
 # The tiles for products of up to so many rows. A flat tile must be wide, or each sum waits for the one before.
 _FLAT_TILES = [(1, (1, 8))] if REGISTERS == 32 else [(1, (1, 8)), (3, (3, 3))]
-_LANEWISE_TILE = (4, 6) if REGISTERS == 32 else (2, 5)
+_LANEWISE_TILE = (6, 4) if REGISTERS == 32 else (3, 4)
 # How many rows of the right operand a product of one row asks for in advance.
 _AHEAD = 4
 
@@ -261,7 +261,8 @@ def multiply_strips(
 def multiply_lanewise(builder: Any, c: Any, a: Any, b: Any, counts: Any, accumulate: Any) -> None:
     """c[i, j] = sum over p and q of a[i, p, q] * b[j, p, q], where every element is a whole vector.
 
-    Each operand is a tuple of its pointer and strides, and `counts` gives the ranges of i, j, p and q.
+    Each operand is a tuple of its pointer and strides, and `counts` gives the ranges of i, j, p and q. The
+    elements of `a` are read less often, so it should be the one that is not aligned.
     """
     arguments = [item for group in (c, a, b, counts) for item in cgutils.unpack_tuple(builder, group)]
     _call_shared(builder, "lanewise", _emit_lanewise, *arguments, accumulate)
