@@ -1,5 +1,10 @@
 """Every test gets fresh programs and a fresh scope, and every pooled buffer starts out as NaN."""
 
+import os
+import random
+import secrets
+import types
+
 import pytest
 import support
 from hypothesis import settings
@@ -59,3 +64,14 @@ def isolated():
         fluid.program_guard(fluid.Program(), fluid.Program()),
     ):
         yield
+
+
+@pytest.fixture(autouse=True)
+def repeatable(monkeypatch):
+    """Unseeded programs draw the same numbers each time that a test runs. Its forked children get real entropy."""
+    source, process = random.Random(0), os.getpid()
+
+    def randbits(count):
+        return source.getrandbits(count) if os.getpid() == process else secrets.randbits(count)
+
+    monkeypatch.setattr("graphcore_ops.random.secrets", types.SimpleNamespace(randbits=randbits))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import PLACE, declare, fresh, get, started
+from support import PLACE, declare, fresh, get, put, started
 
 from graphcore import fluid
 from graphcore.fluid import layers
@@ -152,9 +152,10 @@ def test_an_elementwise_chain_is_one_kernel():
 def test_a_sparse_step_updates_the_table_in_place():
     vectors = layers.embedding(fluid.data("ids", [-1, 1], "int64"), [50, 2], is_sparse=True, param_attr="table")
     fluid.optimizer.SGD(1.0).minimize(layers.reduce_sum(vectors))
-    exe, before = started(), get("table")
+    exe, before = started(), np.arange(100, dtype="float32").reshape(50, 2)
+    put("table", before)
     stored = np.asarray(fluid.global_scope().find_var("table").get_tensor(), copy=False)
     exe.run(feed={"ids": [[3], [3], [7]]})
     assert np.shares_memory(np.asarray(fluid.global_scope().find_var("table").get_tensor(), copy=False), stored)
     before[[3, 7]] -= np.array([[2], [1]], "float32")
-    np.testing.assert_allclose(get("table"), before)
+    np.testing.assert_array_equal(get("table"), before)

@@ -98,6 +98,7 @@ def test_a_kernel_that_works_outside_its_compiled_calls_is_not_replayed(replays,
     monkeypatch.setattr("graphcore_ops.cpu.matmul._suits_own_kernel", lambda *_: False)
     out = layers.softmax(layers.fc(layers.fc(fluid.data("x", [-1, 7]), 3, act="tanh"), 2))
     exe = started()
+    replays.clear()  # the initializers have tapes of their own
     results = [exe.run(feed=batch(2, seed), fetch_list=[out])[0] for seed in (0, 1, 0)]
     assert np.array_equal(results[0], results[2]) and not np.array_equal(results[0], results[1])
     assert not replays
