@@ -105,6 +105,11 @@ def _scratch(xp: ArrayModule, s: _Sizes, dtype: DType) -> _Scratch:
     return _Scratch(*[memory[end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)])
 
 
+def _as_table(xp: ArrayModule, position: Array, local: bool) -> Any:
+    """R with k last, or the reverse. A global E is too large to copy, and is put in that order pixel by pixel."""
+    return xp.ascontiguousarray(position.swapaxes(2, 3) if local else position)
+
+
 def _channels_last(xp: ArrayModule, values: Array) -> Any:
     """[b, v, u, height, width] as [b, height, width, u, v], where a row of the context is contiguous."""
     batch, v, u, height, width = values.shape
@@ -128,7 +133,7 @@ def _swap_layout(planes: Array, pixels: Array, to_planes: bool) -> None:
 
 def forward(xp: ArrayModule, queries: Array, position: Array, values: Array, local: bool, out: Array) -> None:
     s = _measure(queries, position, values, local)
-    table = xp.ascontiguousarray(position.swapaxes(2, 3))
+    table = _as_table(xp, position, local)
     operands = (s, queries, table, _channels_last(xp, values), out)
     # Each task clears its own scratch, which leaves that in its own core's cache.
     run_tasks(lambda *span: _forward(*operands, _scratch(xp, s, out.dtype), *span), _tile_ranges(s, 1))
@@ -138,7 +143,7 @@ def backward(
     xp: ArrayModule, g: Array, queries: Array, position: Array, values: Array, local: bool
 ) -> tuple[Any, Any, Any]:
     s, dtype = _measure(queries, position, values, local), queries.dtype
-    table = xp.ascontiguousarray(position.swapaxes(2, 3))
+    table = _as_table(xp, position, local)
     d_queries, d_table = xp.empty(queries.shape, dtype), xp.empty(table.shape, dtype)
     operands = (s, g, queries, table, _channels_last(xp, values), d_queries)
 
@@ -158,7 +163,7 @@ def backward(
         d_pixels[:, band] += d_band
     d_values = xp.empty(values.shape, dtype)
     _swap_layout(d_values, d_pixels, True)
-    return d_queries, xp.ascontiguousarray(d_table.swapaxes(2, 3)), d_values
+    return d_queries, _as_table(xp, d_table, local), d_values
 
 
 def _band(s: _Sizes, first: int, last: int) -> slice:
@@ -199,12 +204,29 @@ def _move_rows(packed: Pointer, packed_row: int, plain: Pointer, rows: int, leng
                 store_first(at, length - j, load(other))
 
 
+@inline
+def _move_swapped(s: _Sizes, packed: Pointer, plain: Pointer, way: int) -> None:
+    """Between [m, k, u] and padded rows of [m, u, k]."""
+    for m in range(s.height * s.width):
+        for depth in range(s.u):
+            at, other = plain + (m * s.k * s.u + depth), packed + (m * s.u + depth) * s.k_row
+            for k in range(s.k):
+                if way == _PACK:
+                    other[k] = at[k * s.u]
+                else:
+                    at[k * s.u] = other[k] + at[k * s.u] if way == _ADD_BACK else other[k]
+
+
 @helper
 def _move_position(s: _Sizes, tile: _Tile, pixel: int, packed: Pointer, table: Pointer, way: int) -> None:
     """Between the table and one pixel's E, [entries, k]."""
     y, x = tile.top + pixel // tile.width, tile.left + pixel % tile.width
     if not s.side:
-        _move_rows(packed, s.k_row, table + (y * s.width + x) * tile.entries * s.k, tile.entries, s.k, way)
+        own = table + (y * s.width + x) * tile.entries * s.k
+        if s.u == 1:
+            _move_rows(packed, s.k_row, own, tile.entries, s.k, way)
+        else:
+            _move_swapped(s, packed, own, way)
         return
     if way == _PACK:
         for j in range(0, tile.entries * s.k_row, lanes(packed)):
