@@ -14,7 +14,7 @@ from support import fresh, started
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu import fused, fused_loop
+from graphcore_ops.cpu import fused, fused_loop, threads
 from graphcore_runtime import replay
 
 pytestmark = pytest.mark.cpu_only
@@ -36,7 +36,10 @@ def trained_on(batches):
         return [np.array(result).tobytes() for run in runs for result in run]
 
 
-def test_training_that_was_recorded_on_padding_follows_later_words_and_lengths(monkeypatch):
+@pytest.mark.parametrize("work_per_task", [threads.WORK_PER_TASK, 1000])
+def test_training_that_was_recorded_on_padding_follows_later_words_and_lengths(work_per_task, monkeypatch):
+    monkeypatch.setattr(threads, "size", 3)
+    monkeypatch.setattr(threads, "WORK_PER_TASK", work_per_task)
     rng, splits = np.random.default_rng(0), [[0, 0, 12], [4, 4, 4], [1, 10, 1], [7, 5, 0]]
     batches = [
         fluid.create_lod_tensor(rng.integers(high, size=(12, 1)), [lengths], fluid.CPUPlace())

@@ -7,8 +7,6 @@ sequences advances together, longest first, and a step is one matrix product ove
 import math
 from typing import Any
 
-import numpy as np
-
 from graphcore_ops.cpu.jit import helper, inline
 from graphcore_ops.cpu.simd import (
     Pointer,
@@ -24,22 +22,21 @@ from graphcore_ops.cpu.simd import (
     store,
     zero,
 )
-from graphcore_ops.cpu.threads import even_ranges, recording, task_count
 from graphcore_ops.primitive import Array
 
 GROUP = 16
 
 
-def sequence_ranges(offsets: Array, rows: int, work_per_row: int, sums: bool = False) -> list[tuple[int, int]]:
-    """Runs of sequences with about equal numbers of rows, one for each thread that pays."""
+@helper
+def share_of(offsets: Array, task: int, tasks: int) -> tuple[int, int]:
+    """The range of sequences whose middles lie in this task's part of the rows."""
+    first = last = 0
     count = len(offsets) - 1
-    if count < 2 or (tasks := task_count(rows * work_per_row, count, sums)) == 1:
-        return [(0, count)]
-    if recording.get():
-        return even_ranges(count, tasks)  # a tape has to fit any offsets
-    middles = (offsets[:-1] + offsets[1:]) / 2
-    cuts = np.searchsorted(middles, np.arange(1, tasks) * (rows / tasks)).tolist()
-    return list(zip([0, *cuts], [*cuts, count], strict=True))
+    for sequence in range(count):
+        middle = (offsets[sequence] + offsets[sequence + 1]) * tasks
+        first += middle < 2 * offsets[count] * task
+        last += middle < 2 * offsets[count] * (task + 1)
+    return first, last if task + 1 < tasks else count
 
 
 @helper

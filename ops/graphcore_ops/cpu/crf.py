@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu import crf_log_space
-from graphcore_ops.cpu.chains import GROUP, centre_weights, form_group, length, row_maximum, sequence_ranges
+from graphcore_ops.cpu.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
 from graphcore_ops.cpu.crf_log_space import TRUSTED
 from graphcore_ops.cpu.jit import helper, kernel
 from graphcore_ops.cpu.product import multiply, transpose
@@ -38,7 +38,7 @@ from graphcore_ops.cpu.simd import (
     store_first,
     zero,
 )  # fmt: skip
-from graphcore_ops.cpu.threads import recording, run_tasks
+from graphcore_ops.cpu.threads import recording, run_tasks, task_count
 from graphcore_ops.crf import DOUBLE, require_chain, workspace_size
 from graphcore_ops.errors import require
 from graphcore_ops.primitive import Array, ArrayModule
@@ -52,8 +52,8 @@ _NO_LABELS = np.empty(0, INDEX)
 _BAD_LABEL = -1
 
 
-def _work_per_row(tags: int, width: int) -> int:
-    return (tags + 60) * width
+def _work(rows: int, tags: int, width: int) -> int:
+    return rows * (tags + 60) * width
 
 
 def _to_redo(workspace: Array, rows: int, width: int, count: int) -> Array:
@@ -72,11 +72,9 @@ def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Any, o
     operands = (dense(emission), dense(transition), _NO_LABELS if labels is None else dense(labels), dense(offsets))
     cost = xp.empty((count,), DOUBLE if labels is None else dtype)
     workspace = xp.empty((workspace_size(emission, count),), dtype)
-    tasks = [
-        (*operands, cost, workspace, xp.empty((tags + 2 * GROUP + 4, width), dtype), TRUSTED[dtype.itemsize], *span)
-        for span in sequence_ranges(offsets, rows, _work_per_row(tags, width))
-    ]
-    if any(outcomes := run_tasks(_forward, tasks)):
+    shared, tasks = (*operands, cost, workspace, TRUSTED[dtype.itemsize]), task_count(_work(rows, tags, width), count)
+    calls = [(*shared, xp.empty((tags + 2 * GROUP + 4, width), dtype), task, tasks) for task in range(tasks)]
+    if any(outcomes := run_tasks(_forward, calls)):
         if _BAD_LABEL in outcomes:
             check_indices(labels, tags, "label")
         crf_log_space.fill_costs(*operands, _to_redo(workspace, rows, width, count), cost)
@@ -97,25 +95,28 @@ def crf_cost_backward(
     (rows, tags), dtype = emission.shape, emission.dtype
     require(len(g) == len(offsets) - 1, "there must be one gradient for each sequence")
     width, dense = padded(tags, dtype), xp.ascontiguousarray
-    spans = sequence_ranges(offsets, rows, 2 * _work_per_row(tags, width), sums=True)
+    tasks = task_count(2 * _work(rows, tags, width), len(g), sums=True)
     g, transition, offsets = dense(g), dense(transition), dense(offsets)
     labels = _NO_LABELS if labels is None else dense(labels)
-    d_emission, d_transition = xp.empty(emission.shape, dtype), xp.empty((len(spans), tags + 2, tags), DOUBLE)
-    ratio, rounded = xp.empty((rows, width), dtype), xp.empty(transition.shape, dtype)
-    shared = (g, transition, labels, offsets, workspace, ratio, d_emission, rounded, 1 not in unused)
-    tasks = [
-        (*shared, d_transition[task], xp.empty((3 * tags + 2 * GROUP + 4, width), dtype), *span)
-        for task, span in enumerate(spans)
-    ]
-    skipped = any(run_tasks(_backward, tasks))
-    if len(spans) == 1 and not skipped:
-        return d_emission, rounded
-    total = d_transition.sum(0)
-    if skipped:
-        redone = _to_redo(workspace, rows, width, len(g))
-        operands = (xp.ascontiguousarray(emission), transition, labels, offsets)
-        crf_log_space.fill_gradients(*operands, redone, g, d_emission, total)
-    return d_emission, total.astype(dtype)
+    d_emission, parts = xp.empty(emission.shape, dtype), xp.empty((tasks, tags + 2, tags), DOUBLE)
+    ratio, d_transition = xp.empty((rows, width), dtype), xp.empty(transition.shape, dtype)
+    shared = (g, transition, labels, offsets, workspace, ratio, d_emission, 1 not in unused, parts)
+    calls = [(*shared, xp.empty((3 * tags + 2 * GROUP + 4, width), dtype), task) for task in range(tasks)]
+    if any(run_tasks(_backward, calls)):
+        operands = (dense(emission), transition, labels, offsets, _to_redo(workspace, rows, width, len(g)))
+        crf_log_space.fill_gradients(*operands, g, d_emission, parts[0])
+    run_tasks(_add_up, [(parts, d_transition)])
+    return d_emission, d_transition
+
+
+@kernel
+def _add_up(parts: Array, total: Array) -> None:
+    size = total.size
+    for j in range(size):
+        exact = 0.0
+        for part in range(len(parts)):
+            exact += pointer(parts)[part * size + j]
+        pointer(total)[j] = exact
 
 
 @helper
@@ -148,13 +149,13 @@ def _forward(
     offset_array: Array,
     cost: Array,
     workspace: Array,
-    scratch: Array,
     trusted: float,
-    first: int,
-    last: int,
+    scratch: Array,
+    task: int,
+    tasks: int,
 ) -> int:
     """Returns how many sequences must be redone, or _BAD_LABEL."""
-    (rows, tags), width = emission.shape, scratch.shape[1]
+    (rows, tags), width, (first, last) = emission.shape, scratch.shape[1], share_of(offset_array, task, tasks)
     x, w, labels, offsets = pointer(emission), pointer(transition), pointer(label_array), pointer(offset_array)
     all_alpha = pointer(workspace)
     all_predicted, redo = all_alpha + rows * width, all_alpha + 2 * rows * width
@@ -244,19 +245,15 @@ def _backward(
     workspace: Array,
     ratio_array: Array,
     d_emission: Array,
-    rounded: Array,
     counts_moves: bool,
-    d_transition: Array,
+    parts: Array,
     scratch: Array,
-    first: int,
-    last: int,
+    task: int,
 ) -> int:
-    """Leaves out the sequences that were redone in log space, and returns how many there are.
-
-    A task that has all the sequences also leaves `d_transition` in `rounded`.
-    """
-    (rows, tags), width = d_emission.shape, scratch.shape[1]
-    dx, dw, labels, offsets = pointer(d_emission), pointer(d_transition), pointer(label_array), pointer(offset_array)
+    """Leaves out the sequences that were redone in log space, and returns how many there are."""
+    (rows, tags), width, (first, last) = d_emission.shape, scratch.shape[1], share_of(offset_array, task, len(parts))
+    dx, labels, offsets = pointer(d_emission), pointer(label_array), pointer(offset_array)
+    dw = pointer(parts) + task * (tags + 2) * tags
     all_alpha, all_ratio = pointer(workspace), pointer(ratio_array)
     all_predicted, redo = all_alpha + rows * width, all_alpha + 2 * rows * width
     weights = aligned(scratch)
@@ -331,6 +328,4 @@ def _backward(
                         for j in range(tags):
                             dw[(2 + i) * tags + j] += largest * (counts[i * width + j] * moves[i * width + j])
                 row = offsets[min(sequence + 1, stop)]
-    for j in range(rounded.size if last - first == len(g) else 0):
-        pointer(rounded)[j] = dw[j]
     return skipped

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.chains import GROUP, centre_weights, form_group, length, row_maximum, sequence_ranges
+from graphcore_ops.cpu.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
 from graphcore_ops.cpu.jit import inline, kernel
 from graphcore_ops.cpu.product import max_plus, transpose
 from graphcore_ops.cpu.simd import (
@@ -28,7 +28,7 @@ from graphcore_ops.cpu.simd import (
     store,
     zero,
 )  # fmt: skip
-from graphcore_ops.cpu.threads import recording, run_tasks
+from graphcore_ops.cpu.threads import run_tasks, task_count
 from graphcore_ops.crf import DOUBLE, NO_PATH, require_chain
 from graphcore_ops.errors import OperandError
 from graphcore_ops.primitive import Array, ArrayModule
@@ -44,13 +44,12 @@ def _sweep(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, 
         require_chain(emission, transition)
     dtype, dense, path = emission.dtype, xp.ascontiguousarray, xp.empty((rows, 1), INDEX)
     width, operands = padded(tags, dtype), (dense(emission), dense(transition), dense(offsets), path, places)
-    tasks, spans = [], sequence_ranges(offsets, rows, 2 * (tags + 30) * width)
-    for first, last in spans:
-        own_rows = rows if len(spans) == 1 or recording.get() else offsets.item(last) - offsets.item(first)
-        tasks.append((*operands, xp.empty((own_rows + 2 * (tags + GROUP) + 4, width), dtype), first, last))
-    if not all(run_tasks(_decode, tasks)):
+    tasks = task_count(rows * 2 * (tags + 30) * width, len(offsets) - 1)
+    scratch = xp.empty((rows + tasks * (2 * tags + GROUP + 3) + 1, width), dtype)
+    calls = [(*operands, scratch, task, tasks) for task in range(tasks)]
+    if not all(run_tasks(_decode, calls)):
         raise OperandError(NO_PATH)
-    return path, tasks
+    return path, calls
 
 
 def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> Any:
@@ -70,6 +69,12 @@ def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Arr
     return xp.copy(paths.T), lags
 
 
+@inline
+def _own_part(scratch: Array, tags: int, task: int, first_row: int) -> Pointer:
+    """A task has room for the weights and their transpose, for a group's step, and for each of its rows."""
+    return aligned(scratch) + (task * (2 * tags + GROUP + 3) + first_row) * scratch.shape[1]
+
+
 @kernel
 def _decode(
     emission: Array,
@@ -78,13 +83,13 @@ def _decode(
     path_array: Array,
     places: Array,
     scratch: Array,
-    first: int,
-    last: int,
+    task: int,
+    tasks: int,
 ) -> bool:
     """False if a sequence has no legal path."""
-    tags, width = emission.shape[1], scratch.shape[1]
+    tags, width, (first, last) = emission.shape[1], scratch.shape[1], share_of(offset_array, task, tasks)
     x, offsets, path, members = pointer(emission), pointer(offset_array), pointer(path_array), on_stack(GROUP, np.int64)
-    weights = aligned(scratch)
+    weights = _own_part(scratch, tags, task, offsets[first])
     moves = weights + 3 * width
     moves_into = moves + tags * width
     arriving = moves_into + tags * width
@@ -181,15 +186,16 @@ def _search(
     offsets: Array,
     places: Array,
     scratch: Array,
-    first: int,
-    last: int,
+    task: int,
+    tasks: int,
     paths: Array,
     lags: Array,
     offers: Array,
     choices: Array,
 ) -> None:
     """`offers[rank, t]` is the lag of that path's candidate at step t, and `choices` has its tag there."""
-    width, weights = scratch.shape[1], aligned(scratch)
+    first, last = share_of(offsets, task, tasks)
+    width, weights = scratch.shape[1], _own_part(scratch, tags, task, offsets[first])
     moves_into = weights + (3 + tags) * width
     for sequence in range(first, last):
         head, steps = offsets[sequence], offsets[sequence + 1] - offsets[sequence]
