@@ -20,7 +20,8 @@ def best_time(feed, fetches, seconds=0.15):
     exe = fluid.Executor(place)
     exe.run(fluid.default_startup_program())
     times = []
-    while len(times) < 5 or sum(times[3:]) < seconds:
+    # A quick step is run until it is replayed.
+    while len(times) < 5 or sum(times[3:]) < seconds or (min(times) < 0.005 and len(times) < 150):
         begin = time.perf_counter()
         exe.run(feed=feed, fetch_list=fetches, return_numpy=False)
         times.append(time.perf_counter() - begin)

@@ -92,7 +92,7 @@ def _ranked_types(emission: Value, transition: Value, offsets: Value, k: int) ->
     return [TensorType((emission.shape[0], k), INDEX), TensorType((sequence_count(offsets), k), DOUBLE)]
 
 
-@primitive(infer=_ranked_types, several=True, tuned="viterbi")
+@primitive(infer=_ranked_types, several=True, tuned="viterbi", replayable=True)
 def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, k: int) -> None:
     """The `k` best paths as columns, and how far each one's score is behind the best.
 

@@ -57,15 +57,10 @@ def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array)
 
 
 def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, k: int) -> tuple[Array, Array]:
-    best, tasks = _sweep(xp, emission, transition, offsets, xp.empty(emission.shape[:1], INDEX))
-    paths, lags = xp.empty((k, len(best)), INDEX), np.full((len(offsets) - 1, k), math.inf)
-    paths[0], lags[:, 0] = best[:, 0], 0
-    shape = (k, int(np.diff(offsets).max(initial=0)) + 1)
-    searches = [
-        (emission.shape[1], task[2], *task[4:], paths, lags, xp.empty(shape, DOUBLE), xp.empty(shape, INDEX))
-        for task in tasks
-    ]
-    run_tasks(_search, searches)
+    best, calls = _sweep(xp, emission, transition, offsets, xp.empty(emission.shape[:1], INDEX))
+    paths, lags = xp.empty((k, len(best)), INDEX), xp.empty((len(offsets) - 1, k), DOUBLE)
+    offers, choices = (xp.empty((k, len(best) + len(calls)), dtype) for dtype in (DOUBLE, INDEX))
+    run_tasks(_search, [(emission.shape[1], *call[2:], paths, lags, offers, choices) for call in calls])
     return xp.copy(paths.T), lags
 
 
@@ -171,19 +166,20 @@ def _next_tag(scores: Pointer, onward: Pointer, tags: int, taken: int) -> tuple[
 
 
 @inline
-def _note_best_offer(offers: Array, choices: Array, rank: int, steps: int) -> None:
-    """The last column says at which step a path's best candidate is, and how far behind."""
+def _note_best_offer(offers: Array, choices: Array, rank: int, start: int, end: int) -> None:
+    """The column at `end` says at which step a path's best candidate is, and how far behind."""
     least, where = math.inf, 0
-    for t in range(steps):
-        if offers[rank, t] < least:
-            least, where = offers[rank, t], t
-    offers[rank, -1], choices[rank, -1] = least, where
+    for t in range(end - start):
+        if offers[rank, start + t] < least:
+            least, where = offers[rank, start + t], t
+    offers[rank, end], choices[rank, end] = least, where
 
 
 @kernel
 def _search(
     tags: int,
     offsets: Array,
+    best: Array,
     places: Array,
     scratch: Array,
     task: int,
@@ -193,32 +189,36 @@ def _search(
     offers: Array,
     choices: Array,
 ) -> None:
-    """`offers[rank, t]` is the lag of that path's candidate at step t, and `choices` has its tag there."""
+    """`offers[rank, own + t]` is the lag of that path's candidate at step t, and `choices` has its tag there."""
     first, last = share_of(offsets, task, tasks)
     width, weights = scratch.shape[1], _own_part(scratch, tags, task, offsets[first])
     moves_into = weights + (3 + tags) * width
+    k, own = len(paths), offsets[first] + task
     for sequence in range(first, last):
         head, steps = offsets[sequence], offsets[sequence + 1] - offsets[sequence]
-        departure, exhausted = steps - 1, False
-        for rank in range(1, len(paths)):
+        end, departure, exhausted, lags[sequence, 0] = own + steps, steps - 1, False, 0.0
+        for row in range(head, head + steps):
+            paths[0, row] = pointer(best)[row]
+        for rank in range(1, k):
+            lags[sequence, rank] = math.inf
             latest, path, parent = pointer(paths[rank - 1]) + head, pointer(paths[rank]) + head, 0
             if not exhausted:
                 for t in range(steps):
-                    offers[rank - 1, t] = math.inf
+                    offers[rank - 1, own + t] = math.inf
                 for t in range(departure + 1):
                     onward = moves_into + latest[t + 1] * width if t + 1 < steps else weights + 2 * width
-                    choices[rank - 1, t], gap = _next_tag(weights + places[head + t], onward, tags, latest[t])
-                    offers[rank - 1, t] = lags[sequence, rank - 1] + gap
-                _note_best_offer(offers, choices, rank - 1, steps)
+                    choices[rank - 1, own + t], gap = _next_tag(weights + places[head + t], onward, tags, latest[t])
+                    offers[rank - 1, own + t] = lags[sequence, rank - 1] + gap
+                _note_best_offer(offers, choices, rank - 1, own, end)
                 for earlier in range(rank):
-                    parent = earlier if offers[earlier, -1] < offers[parent, -1] else parent
-                exhausted = offers[parent, -1] == math.inf
+                    parent = earlier if offers[earlier, end] < offers[parent, end] else parent
+                exhausted = offers[parent, end] == math.inf
             for t in range(steps):
                 path[t] = paths[parent, head + t]
             if not exhausted:
-                departure, lags[sequence, rank] = choices[parent, -1], offers[parent, -1]
-                path[departure], offers[parent, departure] = choices[parent, departure], math.inf
-                _note_best_offer(offers, choices, parent, steps)
+                departure, lags[sequence, rank] = choices[parent, end], offers[parent, end]
+                path[departure], offers[parent, own + departure] = choices[parent, own + departure], math.inf
+                _note_best_offer(offers, choices, parent, own, end)
                 for t in range(departure - 1, -1, -1):
                     path[t] = _best_tag(weights + places[head + t], moves_into + path[t + 1] * width, tags)
                     if path[t] == paths[parent, head + t]:  # from here back, the parent took the best way too
