@@ -12,10 +12,12 @@ from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.rows import add_up, can_add_up, spread_rows
 from graphcore_ops.cpu.segments import as_bits
 from graphcore_ops.cpu.simd import pointer
-from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.threads import even_ranges, recording, run_tasks, task_count
 from graphcore_ops.primitive import Array, ArrayModule
 
 _WORK_PER_SLICE, _WORK_PER_ELEMENT = 20, 12
+# NumPy takes this many as quickly, and needs no compiling.
+_FEW_ELEMENTS = 4096
 
 
 def gather(xp: ArrayModule, x: Array, ids: Array, result: Array, height: int, width: int, pitch: int) -> bool:
@@ -39,6 +41,8 @@ def take_slices(xp: ArrayModule, x: Array, ids: Array, axis: int) -> Any:
 
 
 def take_rows(xp: ArrayModule, table: Array, ids: Array, *, sparse: bool = False) -> Any:
+    if len(ids) * math.prod(table.shape[1:]) <= _FEW_ELEMENTS and table.flags.carray and not recording.get():
+        return portable.take_rows.function(xp, table, ids)
     return take_slices(xp, table, ids, 0)
 
 
