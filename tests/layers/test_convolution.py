@@ -147,3 +147,13 @@ def test_half_precision():
 def test_mistakes_are_reported_at_once(build, message):
     with fresh(), pytest.raises(ProgramError, match=message):
         build(fluid.data("x", [-1, 4, 5, 5]))
+
+
+def test_an_infinite_pixel_spoils_only_the_windows_that_hold_it():
+    x = np.ones((1, 24, 8, 8), "float32")
+    x[0, 3, 2, 5] = np.inf
+    y = layers.conv2d(fluid.data("x", x.shape), 16, 3, padding=1)
+    (got,) = started().run(feed={"x": x}, fetch_list=[y])
+    spoilt = np.zeros(got.shape, bool)
+    spoilt[..., 1:4, 4:7] = True
+    np.testing.assert_array_equal(~np.isfinite(got), spoilt)
