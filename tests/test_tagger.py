@@ -209,7 +209,7 @@ def test_the_linear_model_restores_spaces_repeatably(run):
 
 
 def test_the_bilstm_sees_further_than_any_window(write, run):
-    sentence = "{0} O\n" + "x O\n" * 3 + "y {0}\nx O\nx O\n\n"
+    sentence = "{0} O\n" + "x O\n" * 5 + "y {0}\nx O\nx O\n\n"
     path = write((sentence.format("p") + sentence.format("q")) * 4)
     assert run("--train", path, "--test", path)[-1] == "accuracy 100.00"
 
