@@ -26,6 +26,18 @@ def literal(xp: ArrayModule, array: Array, *, on_device: bool = False) -> Any:
     return xp.asarray(array)
 
 
+def viewed(x: Value) -> Value:
+    """The value whose memory `x` may share."""
+    while x.node.primitive.traits.get("view"):
+        x = x.node.args[0]
+    return x
+
+
+def is_foreign(x: Value) -> bool:
+    """Whether it may be an array that the run did not make."""
+    return x.node.primitive is placeholder or bool(x.node.primitive.traits.get("container"))
+
+
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
     return literal(np.array(values, dtype))
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphcore_ops.creation import placeholder
+from graphcore_ops.creation import is_foreign, viewed
 from graphcore_ops.graph import TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
 from graphcore_ops.rows import INDEX, Rows, check_indices, put_rows, take_rows
@@ -27,11 +27,7 @@ def add_to_rows(table: Value, ids: Value, rows: Value, factor: Value, ticket: Va
 @add_to_rows.rewrite
 def _unless_borrowed(table: Value, ids: Value, rows: Value, *others: Value) -> Any:
     """Rows that the run did not compute may be state that another update changes first."""
-    source = rows
-    while source.node.primitive.traits.get("view"):
-        source = source.node.args[0]
-    is_borrowed = source.node.primitive is placeholder or source.node.primitive.traits.get("container")
-    return add_to_rows.function(table, ids, rows, *others) if is_borrowed else None
+    return add_to_rows.function(table, ids, rows, *others) if is_foreign(viewed(rows)) else None
 
 
 def descend(table: Value, gradient: Rows, rate: Value) -> Value:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from graphcore_ops.creation import literal, parameter, placeholder
+from graphcore_ops.creation import is_foreign, literal, parameter, placeholder, viewed
 from graphcore_ops.fused import fused
 from graphcore_ops.graph import Node, Symbol, TensorList, Value, symbols_in
 from graphcore_ops.sizes import dimension, is_derived_size, static_size
@@ -103,9 +103,7 @@ def _updates_in_place(
     }
     # A feed, or what comes out of a list or a loop, might be any state's very array.
     state = {read.value for read in old.values()}
-    sources = {
-        node: [(x, _viewed(x)) for x in node.inputs if isinstance(x, Value)] for node in (*rows.values(), *whole)
-    }
+    sources = {node: [(x, viewed(x)) for x in node.inputs if isinstance(x, Value)] for node in (*rows.values(), *whole)}
     readers = Counter(source for pairs in sources.values() for source in {source for _, source in pairs})
 
     def is_safe(node: Node) -> bool:
@@ -113,21 +111,11 @@ def _updates_in_place(
         return (
             all(readers[target] == (target in own) for target in whole[node])
             and all(x is source for x, source in sources[node] if source in whole[node])
-            and all(source in state or not _is_foreign(source) for source in own)
+            and all(source in state or not is_foreign(source) for source in own)
         )
 
     whole = {node: whole[node] for node in whole if is_safe(node)}
     return rows | {name: x.node for name, x in new.items() if x.node in whole}, whole
-
-
-def _viewed(x: Value) -> Value:
-    while x.node.primitive.traits.get("view"):
-        x = x.node.args[0]
-    return x
-
-
-def _is_foreign(x: Value) -> bool:
-    return x.node.primitive is placeholder or bool(x.node.primitive.traits.get("container"))
 
 
 def _owners(nodes: list[Node]) -> dict[Value, Value | None]:

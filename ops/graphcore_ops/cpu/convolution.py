@@ -14,7 +14,8 @@ from graphcore_ops.cpu.depthwise import depthwise_filters, slide
 from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import padded, pointer
-from graphcore_ops.cpu.windows import as_constants, cached_if_small, call, full, plane_of, share_out
+from graphcore_ops.cpu.threads import call
+from graphcore_ops.cpu.windows import as_constants, cached_if_small, full, plane_of, share_out
 from graphcore_ops.cpu.winograd import convolve_winograd, filters_winograd, suits_winograd
 from graphcore_ops.errors import OperandError
 from graphcore_ops.graph import DType

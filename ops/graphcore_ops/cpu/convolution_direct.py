@@ -18,10 +18,10 @@ from graphcore_ops.cpu import simd
 from graphcore_ops.cpu.jit import helper, kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import I64, Pointer, aligned, instruction, lanes, pointer, zero
+from graphcore_ops.cpu.threads import call
 from graphcore_ops.cpu.windows import (
     Plane,
     cached_if_small,
-    call,
     emit_clamp,
     full,
     offset,

@@ -38,7 +38,7 @@ from graphcore_ops.cpu.simd import (
     store_first,
     zero,
 )  # fmt: skip
-from graphcore_ops.cpu.threads import recording, run_tasks, task_count
+from graphcore_ops.cpu.threads import call, recording, run_tasks, task_count
 from graphcore_ops.crf import DOUBLE, require_chain, workspace_size
 from graphcore_ops.errors import require
 from graphcore_ops.primitive import Array, ArrayModule
@@ -105,7 +105,7 @@ def crf_cost_backward(
     if any(run_tasks(_backward, calls)):
         operands = (dense(emission), transition, labels, offsets, _to_redo(workspace, rows, width, len(g)))
         crf_log_space.fill_gradients(*operands, g, d_emission, parts[0])
-    run_tasks(_add_up, [(parts, d_transition)])
+    call(_add_up, parts, d_transition)
     return d_emission, d_transition
 
 

@@ -16,10 +16,10 @@ from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.reduction import reduce_sum
 from graphcore_ops.cpu.simd import aligned, copy_run, fma, instruction, lanes, load, padded, pointer, store, zero
+from graphcore_ops.cpu.threads import call
 from graphcore_ops.cpu.windows import (
     Plane,
     cached_if_small,
-    call,
     emit_clamp,
     offset,
     pad,

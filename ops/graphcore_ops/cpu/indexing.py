@@ -12,7 +12,7 @@ from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.rows import add_up, can_add_up, spread_rows
 from graphcore_ops.cpu.segments import as_bits
 from graphcore_ops.cpu.simd import pointer
-from graphcore_ops.cpu.threads import even_ranges, recording, run_tasks, task_count
+from graphcore_ops.cpu.threads import call, even_ranges, recording, run_tasks, task_count
 from graphcore_ops.primitive import Array, ArrayModule
 
 _WORK_PER_SLICE, _WORK_PER_ELEMENT = 20, 12
@@ -77,7 +77,7 @@ def _by_labels(xp: ArrayModule, scores: Array, labels: Array, values: Array, pla
     if not scores.size or len(labels) != len(scores):
         return False
     task = as_bits(scores), xp.ascontiguousarray(labels), as_bits(values), scores.shape[1], placing
-    return all(run_tasks(_move_labelled, [task]))
+    return bool(call(_move_labelled, *task))
 
 
 def pick_labelled(xp: ArrayModule, scores: Array, labels: Array) -> Any:
@@ -108,7 +108,7 @@ def _move_labelled(scores: Array, labels: Array, values: Array, classes: int, pl
 
 
 def validated(xp: ArrayModule, x: Array, valid: Array, *, problem: str) -> Any:
-    if all(run_tasks(_all, [(as_bits(xp.ascontiguousarray(np.asarray(valid))),)])):
+    if call(_all, as_bits(xp.ascontiguousarray(np.asarray(valid)))):
         return x
     return validation.validated.function(xp, x, valid, problem=problem)
 

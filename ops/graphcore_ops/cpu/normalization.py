@@ -85,8 +85,7 @@ def normalize_backward(
     operands = _widened(xp, x, g, scale, mean, variance)
     results = [xp.empty(shape, operands[0].dtype) for shape in (x.shape, scale.shape, scale.shape)]
     if _has_short_runs(x):
-        arguments: list[Any] = [xp, *operands, float(epsilon), *results]
-        backward_by_rows(*arguments)
+        backward_by_rows(xp, operands, float(epsilon), results)
     else:
         _share_out(_backward, 1, *operands, False, float(epsilon), *results)
     return tuple(result.astype(x.dtype, copy=False) for result in results)

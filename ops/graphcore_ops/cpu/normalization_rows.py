@@ -8,8 +8,8 @@ from typing import Any
 
 from graphcore_ops.cpu.jit import inline, kernel
 from graphcore_ops.cpu.simd import fma, lanes, load_run, pointer, store_first, zero
-from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
-from graphcore_ops.cpu.windows import call, full
+from graphcore_ops.cpu.threads import call, even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.windows import full
 from graphcore_ops.primitive import Array, ArrayModule
 
 # This many rows are summed in the data's precision, and those sums in double precision.
@@ -39,15 +39,14 @@ def forward_by_rows(
     for part in (x[:_BAND], x, x):
         sums = _sums(xp, part, terms[0], part, terms[0])
         is_guess = len(part) < len(x)
-        if all(run_tasks(_forward_terms, [(sums, len(part), is_guess, scale, shift, epsilon, terms, mean, variance)])):
+        if call(_forward_terms, sums, len(part), is_guess, scale, shift, epsilon, terms, mean, variance):
             break
     _run(_combine, x, x, y, terms)
 
 
-def backward_by_rows(
-    xp: ArrayModule, x: Array, g: Array, scale: Array, mean: Array, variance: Array, epsilon: float, *results: Array
-) -> None:
-    (d_x, d_scale, d_shift), terms = results, full(xp, (4, *x.shape[1:]), x.dtype)
+def backward_by_rows(xp: ArrayModule, operands: list[Array], epsilon: float, results: list[Array]) -> None:
+    (x, g, scale, mean, variance), (d_x, d_scale, d_shift) = operands, results
+    terms = full(xp, (4, *x.shape[1:]), x.dtype)
     call(_repeat, mean, terms[1])
     sums = _sums(xp, g, terms[0], x, terms[1])
     call(_backward_terms, sums, len(x), scale, mean, variance, epsilon, terms, d_scale, d_shift)

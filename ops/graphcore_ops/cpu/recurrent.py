@@ -26,7 +26,7 @@ from graphcore_ops.cpu.simd import (
     store,
     zero,
 )
-from graphcore_ops.cpu.threads import run_tasks, task_count
+from graphcore_ops.cpu.threads import call, run_tasks, task_count
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.recurrent import longest_first
 from graphcore_ops.recurrent_step import Step
@@ -84,7 +84,7 @@ def _as_strips(xp: ArrayModule, matrix: Array, rows: int) -> list[Any]:
         return [matrix, 1, depth, width, width, vector]
     transposed, stride = not matrix.flags.c_contiguous, (depth + 2) * vector
     strips = xp.empty((-(-width // vector) + 1, stride), matrix.dtype)
-    run_tasks(_pack, [(xp.ascontiguousarray(matrix.T if transposed else matrix), transposed, strips)])
+    call(_pack, xp.ascontiguousarray(matrix.T if transposed else matrix), transposed, strips)
     return [strips, VECTOR_BYTES, depth, width, vector, stride]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcore_ops.cpu.jit import kernel
 from graphcore_ops.cpu.simd import all_sum, first_lane, lanes, load, load_first, pointer, store_first, zero
-from graphcore_ops.cpu.threads import even_ranges, recording, run_tasks, task_count
+from graphcore_ops.cpu.threads import call, even_ranges, recording, run_tasks, task_count
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.shaping import stretched_axes
 
@@ -47,7 +47,7 @@ def reduce_sum(xp: ArrayModule, x: Array, axes: tuple[int, ...], *, out: Array |
         if is_float:
             run_tasks(_sum, [(terms, x, *span) for span in spans])
         else:
-            run_tasks(_sum_integers, [(terms, x)])
+            call(_sum_integers, terms, x)
     return x.reshape(shape)
 
 

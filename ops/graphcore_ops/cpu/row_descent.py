@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from graphcore_ops.cpu.jit import kernel
+from graphcore_ops.cpu.rows import as_indices
 from graphcore_ops.cpu.simd import pointer
 from graphcore_ops.primitive import Array, ArrayModule
-from graphcore_ops.rows import INDEX
 
 
 def add_to_rows(
@@ -14,7 +14,7 @@ def add_to_rows(
 ) -> Any:
     if out is not table:
         table, ticket = xp.copy(table), ticket.copy()
-    ids, rows = xp.ascontiguousarray(ids.astype(INDEX, copy=False)), xp.ascontiguousarray(rows)
+    ids, rows = as_indices(xp, ids), xp.ascontiguousarray(rows)
     dense = xp.ascontiguousarray(table)
     _add(dense.reshape(-1), ids, rows.reshape(-1), math.prod(table.shape[1:]), factor[0], ticket)
     if dense is not table:

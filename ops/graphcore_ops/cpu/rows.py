@@ -17,7 +17,7 @@ _GOLDEN_RATIO_BITS = np.uint64(0x9E3779B97F4A7C15)
 _WORK_PER_ELEMENT = 20
 
 
-def _as_indices(xp: ArrayModule, ids: Array) -> Any:
+def as_indices(xp: ArrayModule, ids: Array) -> Any:
     return xp.ascontiguousarray(ids.astype(INDEX, copy=False))
 
 
@@ -88,7 +88,7 @@ def _add_rows(
 def distinct(xp: ArrayModule, ids: Array) -> tuple[Array, Array]:
     bits = (2 * len(ids)).bit_length() + 1
     values, positions = xp.empty(ids.shape, INDEX), xp.empty(ids.shape, INDEX)
-    count = _number_ids(_as_indices(xp, ids), xp.zeros((1 << bits,), INDEX), bits, values, positions)
+    count = _number_ids(as_indices(xp, ids), xp.zeros((1 << bits,), INDEX), bits, values, positions)
     return values[:count], positions
 
 

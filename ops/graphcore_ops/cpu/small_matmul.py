@@ -22,7 +22,7 @@ from graphcore_ops.cpu.simd import (
     zero,
 )
 from graphcore_ops.cpu.thin_matmul import is_thin, multiply_thin
-from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.threads import call, even_ranges, run_tasks, task_count
 from graphcore_ops.primitive import Array, ArrayModule
 
 # Rows go through this many at a time, so that they stay in cache from one panel of columns to the next.
@@ -68,7 +68,7 @@ def multiply_small(
     flat = out if out.ndim == 2 else out.reshape(-1, columns)
     (x, x_transposed), bias = _as_stored(xp, x), flat[:0] if bias is None else xp.ascontiguousarray(bias)
     if out.ndim == 2 and out.size * depth <= _TINY:
-        run_tasks(_multiply_tiny, [(x, x_transposed, xp.ascontiguousarray(y), out, bias, low, high)])
+        call(_multiply_tiny, x, x_transposed, xp.ascontiguousarray(y), out, bias, low, high)
         return None
     (y, y_transposed), count = _as_stored(xp, y), len(flat) // rows
     if (y_transposed or columns == 1) and not x_transposed and is_thin(rows, columns, depth * dtype.itemsize):

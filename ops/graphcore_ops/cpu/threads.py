@@ -131,6 +131,11 @@ def run_tasks(function: Callable[..., Any], tasks: Sequence[Sequence[Any]]) -> l
     return [result for _, result, _ in outcomes]
 
 
+def call(compiled: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a kernel so that a recording sees it."""
+    return run_tasks(compiled, [arguments])[0]
+
+
 def together(work: int, *calls: tuple[Any, ...]) -> list[Any]:
     """The results of `(function, *arguments)` calls, which run side by side if each has enough `work`.
 

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from graphcore_ops.cpu import threads
-from graphcore_ops.cpu.jit import Compiled, helper, inline, kernel
+from graphcore_ops.cpu.jit import helper, inline, kernel
 from graphcore_ops.cpu.product import transpose
 from graphcore_ops.cpu.simd import I64, Pointer, Vector, emit_maximum, lanes, load, load_first, pointer, store, zero
-from graphcore_ops.cpu.threads import even_ranges, recording, run_tasks, task_count
+from graphcore_ops.cpu.threads import call, even_ranges, recording, run_tasks, task_count
 from graphcore_ops.graph import DType
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.windows import Sweep
@@ -79,11 +78,6 @@ def plane_of(sweep: Sweep) -> Plane:
     )
 
 
-def call(compiled: Compiled, *arguments: Any) -> None:
-    """Call a kernel so that a recording sees it."""
-    run_tasks(compiled, [arguments])
-
-
 @kernel
 def _fill(array: Array, number: float) -> None:
     for i in range(len(array)):
@@ -103,7 +97,7 @@ def scratch(xp: ArrayModule, count: int, dtype: DType, fill: float = 0.0) -> Any
 
 def share_out(task: Any, units: int, work: float) -> list[Any]:
     """Call `task(first, last)` on ranges that together cover the units. A lone one may be recorded."""
-    count = 1 if work < 2 * threads.WORK_PER_TASK else task_count(work, units)  # a recording would cut it finer
+    count = task_count(work, units, sums=True)
     return [task(0, units)] if count == 1 else run_tasks(task, even_ranges(units, count))
 
 

@@ -29,7 +29,8 @@ from graphcore_ops.cpu.simd import (
     store,
     zero,
 )
-from graphcore_ops.cpu.windows import as_constants, call, full, offset, scratch, share_out
+from graphcore_ops.cpu.threads import call
+from graphcore_ops.cpu.windows import as_constants, full, offset, scratch, share_out
 from graphcore_ops.primitive import Array, ArrayModule
 from graphcore_ops.windows import Sweep
 
