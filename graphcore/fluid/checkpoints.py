@@ -13,9 +13,9 @@ import numpy as np
 from graphcore.errors import fail, shorten, suggestion
 from graphcore.fluid import state
 from graphcore.fluid.compiler import AnyProgram, plain_program
+from graphcore.fluid.data_parallel import reading, saving
 from graphcore.fluid.executor import Executor, global_scope
 from graphcore.fluid.state import is_belong_to_optimizer, is_parameter, is_persistable
-from graphcore.fluid.teamwork import reading, saving
 from graphcore.formats.folders import PathLike
 from graphcore.formats.pickles import read_arrays, write_arrays
 from graphcore.formats.program_writer import serialize

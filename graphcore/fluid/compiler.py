@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.teamwork import Team
+from graphcore.fluid.data_parallel import Team
 from graphcore.program.program import Program, default_main_program
 from graphcore_runtime.places import Place
 from graphcore_runtime.ranks import world

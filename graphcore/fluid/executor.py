@@ -9,6 +9,7 @@ from graphcore.fluid.compiler import plain_program
 from graphcore.fluid.feeds import complete_feed
 from graphcore.lowering import instruments
 from graphcore.lowering.job import Job, remember
+from graphcore.program.defaults import Default
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Variable
@@ -22,23 +23,19 @@ from graphcore_runtime.tensor import LoDTensor
 
 __all__ = ["Executor", "global_scope", "scope_guard"]
 
-_scope = Scope()
+_scope = Default(Scope())
 
 
 def global_scope() -> Scope:
     """The scope that runs use unless they are given another."""
-    return _scope
+    return _scope.get()
 
 
 @contextlib.contextmanager
 def scope_guard(scope: Scope) -> Iterator[None]:
-    """Make `scope` the global scope inside the block."""
-    global _scope
-    old, _scope = _scope, scope
-    try:
+    """Make `scope` the global scope inside the block. Threads with no guard of their own follow the main thread."""
+    with _scope.guard(scope):
         yield
-    finally:
-        _scope = old
 
 
 class Executor:
@@ -76,6 +73,8 @@ class Executor:
             program = default_main_program()
         if feed is None:
             feed = {}
+        if scope is None:
+            scope = _scope.own.item or _scope.main.item  # `global_scope()`, less two calls
         if type(fetch_list) is not list:
             fetch_list = _flatten(fetch_list)
         try:
@@ -88,7 +87,7 @@ class Executor:
                 merged = self.run(program, feed, fetch_list, scope=scope, return_numpy=return_numpy)
                 return [[result] for result in merged]
             if (team := getattr(program, "_team", None)) and team.is_needed():
-                with team.step(scope or _scope) as replica:
+                with team.step(scope) as replica:
                     _, feed = complete_feed(program, feed, fetch_list if use_prune else None)
                     return self.run(
                         replica, feed, fetch_list, scope=scope, return_numpy=return_numpy, use_prune=use_prune
@@ -96,9 +95,9 @@ class Executor:
             program, feed = complete_feed(program, feed, fetch_list if use_prune else None)
             job = self._job(program, feed, fetch_list, use_prune, return_numpy)
         try:
-            results = job.latest and job.latest.run(feed, scope or _scope)
+            results = job.latest and job.latest.run(feed, scope)
             if results is None:
-                results = job.run(feed, scope or _scope)
+                results = job.run(feed, scope)
         except NodeError as error:
             raise job.explain(error, feed) from None
         if job.fetches_lists:
@@ -111,7 +110,7 @@ class Executor:
         """The optimised Python that `run` would execute for these arguments, with the ops as comments. Nothing runs."""
         job = self._job(plain_program(program), feed or {}, _flatten(fetch_list), False, False)
         try:
-            plan, _ = job.prepare(feed or {}, scope or _scope)
+            plan, _ = job.prepare(feed or {}, scope or global_scope())
         except NodeError as error:
             raise job.explain(error, feed or {}) from None
         return plan.listing(lambda op: printable(f"{op.main_output} = {op.type}, at {op.site}"))

@@ -7,9 +7,9 @@ from typing import Any
 from graphcore.errors import fail, unsupported
 from graphcore.fluid import state
 from graphcore.fluid.compiler import AnyProgram, plain_program
+from graphcore.fluid.data_parallel import reading, saving
 from graphcore.fluid.executor import Executor, global_scope
 from graphcore.fluid.layer_helper import Layer, listed
-from graphcore.fluid.teamwork import reading, saving
 from graphcore.formats.folders import PathLike
 from graphcore.formats.program_reader import parse_program, read_program
 from graphcore.formats.program_writer import serialize

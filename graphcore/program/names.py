@@ -4,6 +4,8 @@ import collections
 import contextlib
 from collections.abc import Iterator
 
+from graphcore.program.defaults import Default
+
 
 class UniqueNameGenerator:
     """Numbers each key's uses: `fc_0`, `fc_1`, ..."""
@@ -25,16 +27,16 @@ class UniqueNameGenerator:
         del self.history[length:]
 
 
-_generator = UniqueNameGenerator()
+_generator = Default(UniqueNameGenerator())
 
 
 def current() -> UniqueNameGenerator:
-    return _generator
+    return _generator.get()
 
 
 def generate(key: str) -> str:
     """A new name that starts with `key`."""
-    return _generator(key)
+    return _generator.get()(key)
 
 
 def switch(
@@ -44,18 +46,17 @@ def switch(
 
     `new_para_name_checker` served only dygraph mode.
     """
-    global _generator
-    old, _generator = _generator, new_generator or UniqueNameGenerator()
+    old = _generator.get()
+    _generator.set(new_generator or UniqueNameGenerator())
     return old
 
 
 @contextlib.contextmanager
 def guard(new_generator: UniqueNameGenerator | str | bytes | None = None) -> Iterator[None]:
-    """Number names afresh inside the block. A string becomes their prefix."""
+    """Number names afresh inside the block, in this thread. A string becomes their prefix."""
     if isinstance(new_generator, bytes):
         new_generator = new_generator.decode()
-    old = switch(UniqueNameGenerator(new_generator) if isinstance(new_generator, str) else new_generator)
-    try:
+    if new_generator is None or isinstance(new_generator, str):
+        new_generator = UniqueNameGenerator(new_generator)
+    with _generator.guard(new_generator):
         yield
-    finally:
-        switch(old)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import fail
 from graphcore.program.block import Block
+from graphcore.program.defaults import Default
 from graphcore.program.drawing import to_dot, to_svg
 from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.pruning import keep_only, prune
@@ -199,32 +200,28 @@ def _keep_forward(block: Block) -> None:
             op.attrs["is_test"] = True
 
 
-_main_program, _startup_program = Program(), Program()
+_main_program, _startup_program = Default(Program()), Default(Program())
 
 
 def default_main_program() -> Program:
     """The program that layers add their ops to."""
-    return _main_program
+    return _main_program.get()
 
 
 def default_startup_program() -> Program:
     """The program that initializes the parameters. Run it once, first."""
-    return _startup_program
+    return _startup_program.get()
 
 
 @contextlib.contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
-    """Make these the default programs inside the block."""
-    global _main_program, _startup_program
-    old, new = (_main_program, _startup_program), (main_program, startup_program or _startup_program)
+    """Make these the default programs inside the block. Threads with no guard of their own follow the main thread."""
+    new = main_program, startup_program or _startup_program.get()
     for program in new:
         if not isinstance(program, Program):
             raise fail(f"program_guard takes Programs, not {type(program).__name__}")
-    _main_program, _startup_program = new
-    try:
+    with _main_program.guard(new[0]), _startup_program.guard(new[1]):
         yield
-    finally:
-        _main_program, _startup_program = old
 
 
 @contextlib.contextmanager
@@ -232,7 +229,7 @@ def name_scope(prefix: str | None = None) -> Iterator[None]:
     """Label the ops added inside the block, for printing. Variable names do not change."""
     if not prefix:
         raise fail("name_scope needs a prefix")
-    program = _main_program
+    program = _main_program.get()
     old, program.name_scope = program.name_scope, f"{program.name_scope}/{prefix}"
     try:
         yield

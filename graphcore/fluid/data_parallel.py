@@ -9,8 +9,8 @@ from typing import TypeVar
 from graphcore.errors import EOFException, fail
 from graphcore.fluid import state
 from graphcore.formats import folders
+from graphcore.lowering.data_parallel import replicate, trains
 from graphcore.lowering.lower import RANDOM_STEP
-from graphcore.lowering.replicas import replicate, trains
 from graphcore.program.program import Program
 from graphcore_runtime.places import to_host
 from graphcore_runtime.ranks import Disagreement, World
