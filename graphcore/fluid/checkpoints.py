@@ -16,6 +16,7 @@ from graphcore.fluid.compiler import AnyProgram, plain_program
 from graphcore.fluid.data_parallel import reading, saving
 from graphcore.fluid.executor import Executor, global_scope
 from graphcore.fluid.state import is_belong_to_optimizer, is_parameter, is_persistable
+from graphcore.formats.checksums import sign_program
 from graphcore.formats.folders import PathLike
 from graphcore.formats.pickles import read_arrays, write_arrays
 from graphcore.formats.program_writer import serialize
@@ -178,7 +179,7 @@ def save(program: AnyProgram, model_path: PathLike) -> None:
     with saving(folder or ".") as create:
         state.with_snapshot(global_scope(), parameters + others, write)
         with create(stem + ".pdmodel") as stream:
-            stream.write(serialize(plain_program(program)))
+            stream.write(sign_program(serialize(plain_program(program))))
 
 
 def _split(model_path: PathLike) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from graphcore.fluid.compiler import AnyProgram, plain_program
 from graphcore.fluid.data_parallel import reading, saving
 from graphcore.fluid.executor import Executor, global_scope
 from graphcore.fluid.layer_helper import Layer, listed
+from graphcore.formats.checksums import sign_program
 from graphcore.formats.folders import PathLike
 from graphcore.formats.program_reader import parse_program, read_program
 from graphcore.formats.program_writer import serialize
@@ -64,7 +65,7 @@ def save_inference_model(
     combined = params_filename and os.path.basename(params_filename)
     with saving(dirname) as create:
         with create(model_file) as stream:
-            stream.write(data)
+            stream.write(sign_program(data))
         if not program_only:
             state.with_snapshot(global_scope(), variables, lambda found: state.write_files(found, create, combined))
     return fetches

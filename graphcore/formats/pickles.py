@@ -11,12 +11,14 @@ import pickle
 import pickletools
 import re
 import reprlib
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from graphcore.formats import latin1
+from graphcore.formats.checksums import PICKLE_MARK, check_pickle
 from graphcore.formats.source import Damaged, Source, cut_short, element_count
 from graphcore_ops.primitive import Array
 
@@ -67,6 +69,14 @@ def _pushing(item: Any) -> bytes:
 
 
 def write_arrays(stream: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    checksum = 0
+    for piece in _pickled(arrays):
+        stream.write(piece)
+        checksum = zlib.crc32(piece, checksum)
+    stream.write(PICKLE_MARK + checksum.to_bytes(4, "little"))
+
+
+def _pickled(arrays: Mapping[str, Array]) -> Iterator[bytes | memoryview]:
     """As `pickle.dump` with protocol 2, which would copy each array thrice, and name a module that NumPy 1 lacks."""
     memo: dict[bytes, bytes] = {}
 
@@ -75,21 +85,22 @@ def write_arrays(stream: BinaryIO, arrays: Mapping[str, Array]) -> None:
             return pickle.BINGET + memo[opcodes]
         return opcodes + pickle.BINPUT + memo.setdefault(opcodes, bytes([len(memo)]))
 
-    stream.write(pickle.PROTO + b"\x02" + pickle.EMPTY_DICT + pickle.MARK)
+    yield pickle.PROTO + b"\x02" + pickle.EMPTY_DICT + pickle.MARK
     for name, array in arrays.items():
         # ndarray((0,)).__setstate__((1, shape, dtype, False, encode(text, "latin1")))
         data = np.ascontiguousarray(array).reshape(-1).view("uint8")
-        stream.write(_pushing(name) + shared(np.ndarray) + shared(((0,),)) + pickle.REDUCE + pickle.MARK)
-        stream.write(_pushing(1) + _pushing(array.shape) + shared(array.dtype) + pickle.NEWFALSE)
-        stream.write(shared(codecs.encode) + pickle.BINUNICODE + latin1.encoded_length(data).to_bytes(4, "little"))
-        stream.writelines(piece.data for piece in latin1.encode(data))
-        stream.write(shared("latin1") + pickle.TUPLE2 + pickle.REDUCE + pickle.TUPLE + pickle.BUILD)
-    stream.write(pickle.SETITEMS + pickle.STOP)
+        yield _pushing(name) + shared(np.ndarray) + shared(((0,),)) + pickle.REDUCE + pickle.MARK
+        yield _pushing(1) + _pushing(array.shape) + shared(array.dtype) + pickle.NEWFALSE
+        yield shared(codecs.encode) + pickle.BINUNICODE + latin1.encoded_length(data).to_bytes(4, "little")
+        yield from (piece.data for piece in latin1.encode(data))
+        yield shared("latin1") + pickle.TUPLE2 + pickle.REDUCE + pickle.TUPLE + pickle.BUILD
+    yield pickle.SETITEMS + pickle.STOP
 
 
 def read_arrays(source: Source) -> dict[str, Array]:
+    check_pickle(data := source.read(source.size))
     try:
-        (state,) = _Machine(source.read(source.size)).run()
+        (state,) = _Machine(data).run()
         state.pop("StructuredToParameterName@@", None)  # a table of names that dynamic graphs add
         return {name: pending.array for name, pending in state.items()}
     except Damaged:

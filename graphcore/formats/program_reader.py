@@ -9,6 +9,7 @@ from typing import Any
 from graphcore.dtypes import VarType
 from graphcore.errors import ProgramError, caller, fail, shorten, without_site
 from graphcore.formats.attributes import check_attributes, read_attribute
+from graphcore.formats.checksums import check_program
 from graphcore.formats.dialect import imported_attributes, role_of
 from graphcore.formats.schema import parse_message
 from graphcore.formats.source import MAX_RANK, Damaged, Source, reading_from
@@ -39,7 +40,8 @@ def read_blocks(source: Source) -> Any:
     """The blocks as the file describes them, unchecked."""
     if source.size > MAX_PROGRAM_BYTES:
         raise Damaged(f"it has {source.size} bytes, and the limit for a program is {MAX_PROGRAM_BYTES}")
-    blocks = parse_message("Program", source.read(source.size)).blocks
+    check_program(data := source.read(source.size))
+    blocks = parse_message("Program", data).blocks
     if not blocks:
         raise Damaged("it holds no program")
     return blocks

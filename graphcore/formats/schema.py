@@ -17,7 +17,12 @@ _MESSAGES = {
     "Var": {"name": (1, "string!"), "type": (2, "Type!"), "persistable": (3, "bool"), "need_check_feed": (4, "bool")},
     "Type": {"kind": (1, "int32!"), "rows": (2, "Tensor"), "lod_tensor": (3, "LoDTensor"), "array": (4, "LoDTensor")},
     "LoDTensor": {"tensor": (1, "Tensor!"), "lod_level": (2, "int32")},
-    "Tensor": {"data_type": (1, "int32!"), "dims": (2, "int64*"), "random_step": (1000, "int64")},
+    "Tensor": {
+        "data_type": (1, "int32!"),
+        "dims": (2, "int64*"),
+        "random_step": (1000, "int64"),
+        "checksum": (1001, "fixed32"),
+    },
     "Op": {"inputs": (1, "Slot*"), "outputs": (2, "Slot*"), "type": (3, "string!"), "attrs": (4, "Attr*")},
     "Slot": {"name": (1, "string!"), "arguments": (2, "string*")},
     "Attr": {

@@ -2,18 +2,23 @@
 
 uint32 0 | uint64 levels | for each level: uint64 bytes, uint64 offsets
 uint32 0 | int32 bytes, a Tensor message with dtype and shape | the elements
+
+Our messages end in a checksum of all the tensor's other bytes.
 """
 
 import struct
+from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from graphcore.dtypes import numpy_type, var_type
 from graphcore.errors import ProgramError
+from graphcore.formats.checksums import crc32, require_match
 from graphcore.formats.schema import new_message, parse_message
 from graphcore.formats.source import Damaged, Source
 from graphcore_ops.graph import DType
+from graphcore_ops.primitive import Array
 from graphcore_runtime.places import to_host
 from graphcore_runtime.tensor import LoDTensor
 
@@ -29,13 +34,24 @@ class Stored(NamedTuple):
 
 
 def write_tensor(stream: BinaryIO, tensor: LoDTensor, random_step: int | None = None) -> None:
-    array, lod = to_host(tensor.contents[0]), tensor.lod()
-    stream.write(struct.pack("<IQ", 0, len(lod)))
-    for level in lod:
-        stream.write(struct.pack(f"<{1 + len(level)}Q", _OFFSET.itemsize * len(level), *level))
+    array, lod = to_host(tensor.contents[0]), tensor.contents[1]
     described = new_message("Tensor", data_type=var_type(array.dtype), dims=array.shape, random_step=random_step)
-    stream.write(struct.pack("<Ii", 0, described.ByteSize()) + described.SerializeToString())
-    stream.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view("uint8").data)
+    description = described.SerializeToString() + new_message("Tensor", checksum=0).SerializePartialToString()
+    header, elements = _header(lod, description), _as_bytes(array)
+    stream.write(header + crc32([header, elements]).to_bytes(4, "little"))
+    stream.write(elements)
+
+
+def _header(lod: Sequence[Array], description: bytes) -> bytes:
+    """All that comes before the checksum, which is the last four bytes of the description."""
+    levels = [struct.pack("<Q", _OFFSET.itemsize * len(level)) + level.astype("<i8").tobytes() for level in lod]
+    return b"".join(
+        [struct.pack("<IQ", 0, len(lod)), *levels, struct.pack("<Ii", 0, len(description)), description[:-4]]
+    )
+
+
+def _as_bytes(array: Array) -> memoryview:
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view("uint8").data
 
 
 def read_tensor(source: Source) -> Stored:
@@ -46,8 +62,10 @@ def read_tensor(source: Source) -> Stored:
     _expect_version(source)
     if (length := source.integer(4)) > _MAX_DESCRIPTION:
         raise Damaged(f"it describes one tensor in {length} bytes")
-    described = parse_message("Tensor", source.read(length))
+    described = parse_message("Tensor", description := source.read(length))
     tensor = LoDTensor((source.array(list(described.dims) or [1], element_type(described.data_type)), ()))
+    if described.HasField("checksum"):
+        require_match(described.checksum, crc32([_header(lod, description), _as_bytes(tensor.contents[0])]))
     try:
         tensor.set_lod(lod)  # type: ignore[arg-type]
     except ValueError as error:

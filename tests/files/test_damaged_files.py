@@ -8,13 +8,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from support import started
 from support.saving import CHECKPOINTS, FEED, Model
 
 from graphcore import fluid
 from graphcore.fluid import io
 from graphcore.fluid.core import EnforceNotMet
-from graphcore.formats import pickles
-from graphcore.formats.schema import new_message
+from graphcore.formats import checksums, pickles
+from graphcore.formats.schema import new_message, parse_message
 
 
 @pytest.fixture
@@ -51,9 +52,10 @@ def refusal(load, name):
 def test_truncated_and_corrupted_checkpoints(tmp_path, form, file):
     model, (save, load), rng = Model(), CHECKPOINTS[form], random.Random(0)
     save(model, tmp_path)
+    saved = model.state()
     model.train()
     data, before = (tmp_path / file).read_bytes(), model.state()
-    for length in rng.sample(range(len(data)), 40):
+    for length in rng.sample(range(len(data) - 20 * (form == "pickled")), 40):  # a pickle is whole without its checksum
         (tmp_path / file).write_bytes(data[:length])
         assert refusal(lambda: load(model, tmp_path), repr(file))
     for _ in range(100):
@@ -61,13 +63,14 @@ def test_truncated_and_corrupted_checkpoints(tmp_path, form, file):
         (tmp_path / file).write_bytes(corrupted(data, rng))
         if not refusal(lambda: load(model, tmp_path), ""):
             before = model.state()
+            assert before == saved
     assert len(model.train()) == 1
 
 
 def test_truncated_and_corrupted_models(tmp_path):
     model, rng, refused = Model(), random.Random(0), 0
     io.save_inference_model(tmp_path, ["x"], [model.out], model.exe)
-    data = (tmp_path / "__model__").read_bytes()
+    data = (tmp_path / "__model__").read_bytes()[checksums.PROGRAM_PREFIX_SIZE :]  # as Fluid writes it
 
     def load_and_run():
         program, _, targets = io.load_inference_model(tmp_path, model.exe)
@@ -80,6 +83,37 @@ def test_truncated_and_corrupted_models(tmp_path):
         (tmp_path / "__model__").write_bytes(corrupted(data, rng))
         refused += bool(refusal(load_and_run, ""))
     assert 150 < refused < 300
+
+
+def test_a_flipped_bit_in_our_own_checkpoint_is_noticed(tmp_path):
+    fluid.layers.create_parameter([4], "float32", name="w", default_initializer=fluid.initializer.Constant(1))
+    io.save_params(exe := started(), tmp_path)
+    saved = (tmp_path / "w").read_bytes()
+    (tmp_path / "w").write_bytes(saved.replace(np.float32(1).tobytes(), np.float32(0.0625).tobytes(), 1))
+    with pytest.raises(EnforceNotMet, match=r"'w'.*checksum"):
+        io.load_params(exe, tmp_path)
+
+
+def test_a_changed_program_is_noticed_unless_protobuf_wrote_it_again(tmp_path):
+    model, file = Model(), tmp_path / "__model__"
+    io.save_inference_model(tmp_path, ["x"], [model.out], model.exe)
+    saved = file.read_bytes()
+    file.write_bytes(saved.replace(b"elementwise_add", b"elementwise_sub"))
+    with pytest.raises(EnforceNotMet, match=r"'__model__'.*checksum"):
+        io.load_inference_model(tmp_path, model.exe)
+    message = parse_message("Program", saved)
+    assert message.version.version == 1_008_005
+    next(op for op in message.blocks[0].ops if op.type == "elementwise_add").type = "elementwise_sub"
+    file.write_bytes(message.SerializeToString())
+    assert "elementwise_sub" in str(io.load_inference_model(tmp_path, model.exe)[0])
+
+
+def test_pickles_without_a_checksum_fail_cleanly(tmp_path):
+    rng, refused = random.Random(0), 0
+    for _ in range(100):
+        (tmp_path / "m.pdparams").write_bytes(corrupted(ARRAY, rng))
+        refused += bool(refusal(lambda: fluid.load_program_state(tmp_path / "m"), "m.pdparams"))
+    assert refused > 50
 
 
 def tensor_file(dims, lod=b"\0" * 8):

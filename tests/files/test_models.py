@@ -13,6 +13,7 @@ from graphcore.fluid import io, layers
 from graphcore.fluid.core import EnforceNotMet
 from graphcore.formats.attributes import write_attribute
 from graphcore.formats.schema import parse_message
+from graphcore.formats.tensors import element_type
 
 FIXTURES = Path(exchange.__file__).parent / "models"
 every_model = pytest.mark.parametrize("model", exchange.MODELS, ids=lambda model: model.__name__)
@@ -38,9 +39,22 @@ def test_fluids_training_programs_train_as_in_fluid(model):
     assert not [op for op in program.clone(for_test=True).global_block().ops if op.type == "momentum"]
 
 
+def without_checksums(data):
+    """Tensors without a LoD, each with the last field of its description cut off."""
+    pieces = []
+    while data:
+        end = 20 + int.from_bytes(data[16:20], "little")
+        described = parse_message("Tensor", data[20:end])
+        assert described.HasField("checksum")
+        size = element_type(described.data_type).itemsize * int(np.prod(described.dims))
+        pieces += [data[:16], (end - 26).to_bytes(4, "little"), data[20 : end - 6], data[end : end + size]]
+        data = data[end + size :]
+    return b"".join(pieces)
+
+
 @every_model
 def test_we_write_what_fluid_writes(tmp_path, model):
-    """The same tensor bytes, and ops with the same outputs and the same types of attribute."""
+    """The same tensor bytes but for checksums, and ops with the same outputs and the same types of attribute."""
     theirs, (name, combined), exe = FIXTURES / model.__name__, exchange.MODELS[model], fluid.Executor(PLACE)
     with exchange.training(fluid, model) as (prediction, _):
         fluid.load(fluid.default_main_program(), theirs / "checkpoint")
@@ -48,7 +62,8 @@ def test_we_write_what_fluid_writes(tmp_path, model):
         outputs = io.save_inference_model(tmp_path / "inference", name, prediction, exe, params_filename=combined)
     assert outputs == ["save_infer_model/scale_0.tmp_0"]
     for path in [theirs / "persistables", *(theirs / "inference").iterdir()]:
-        assert path.name == "__model__" or (tmp_path / path.relative_to(theirs)).read_bytes() == path.read_bytes()
+        if path.name != "__model__":
+            assert without_checksums((tmp_path / path.relative_to(theirs)).read_bytes()) == path.read_bytes()
     ours, reference = (described(folder / "inference" / "__model__").blocks[0].ops for folder in (tmp_path, theirs))
     reference = {op.type: op for op in reference}
     assert {op.type for op in ours} == set(reference)
