@@ -154,12 +154,13 @@ def test_threads_lose_no_update_and_never_see_half_of_one():
 
 def test_an_interrupt_during_the_commit_completes_the_step(monkeypatch):
     exe, reader, gap, _ = counting()
-    commit = plan._commit
+    commit, signals = plan._commit, [KeyboardInterrupt]
 
-    def interrupted(state, writes, updates):
-        monkeypatch.setattr(plan, "_commit", commit)
-        commit(state, [], updates)
-        raise KeyboardInterrupt
+    def interrupted(writes, updates):
+        if signals:
+            commit([], list(updates))
+            raise signals.pop()
+        commit(writes, updates)
 
     monkeypatch.setattr(plan, "_commit", interrupted)
     with pytest.raises(KeyboardInterrupt):
@@ -242,7 +243,7 @@ def test_the_pool_stays_small_under_ever_changing_sizes():
     for _ in range(500):
         live = [pool.empty((int(size),), np.dtype("uint8")) for size in rng.integers(70_000, 1_000_000, 3)]
         del live
-    assert pool.held_bytes <= 2 * 3 * 1_125_000
+    assert pool.idle_bytes <= 2 * 3 * 1_125_000
 
 
 def test_a_fetched_number_converts_and_prints_as_it_did_under_older_numpy():

@@ -13,7 +13,7 @@ from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore.lowering import job
 from graphcore_runtime.plan import Plan
-from graphcore_runtime.prelude import Prelude
+from graphcore_runtime.prelude import Cache
 from graphcore_runtime.simplify import expand
 
 RNG = np.random.default_rng(0)
@@ -45,12 +45,12 @@ def source(program):
 @pytest.fixture
 def computed(monkeypatch):
     """Has one entry for each time that a prelude ran."""
-    runs, results = [], Prelude.results
+    runs, results = [], Cache.results
 
     def counting(self, compute, *arguments):
         return results(self, lambda *state: runs.append(None) or compute(*state), *arguments)
 
-    monkeypatch.setattr(Prelude, "results", counting)
+    monkeypatch.setattr(Cache, "results", counting)
     return runs
 
 

@@ -143,7 +143,8 @@ class Executor:
     infer_from_dataset = train_from_dataset
 
     def close(self) -> None:
-        """Nothing needs releasing: plans belong to their program and state to its scope."""
+        """Give back at once the memory that is kept for later runs. The executor can still be used."""
+        self.place.release_memory()
 
 
 def _fetched(array: Any, lod: Any, as_array: bool) -> Any:

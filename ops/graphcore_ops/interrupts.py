@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-_SIGNALS = tuple(signal.valid_signals())
+_SIGNALS: tuple[int, ...] = tuple(signal.valid_signals())
 
 
 @contextlib.contextmanager

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from types import MethodType
 from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
@@ -17,8 +16,6 @@ Array: TypeAlias = NDArray[Any]
 ArrayModule: TypeAlias = Any  # NumPy or CuPy, with the place's own allocator behind `empty` and `zeros`
 Rule: TypeAlias = Callable[..., Any]
 Result = TypeVar("Result")
-
-_PACKAGE = Path(__file__).parent
 
 
 class Traits(TypedDict, total=False):
@@ -89,8 +86,8 @@ class Primitive(Generic[Result]):
 
     def tuned_module(self, device: str) -> str | None:
         """The module that holds this primitive's kernel for `device`, if there is one."""
-        name = self.traits.get("tuned")
-        return f"graphcore_ops.{device}.{name}" if name and (_PACKAGE / device / f"{name}.py").exists() else None
+        module = f"graphcore_ops.{device}.{self.traits.get('tuned')}"
+        return module if "tuned" in self.traits and importlib.util.find_spec(module) else None
 
     def kernel(self, device: str, xp: ArrayModule) -> Rule:
         """The function that computes this primitive on arrays. Tuned kernels are imported only now."""

@@ -56,6 +56,8 @@ class Step:
     updated: tuple[Value, ...]
     # All that a recurrence can record for each row: the states, and whatever is computed from them.
     values: tuple[Value, ...]
+    # Where a backend keeps its code for this step, which is then freed with it.
+    compiled: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def nodes(self, wanted: Iterable[Value], known: Iterable[Value] = ()) -> list[Node]:
         """What must be run to get `wanted`."""
@@ -85,7 +87,7 @@ class _Tracer(Builder):
 Cell = Callable[[Value, Sequence[Value], Sequence[Value]], Sequence[Value]]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=16)
 def trace(
     cell: Cell, dtype: DType, gate_width: int, width: int, state_widths: tuple[int, ...], shapes: tuple[Any, ...]
 ) -> Step:
@@ -108,7 +110,7 @@ class Derivative(NamedTuple):
     gradients: dict[Value, Value]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=16)
 def differentiate(forward: Step, seeded: tuple[Value, ...]) -> Derivative:
     """The derivative of a step, when gradients reach its `seeded` values."""
     with _Tracer().active():

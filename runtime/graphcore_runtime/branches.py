@@ -34,7 +34,8 @@ def with_forks(nodes: Sequence[Node], forks: Iterable[Fork]) -> list[Node | Fork
 
 
 def _may_move(node: Node) -> bool:
-    return isinstance(node.outputs[0], Value) and bool(node.inputs) and not node.primitive.traits.get("impure")
+    is_pure = not node.primitive.traits.keys() & {"impure", "container"}
+    return isinstance(node.outputs[0], Value) and bool(node.inputs) and is_pure
 
 
 def arrange_forks(nodes: list[Node], kept: Collection[Symbol]) -> tuple[list[Node], list[Fork]]:

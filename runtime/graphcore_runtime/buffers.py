@@ -1,15 +1,19 @@
 """Reuse of large host arrays. Fresh ones cost more in page faults than most arithmetic on them.
 
-An array is a lease on a pooled block. The block returns to the pool when the array and all its views
-are gone, so a fetched array is simply a lease that the caller holds, and concurrent runs never meet.
+An array is a lease on a pooled block. The block returns to the pool when the array and all its views are gone, so a
+fetched array is simply a lease that the caller holds, and concurrent runs never meet.
+
+Each change to the pool is one operation on a list. So it needs no lock, and an interruption can only free a block.
 """
 
-import bisect
+from __future__ import annotations
+
+import collections
+import contextlib
 import math
-import os
-import threading
+import time
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,43 +22,57 @@ from graphcore_ops.primitive import Array
 
 # The C allocator recycles smaller blocks by itself.
 SMALLEST_POOLED_BYTES = 1 << 16
+# Blocks that no run has wanted for this long go back to the system.
+IDLE_SECONDS = 2.0
 _ALIGNMENT = 64
+# Each doubling of the size has this many size classes, so that a slightly longer batch fits the same block.
+_CLASSES_PER_DOUBLING = 8
 
 
-class _Block(NamedTuple):
-    capacity: int
-    memory: memoryview
+class _Block(np.ndarray[Any, Any]):
+    # A weak reference must itself be alive to report the end of its array.
+    lease: _Lease | None
 
 
-def _capacity(block: _Block) -> int:
-    return block.capacity
+class _Lease(weakref.ref[Array]):
+    __slots__ = ("block", "period")
+    block: _Block
+    period: int
+
+
+def _size_class(size: int) -> int:
+    shift = (size - 1).bit_length() - 4
+    return _CLASSES_PER_DOUBLING * (shift - 1) - (-size >> shift)
+
+
+def _capacity(size_class: int) -> int:
+    shift, steps = divmod(size_class, _CLASSES_PER_DOUBLING)
+    return (_CLASSES_PER_DOUBLING + steps) << shift
 
 
 class BufferPool:
-    """Hands out the smallest idle block that fits, and holds little more than was ever in use at once."""
+    """Hands out the smallest idle block that fits, if that is at most twice as large as needed."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._idle: list[_Block] = []  # by capacity, the most recently used first
-        self._leases: dict[int, tuple[weakref.ref[Array], _Block]] = {}
-        # Leases end in any thread and at any moment, even inside the lock, so they only queue here.
-        self._ended: list[weakref.ref[Array]] = []
-        self.held_bytes = self._leased_bytes = self._peak_bytes = 0
-        if hasattr(os, "register_at_fork"):
-            lock = self._lock
-            os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+        # By size class, the leases that have ended, oldest first.
+        self._idle = [collections.deque[_Lease]() for _ in range(65 * _CLASSES_PER_DOUBLING)]
+        self._period = 0
+        self.next_trim = math.inf
+
+    @property
+    def idle_bytes(self) -> int:
+        return sum(len(ended) * _capacity(size_class) for size_class, ended in enumerate(self._idle))
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         count = math.prod(shape)
         needed = count * dtype.itemsize
-        if needed < SMALLEST_POOLED_BYTES:
+        if not SMALLEST_POOLED_BYTES <= needed < 1 << 62:
             return np.empty(shape, dtype)
-        with self._lock:
-            block = self._take(needed)
-            # Its base is not an array, so every view made later keeps this very object alive.
-            owner = np.frombuffer(block.memory, dtype, count)
-            lease = weakref.ref(owner, self._ended.append)
-            self._leases[id(lease)] = lease, block
+        block, size_class = self._take(_size_class(needed))
+        # Its base is not an array, so every view made later keeps this very object alive.
+        owner = np.frombuffer(block.data, dtype, count)
+        lease = block.lease = _Lease(owner, self._idle[size_class].append)
+        lease.block, lease.period = block, self._period
         return owner.reshape(shape)
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
@@ -71,25 +89,43 @@ class BufferPool:
         """`array` if it is dense, aligned and writable, which is what compiled kernels take; else a copy."""
         return array if array.flags.carray else self.copy(array)
 
-    def _take(self, needed: int) -> _Block:
-        while self._ended:
-            _, block = self._leases.pop(id(self._ended.pop()))
-            self._leased_bytes -= block.capacity
-            bisect.insort_left(self._idle, block, key=_capacity)
-        index = bisect.bisect_left(self._idle, needed, key=_capacity)
-        fits = index < len(self._idle) and self._idle[index].capacity <= 2 * needed
-        block = self._idle.pop(index) if fits else self._allocate(needed)
-        self._leased_bytes += block.capacity
-        self._peak_bytes = max(self._peak_bytes, self._leased_bytes)
-        return block
+    def trim(self) -> None:
+        """Free the blocks that have not been used since the last call. Runs call it once `next_trim` has come."""
+        for ended in filter(None, self._idle):
+            for _ in range(sum(getattr(lease, "period", -1) < self._period for lease in ended.copy())):
+                _free_oldest(ended)
+        self._period += 1
+        self.next_trim = time.monotonic() + IDLE_SECONDS
 
-    def _allocate(self, needed: int) -> _Block:
-        # Rounded up by at most an eighth, so that a slightly longer batch fits the same block.
-        step = 1 << (needed.bit_length() - 4)
-        capacity = -(-needed // step) * step
-        limit = 2 * max(self._peak_bytes, self._leased_bytes + capacity)
-        while self._idle and self.held_bytes + capacity > limit:
-            self.held_bytes -= self._idle.pop(0).capacity
-        raw = np.empty(capacity + _ALIGNMENT, np.uint8)
-        self.held_bytes += capacity
-        return _Block(capacity, raw[-raw.ctypes.data % _ALIGNMENT :].data)
+    def release(self) -> None:
+        """Free every idle block."""
+        for ended in self._idle:
+            while ended:
+                _free_oldest(ended)
+
+    def _take(self, wanted: int) -> tuple[_Block, int]:
+        for size_class in range(wanted, wanted + _CLASSES_PER_DOUBLING):
+            if ended := self._idle[size_class]:
+                try:
+                    return ended.pop().block, size_class
+                except (IndexError, AttributeError):  # another thread was first, or the lease was cut short
+                    continue
+        # The new block can serve whatever a slightly smaller one did, so growing batches leave no trail.
+        if smaller := next(filter(None, self._idle[wanted - _CLASSES_PER_DOUBLING + 1 : wanted]), None):
+            _free_oldest(smaller)
+        self.next_trim = min(self.next_trim, time.monotonic() + IDLE_SECONDS)
+        size = _capacity(wanted) + _ALIGNMENT
+        try:
+            raw = np.empty(size, np.uint8)
+        except MemoryError:
+            self.release()
+            raw = np.empty(size, np.uint8)
+        return raw[-raw.ctypes.data % _ALIGNMENT :].view(_Block), wanted
+
+
+def _free_oldest(ended: collections.deque[_Lease]) -> None:
+    with contextlib.suppress(IndexError, AttributeError):
+        ended.popleft().block.lease = None
+
+
+POOL = BufferPool()

@@ -268,7 +268,7 @@ class Source:
             return self._body(item)
         if isinstance(item, Prelude):
             function = self._subroutine(item.computation, "prelude")
-            return f"partial({self._global(item.results, 'cached')}, {function}, state.gate)"
+            return f"partial({self._global(item.cache.results, 'cached')}, {function}, state.gate)"
         if isinstance(item, tuple):
             return f"({', '.join(map(self._format, item))}{',' if len(item) == 1 else ''})"
         if isinstance(item, np.dtype):

@@ -109,5 +109,9 @@ class CUDAPlace(Place):
 
         return checked
 
+    def release_memory(self) -> None:
+        super().release_memory()
+        self.selecting(self.xp.get_default_memory_pool().free_all_blocks)()
+
     def __repr__(self) -> str:
         return f"CUDAPlace({self.device_id})"

@@ -10,7 +10,8 @@ from graphcore_ops.graph import Value
 from graphcore_ops.primitive import Array
 from graphcore_ops.sizes import static_size
 from graphcore_runtime.computation import Computation
-from graphcore_runtime.scope import Gate, Tensors
+from graphcore_runtime.gate import Gate
+from graphcore_runtime.scope import Tensors
 from graphcore_runtime.tensor import Contents
 
 # Fewer are checked sooner one by one. Larger ones should not be held on to after they have been replaced.

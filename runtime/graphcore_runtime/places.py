@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphcore_ops.primitive import Array, ArrayModule
-from graphcore_runtime.buffers import BufferPool
+from graphcore_runtime.buffers import POOL
 
 _HOST_TYPES = (np.ndarray, np.generic)
 
@@ -53,6 +53,10 @@ class Place:
         """`compute`, made to raise by the time it returns if its kernels met bad data."""
         return compute
 
+    def release_memory(self) -> None:
+        """Give back the memory that is kept for later runs."""
+        POOL.release()
+
     def is_cpu_place(self) -> bool:
         return self.device == "cpu"
 
@@ -71,8 +75,7 @@ class Place:
 
 @functools.cache
 def _pooled_numpy() -> ArrayModule:
-    pool = BufferPool()
-    return overriding(np, empty=pool.empty, zeros=pool.zeros, copy=pool.copy, ascontiguousarray=pool.ascontiguousarray)
+    return overriding(np, empty=POOL.empty, zeros=POOL.zeros, copy=POOL.copy, ascontiguousarray=POOL.ascontiguousarray)
 
 
 class CPUPlace(Place):

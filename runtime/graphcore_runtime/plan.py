@@ -4,6 +4,7 @@ import contextvars
 import functools
 import itertools
 import linecache
+import time
 import traceback
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -11,19 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.interrupts import signals_deferred
 from graphcore_runtime.absorption import absorb
 from graphcore_runtime.bodies import trim_loops
+from graphcore_runtime.buffers import POOL
 from graphcore_runtime.codegen import Source
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
 from graphcore_runtime.fusion import fuse
+from graphcore_runtime.gate import Commit
 from graphcore_runtime.observing import ObservedSource, Observer
 from graphcore_runtime.placement import place_values
 from graphcore_runtime.places import Place
 from graphcore_runtime.prelude import hoist
 from graphcore_runtime.scope import Scope, Tensors
 from graphcore_runtime.simplify import simplify
-from graphcore_runtime.tensor import Contents
+from graphcore_runtime.tensor import Contents, LoDTensor
 
 _plan_numbers = itertools.count()
 
@@ -38,6 +42,7 @@ PASSES: tuple[Pass, ...] = (simplify, absorb, hoist, fuse)
 class Plan:
     """One generated function, good for any sizes that fit its inputs' layouts."""
 
+    @signals_deferred()  # kernels are imported now, and an import that is cut short cannot be repeated
     def __init__(
         self,
         computation: Computation,
@@ -74,7 +79,8 @@ class Plan:
         compute = place.checking(source.globals.pop("run"))
         if confirm:
             compute = functools.partial(_compute_and_confirm, compute, confirm)
-        self._step = place.selecting(functools.partial(_compute_and_commit, compute) if self._writes else compute)
+        self._place, self._compute = place, place.selecting(compute)
+        self._commit = place.selecting(_commit)
 
     def listing(self, describe: Callable[[Any], str]) -> str:
         """The source, with a comment wherever the origin of its lines changes."""
@@ -88,15 +94,30 @@ class Plan:
     def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Contents] | None:
         """The fetches, or None, with nothing done, if the inputs are not laid out as this plan expects."""
         try:
-            enter = scope.gate.write if self._writes else scope.gate.read
-            results = enter(_QUIET.copy().run, self._step, feed, scope.tensors)
+            if self._writes:
+                fetches = scope.gate.step(self._prepare_step, feed, scope.tensors)
+            else:
+                results = scope.gate.read(_QUIET.copy().run, self._compute, feed, scope.tensors)
+                fetches = results and results[0]
+        except MemoryError as error:
+            traceback.clear_frames(error.__traceback__)  # which hold the run's arrays
+            self._place.release_memory()
+            raise
         except DATA_ERRORS as error:
             for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
                 if frame.f_code.co_filename == self._filename and line in self._origins:
                     raise NodeError(self._origins[line]) from error
             raise
-        fetches: list[Contents] | None = results and results[0]
-        return fetches
+        if time.monotonic() > POOL.next_trim:
+            POOL.trim()
+        return fetches  # type: ignore[no-any-return]
+
+    def _prepare_step(self, feed: Mapping[str, Any], state: Tensors) -> tuple[list[Contents], Commit] | None:
+        if not (results := _QUIET.copy().run(self._compute, feed, state)):
+            return None
+        fetches, writes, updates = results
+        targets = [(state.get(name) or state.find_or_create(name), contents) for name, contents in writes]
+        return fetches, lambda: _QUIET.copy().run(self._commit, targets, updates)
 
 
 def _compute_and_confirm(compute: Callable[..., Any], confirm: Callable[[], None], *inputs: Any) -> Any:
@@ -105,19 +126,11 @@ def _compute_and_confirm(compute: Callable[..., Any], confirm: Callable[[], None
     return results
 
 
-def _compute_and_commit(compute: Callable[..., Any], feed: Mapping[str, Any], state: Tensors) -> Any:
-    if results := compute(feed, state):
-        try:
-            _commit(state, *results[1:])
-        except BaseException:
-            # Only a signal such as Ctrl-C gets here. Committing again is harmless, and completes the step.
-            _commit(state, *results[1:])
-            raise
-    return results
-
-
-def _commit(state: Tensors, writes: list[tuple[str, Contents]], updates: list[Callable[[], object]]) -> None:
+def _commit(writes: list[tuple[LoDTensor, Contents]], updates: list[Callable[[], object]]) -> None:
     for update in updates:
         update()
-    for name, contents in writes:
-        (state.get(name) or state.find_or_create(name)).contents = contents
+    for tensor, contents in writes:
+        tensor.contents = contents
+    # If a signal handler has finished the commit, the call that it interrupted finds nothing left.
+    updates.clear()
+    writes.clear()

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphcore_ops.cpu import threads
+from graphcore_ops.cpu import cores, threads
 
 # Where launchers put the number of ranks: MPICH's, Intel's and Slurm's, then Open MPI's.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -61,7 +61,7 @@ class World:
         self.size: int = self._all.size
         machine = self._all.Split_type(mpi.COMM_TYPE_SHARED, key=self.rank)
         self.local_rank: int = machine.rank
-        _share_cores(machine.allgather(threads.usable_cores()), self.local_rank)
+        _share_cores(machine.allgather(cores.usable_cores()), self.local_rank)
         machine.Free()
         self._meetings, self._overtaken = 0, -1
         self._sending: list[Any] = []

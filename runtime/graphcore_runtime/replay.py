@@ -15,6 +15,7 @@ from graphcore_ops.cpu.threads import recording, together
 from graphcore_ops.creation import literal, parameter
 from graphcore_ops.fused import fused
 from graphcore_ops.graph import Node, Symbol, TensorType, Value, substitute
+from graphcore_ops.interrupts import signals_deferred
 from graphcore_ops.primitive import Array, made_by
 from graphcore_ops.shaping import reshape
 from graphcore_runtime.branches import Fork, arrange_forks, with_forks
@@ -51,6 +52,7 @@ class Replays(dict[tuple[int, ...], Callable[..., Any] | None]):
         is_due = self._runs > HOT and 5 * self._counts[sizes] > HOT and len(self) < _MOST_TAPES
         return functools.partial(self._record, sizes) if is_due else None
 
+    @signals_deferred()
     def _record(self, sizes: tuple[int, ...], *operands: Array) -> None:
         from graphcore_ops.cpu.recorder import Unrecordable  # which loads Numba
 

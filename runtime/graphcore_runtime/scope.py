@@ -2,68 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import time
-import weakref
-from collections.abc import Callable
-from typing import Any
-
+from graphcore_runtime.gate import Gate
 from graphcore_runtime.tensor import LoDTensor
-
-
-class Gate:
-    """Lets runs that only read state go together, and gives a run that writes it the scope alone.
-
-    A reader announces itself and then looks for a writer; a writer does the reverse. The GIL orders
-    those steps, so one of the two always sees the other, and readers need no lock.
-    """
-
-    def __init__(self) -> None:
-        self.writes = 0  # how many writers have been let in
-        self.reset()
-        _gates.add(self)
-
-    def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._readers: set[int] = set()
-        self._writing = False
-
-    def read(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        ticket = id(arguments)
-        try:
-            self._readers.add(ticket)
-            if self._writing:
-                self._readers.discard(ticket)
-                with self._lock:
-                    self._readers.add(ticket)
-            return function(*arguments)
-        finally:
-            self._readers.discard(ticket)
-
-    def write(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        with self._lock:
-            try:
-                self._writing = True
-                while self._readers:
-                    time.sleep(5e-5)
-                self.writes += 1
-                return function(*arguments)
-            finally:
-                self._writing = False
-
-
-_gates: weakref.WeakSet[Gate] = weakref.WeakSet()
-
-
-def _reset_gates() -> None:
-    """The runs that other threads were making go on only in the parent process."""
-    for gate in _gates:
-        gate.reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_gates)
 
 
 class Tensors(dict[str, LoDTensor]):

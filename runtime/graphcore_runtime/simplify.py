@@ -1,6 +1,6 @@
 """One pass that rebuilds the graph, and on the way rewrites, folds constants and merges duplicates."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,30 @@ class Simplifier(Expander):
         return None
 
 
+def structure(computation: Computation) -> Hashable:
+    """A key that is equal for two computations that do the same to their parameters."""
+    numbers: dict[Symbol, Any] = {x: ("parameter", index) for index, x in enumerate(computation.parameters)}
+    described = []
+    for node in computation.nodes():
+        arguments = _identify(substitute((node.args, tuple(node.attrs.items())), numbers))
+        described.append((node.primitive, arguments))
+        numbers.update((x, ("value", len(described), k)) for k, x in enumerate(node.outputs) if x not in numbers)
+    return tuple(described), substitute(computation.results, numbers)
+
+
+class _Same:
+    """Equal only for the very same array, which it keeps alive so that no other takes its id."""
+
+    def __init__(self, array: object) -> None:
+        self._array = array
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other._array is self._array
+
+    def __hash__(self) -> int:
+        return id(self._array)
+
+
 def _identify(item: Any) -> object:
     """A hashable key that tells apart what `==` would not: 1 from 1.0, and 0.0 from -0.0."""
     if isinstance(item, tuple):
@@ -88,7 +112,7 @@ def _identify(item: Any) -> object:
     if isinstance(item, float):
         return item.hex()
     if isinstance(item, np.ndarray):
-        return (item.dtype.str, item.shape, item.tobytes()) if item.size <= _LARGEST_FOLDED else (id(item), "array")
+        return (item.dtype.str, item.shape, item.tobytes()) if item.size <= _LARGEST_FOLDED else _Same(item)
     return item.str if isinstance(item, np.dtype) else item
 
 

@@ -212,6 +212,7 @@ def _build():
             setattr(module, name, _Ufunc(name) if isinstance(function, np.ufunc) else _checked(name, genuine, function))
     vars(module).update(ndarray=ndarray, asarray=asarray, array=array, empty=empty, RawModule=RawModule)
     runtime = types.SimpleNamespace(getDeviceCount=lambda: 1, CUDARuntimeError=real.cuda.runtime.CUDARuntimeError)
+    module.get_default_memory_pool = lambda: types.SimpleNamespace(free_all_blocks=lambda: None)
     module.cuda = types.SimpleNamespace(runtime=runtime, Device=lambda number: contextlib.nullcontext())
     return module
 

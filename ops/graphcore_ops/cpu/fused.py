@@ -18,6 +18,7 @@ from graphcore_ops.elementwise import cast, maximum, minimum, power, select, sig
 from graphcore_ops.errors import require
 from graphcore_ops.fused import Body, Input, Step
 from graphcore_ops.graph import DType, Node, Value
+from graphcore_ops.interrupts import signals_deferred
 from graphcore_ops.primitive import Array, ArrayModule, Primitive
 
 _EXACT_FUNCTIONS = {"abs", "sqrt", "floor", "ceil", "sign", "maximum", "minimum", "select"}
@@ -107,6 +108,7 @@ class _Kernel:
             values.append(function(*[values[each] if type(each) is int else each for each in arguments]))
         return [values[position] for position in self._body.results]
 
+    @signals_deferred()
     def _compile(self) -> Any:
         from graphcore_ops.cpu.fused_loop import fused_loop
 

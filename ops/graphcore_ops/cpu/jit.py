@@ -8,6 +8,8 @@ for each compiled function, named by a hash of everything that went into it.
 import contextlib
 import functools
 import hashlib
+import importlib.resources
+import logging
 import os
 import pickle
 import re
@@ -21,7 +23,15 @@ import numba
 from llvmlite.binding import ffi
 from numba.core import caching, compiler, compiler_lock, serialize
 
+from graphcore_ops.interrupts import signals_deferred
+
 Compiled = Callable[..., Any]
+
+if numba.config.DISABLE_JIT:
+    raise RuntimeError("graphcore's kernels must be compiled; unset NUMBA_DISABLE_JIT")
+# Numba logs every bytecode that it reads, which would bury the user's own DEBUG messages.
+if not logging.getLogger("numba").level:
+    logging.getLogger("numba").setLevel(logging.WARNING)
 
 # Kernels allocate nothing, so they need no reference counting. Division by zero follows IEEE.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -35,13 +45,13 @@ if hasattr(os, "register_at_fork"):
 def cache_folder() -> Path:
     if folder := os.environ.get("GRAPHCORE_CACHE"):
         return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "graphcore")
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "graphcore")
 
 
 @functools.cache
 def _sources(module: str) -> str:
     """The text of a module in this package, and of those beside it that it imports from."""
-    text = Path(__file__).with_name(module.rpartition(".")[2] + ".py").read_text("utf-8")
+    text = importlib.resources.files(__package__).joinpath(module.rpartition(".")[2] + ".py").read_text("utf-8")
     return text + "".join(map(_sources, re.findall(r"^from graphcore_ops\.cpu\.(\w+) import", text, re.MULTILINE)))
 
 
@@ -56,25 +66,27 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             stored = self._path(signature, context.codegen()).read_bytes()
-        except OSError:
+        except (OSError, RuntimeError):  # the latter for a user with no home
             return None
         if hashlib.sha256(stored[32:]).digest() != stored[:32]:
             return None
         return compiler.CompileResult._rebuild(context, *pickle.loads(stored[32:]))
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        path, payload = self._path(signature, result.codegen), serialize.dumps(result._reduce())
-        with contextlib.suppress(OSError):  # without a writable cache, each process compiles for itself
+        payload = serialize.dumps(result._reduce())
+        with contextlib.suppress(OSError, RuntimeError):  # without a writable cache, each process compiles for itself
+            path = self._path(signature, result.codegen)
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(hashlib.sha256(payload).digest() + payload)
-            os.replace(file.name, path)
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                (draft := Path(folder, path.name)).write_bytes(hashlib.sha256(payload).digest() + payload)
+                draft.replace(path)
 
 
 def kernel(function: Callable[..., Any], source: str = "") -> Compiled:
     """Compile a function that Python calls. It releases the GIL. Generated code passes its `source`."""
     dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
     dispatcher._cache = _DiskCache(function.__qualname__ + _sources(function.__module__) + source)
+    dispatcher.compile = signals_deferred()(dispatcher.compile)  # Numba imports much of itself only then
     compiled: Compiled = dispatcher
     return compiled
 

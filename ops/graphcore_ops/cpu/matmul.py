@@ -2,63 +2,18 @@
 
 import functools
 import math
-import os
-import threading
 from typing import Any
 
 import numpy as np
 
+from graphcore_ops.cpu.blas import serial_matmul
 from graphcore_ops.cpu.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.errors import OperandError
+from graphcore_ops.interrupts import signals_deferred
 from graphcore_ops.primitive import Array, ArrayModule
 
 # Up to this many multiply-adds OpenBLAS stays on the calling thread of its own accord.
 _SERIAL_IN_BLAS = 1 << 18
-
-
-@functools.cache
-def _blas_libraries() -> list[Any]:
-    import threadpoolctl
-
-    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
-class _OneBlasThread:
-    """Holds BLAS to one thread while any caller is inside, then restores the user's setting."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._callers = 0
-        self._saved: list[tuple[Any, int]] = []
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._callers:
-                self._saved = [(library, library.get_num_threads()) for library in _blas_libraries()]
-                for library, _ in self._saved:
-                    library.set_num_threads(1)
-            self._callers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._callers -= 1
-            if not self._callers:
-                self._restore()
-
-    def _restore(self) -> None:
-        while self._saved:
-            library, count = self._saved.pop()
-            library.set_num_threads(count)
-
-    def after_fork(self) -> None:
-        """The callers that were inside live on only in the parent."""
-        self._lock, self._callers = threading.Lock(), 0
-        self._restore()
-
-
-one_blas_thread = _OneBlasThread()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=one_blas_thread.after_fork)
 
 
 def _readable_by_blas(xp: ArrayModule, x: Array) -> Any:
@@ -101,6 +56,7 @@ def _repeats_in_runs(batch: tuple[int, ...], whole: tuple[int, ...]) -> bool:
 
 
 @functools.cache
+@signals_deferred()
 def _own_kernel() -> Any:
     from graphcore_ops.cpu.small_matmul import multiply_small  # which loads Numba
 
@@ -137,8 +93,7 @@ def matmul(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> 
     x, y = _readable_by_blas(xp, x), _readable_by_blas(xp, y)
     # Thin products are bound by memory, which the second term stands for.
     tasks = task_count(out.size * depth + 16 * (x.size + y.size + out.size), max(out.shape))
-    with one_blas_thread:
-        run_tasks(np.matmul, [(x, y, out)] if tasks == 1 else _split(x, y, out, tasks))
+    run_tasks(serial_matmul, [(x, y, out)] if tasks == 1 else _split(x, y, out, tasks))
     return out
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphcore_ops import random as portable
 from graphcore_ops.graph import DType
+from graphcore_ops.interrupts import signals_deferred
 from graphcore_ops.primitive import ArrayModule
 
 HOT = 100
@@ -15,6 +16,7 @@ normal = portable.normal.function
 
 
 @functools.cache
+@signals_deferred()
 def _compiled() -> Any:
     from graphcore_ops.cpu.pcg import fill_uniform  # which loads Numba
 

@@ -3,7 +3,6 @@
 Sequences do not depend on each other, so threads deal them out once and never wait for one another.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,10 @@ _WORTH_PACKING = 32
 # The elementwise work on one column of a gate, in multiply-adds.
 _WORK_PER_COLUMN = 150
 
-_compiled = functools.cache(CompiledStep)
+
+def _compiled(step: Step, *variant: Any) -> CompiledStep:
+    code: CompiledStep = step.compiled.get(variant) or step.compiled.setdefault(variant, CompiledStep(step, *variant))
+    return code
 
 
 def recur(

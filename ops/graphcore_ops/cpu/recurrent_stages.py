@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from graphcore_ops.cpu.lanes import Lanes, apply
+from graphcore_ops.cpu.machine_code import MachineCode
 from graphcore_ops.cpu.simd import I32, I64, VECTOR_BYTES, filled, limits, padded
 from graphcore_ops.creation import known_number
 from graphcore_ops.graph import Node, Value
@@ -28,8 +27,6 @@ from graphcore_ops.recurrent_step import Step, join_gates, split_gates
 # An activation is a long chain of dependent instructions, so this many vectors go through side by side.
 _INTERLEAVED = 4
 _CACHE_LINE = 64
-
-_stage_numbers = itertools.count()
 
 
 class Home(NamedTuple):
@@ -117,16 +114,12 @@ class CompiledStep:
     def _compile(self, stages: list[_Stage]) -> list[int]:
         number = ir.FloatType() if self.dtype.itemsize == 4 else ir.DoubleType()
         parameters = [number.as_pointer().as_pointer(), number.as_pointer(), I64.as_pointer(), I64, I64]
-        with global_compiler_lock:
-            self._library = cpu_target.target_context.codegen().create_library("recurrent_stages")
-            module = self._library.create_ir_module("recurrent_stages")
-            names = [f"graphcore_stage_{next(_stage_numbers)}" for _ in stages]
-            for name, stage in zip(names, stages, strict=True):
-                function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
-                function.attributes.add("optsize")  # its loops are as unrolled as they need be
-                self._emit(ir.IRBuilder(function.append_basic_block()), number, stage)
-            self._library.add_ir_module(module)
-            return [self._library.get_pointer_to_function(name) for name in names]
+        module, names = ir.Module(), [f"stage_{index}" for index in range(len(stages))]
+        for name, stage in zip(names, stages, strict=True):
+            function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
+            self._emit(ir.IRBuilder(function.append_basic_block()), number, stage)
+        self._code = MachineCode(module)
+        return list(map(self._code.address, names))
 
     def _emit(self, builder: Any, number: Any, stage: _Stage) -> None:
         arrays, scratch, rows, count, onward = builder.function.args

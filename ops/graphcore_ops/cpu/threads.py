@@ -1,6 +1,7 @@
 """The one thread pool. Kernels and BLAS release the GIL, so plain Python threads run them side by side."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import operator
@@ -8,29 +9,19 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from graphcore_ops.cpu.cores import default_thread_count
+
 # Waking a worker takes tens of microseconds; this many multiply-adds take several times as long.
 WORK_PER_TASK = 2_000_000
 
 
-def usable_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-
-
-def _default_size() -> int:
-    if setting := os.environ.get("GRAPHCORE_NUM_THREADS"):
-        if not setting.isdigit() or int(setting) < 1:
-            raise ValueError(f"GRAPHCORE_NUM_THREADS must be a positive integer, not {setting!r}")
-        return int(setting)
-    return len(usable_cores())
-
-
-size = _default_size()
+size = default_thread_count()
 
 # While a Recorder is set, it stands in for `run_tasks`, and notes the calls down for replaying.
 recording: ContextVar[Any] = ContextVar("recording", default=None)
@@ -58,11 +49,15 @@ class _Job:
 
     def __init__(self, function: Callable[..., Any], tasks: Sequence[Sequence[Any]]) -> None:
         self.function = function
-        self.unclaimed: Iterator[tuple[int, Sequence[Any]]] = iter(list(enumerate(tasks)))
+        self.unclaimed = collections.deque(enumerate(tasks))
         self.finished: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
 
     def work(self) -> None:
-        for index, arguments in self.unclaimed:
+        while True:
+            try:
+                index, arguments = self.unclaimed.popleft()
+            except IndexError:
+                return
             try:
                 self.finished.put((index, self.function(*arguments), None))
             except Exception as error:
@@ -161,12 +156,16 @@ class Once:
     """Tasks that must each run exactly once, however often `finish` is interrupted and called again."""
 
     def __init__(self, tasks: list[Task]) -> None:
-        self._calls, self._count, self._done = map(operator.call, tasks), len(tasks), collections.deque[Any]()
+        self._unclaimed, self._count, self._done = collections.deque(tasks), len(tasks), collections.deque[Any]()
+
+    def _work(self) -> None:
+        with contextlib.suppress(IndexError):
+            # `extend` claims, runs and counts a task without passing through the interpreter.
+            self._done.extend(map(operator.call, iter(self._unclaimed.popleft, None)))
 
     def finish(self, in_parallel: bool) -> None:
-        # `extend` claims, runs and counts a task without passing through the interpreter.
         if in_parallel and self._count > 1:
-            run_tasks(self._done.extend, [(self._calls,)] * size)
-        self._done.extend(self._calls)
+            run_tasks(self._work, [()] * size)
+        self._work()
         while len(self._done) < self._count:
             time.sleep(1e-4)
