@@ -75,3 +75,10 @@ def repeatable(monkeypatch):
         return source.getrandbits(count) if os.getpid() == process else secrets.randbits(count)
 
     monkeypatch.setattr("graphcore_ops.random.secrets", types.SimpleNamespace(randbits=randbits))
+
+
+@pytest.fixture
+def trained_by():
+    """Sets FLAGS_weights_trained_by until the test ends."""
+    yield lambda name: fluid.set_flags({"FLAGS_weights_trained_by": name})
+    fluid.set_flags({"FLAGS_weights_trained_by": ""})

@@ -222,7 +222,7 @@ def load_program_state(model_path: PathLike, var_list: Iterable[Variable] | None
                 with folder.open(file) as opened:
                     arrays |= read_arrays(opened)
             return arrays
-    return {name: np.asarray(tensor) for name, tensor in _read_tensor_files(model_path, var_list, None).items()}
+    return {name: tensor.contents[0] for name, tensor in _read_tensor_files(model_path, var_list, None).items()}
 
 
 def _read_tensor_files(path: PathLike, wanted: Iterable[Variable] | None, program: Program | None) -> state.Tensors:

@@ -1,9 +1,10 @@
-"""Fluid's global flags. Only FLAGS_check_nan_inf does anything: the rest tuned Paddle's allocators and kernels."""
+"""Fluid's global flags. Two of them do something: the rest tuned Paddle's allocators and kernels."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphcore.errors import fail, suggestion
+from graphcore.formats import provenance
 from graphcore.lowering import instruments
 
 __all__ = ["get_flags", "set_flags"]
@@ -40,7 +41,7 @@ _idle: dict[str, Any] = {
 
 def get_flags(flags: str | Sequence[str]) -> dict[str, Any]:
     """The value of one flag, or of several, by name."""
-    known = _idle | {_CHECK: instruments.active.check_nan_inf}
+    known = _idle | provenance.flags | {_CHECK: instruments.active.check_nan_inf}
     names = [flags] if isinstance(flags, str) else list(flags)
     for name in names:
         if name not in known:
@@ -49,10 +50,15 @@ def get_flags(flags: str | Sequence[str]) -> dict[str, Any]:
 
 
 def set_flags(flags: Mapping[str, Any]) -> None:
-    """Set flags for the whole process. With FLAGS_check_nan_inf, a run fails at the first NaN or infinity."""
+    """Set flags for the whole process. With FLAGS_check_nan_inf, a run fails at the first NaN or infinity.
+
+    With FLAGS_weights_trained_by set to "fluid", layers that are built from then on have Fluid's quirks.
+    """
     if not isinstance(flags, Mapping):
         raise fail(f"set_flags takes a dict from names to values, not {type(flags).__name__}")
     get_flags(list(flags))
-    _idle.update({name: value for name, value in flags.items() if name != _CHECK})
+    if provenance.FLAG in flags:
+        provenance.flags[provenance.FLAG] = provenance.checked_trainer(flags[provenance.FLAG])
+    _idle.update({name: value for name, value in flags.items() if name in _idle})
     if _CHECK in flags:
         instruments.active = instruments.active._replace(check_nan_inf=instruments.is_true(flags[_CHECK]))

@@ -9,6 +9,7 @@ import numpy as np
 from graphcore.dtypes import VarType
 from graphcore.errors import fail, suggestion
 from graphcore.formats.folders import Create, Folder
+from graphcore.formats.provenance import check_trainer
 from graphcore.formats.source import Damaged, Source, reading_from
 from graphcore.formats.tensors import read_tensor, write_tensor
 from graphcore.lowering.inputs import check_state
@@ -101,6 +102,7 @@ def read_variables(opened: Source, variables: list[Variable]) -> Tensors:
         # A variable that is declared without a shape takes whatever was saved.
         if variable.layout.shape and (problem := _mismatch(variable.name, variable.layout, tensors[variable.name])):
             raise Damaged(problem)
+        check_trainer(variable, tensors[variable.name].contents[0])
         if step is not None:
             tensors[RANDOM_STEP] = _step_tensor(step)
     if opened.remaining:
@@ -110,7 +112,10 @@ def read_variables(opened: Source, variables: list[Variable]) -> Tensors:
 
 def matching(arrays: Mapping[str, Any], variables: Iterable[Variable], label: str) -> Tensors:
     """The array of each variable, checked against its declaration."""
-    layouts = {variable.name: variable.layout for variable in variables}
+    layouts = {}
+    for variable in variables:
+        check_trainer(variable, arrays.get(variable.name))
+        layouts[variable.name] = variable.layout
     if RANDOM_STEP in arrays:
         layouts[RANDOM_STEP] = RANDOM_STEP_LAYOUT
     if missing := [name for name in layouts if name not in arrays]:

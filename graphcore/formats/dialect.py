@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from graphcore.program.operator import Operator, Role
+from graphcore.program.variable import Variable
 from graphcore.registry import OP_TYPES
+from graphcore_ops.sizes import positive_axis
 
 # Outputs that Fluid's kernels insist on, to keep things in for their gradients. Our layers leave them out.
 OUTPUTS = {
@@ -62,6 +64,9 @@ NEUTRAL: dict[str, Any] = {
 # These are dropped whatever they hold. Without servers in `epmap`, there is nothing to prefetch from.
 NOTES = {"grad_inplace", "op_callstack", "op_device", "op_namescope", "op_role", "op_role_var", "remote_prefetch"}
 
+# Marks an activation that Fluid would silently replace by another, so that it refuses the model instead.
+_OURS_ALONE = " (graphcore only)"
+
 ROLE_NUMBERS = {Role.INITIALIZE: 0, Role.FORWARD: 0, Role.BACKWARD: 1, Role.OPTIMIZE: 2}
 _SCHEDULE_ROLE = 0x10
 
@@ -73,13 +78,38 @@ def role_of(number: int) -> Role:
     return Role.BACKWARD if number & ROLE_NUMBERS[Role.BACKWARD] else Role.FORWARD
 
 
-def imported_attributes(op_type: str, attrs: dict[str, Any]) -> dict[str, Any]:
+def imported_attributes(op_type: str, attrs: dict[str, Any], operands: list[Variable]) -> dict[str, Any]:
+    if "op_role_var" in attrs:  # Fluid writes this on every op, and we on none
+        attrs = attrs | _as_fluid_computes(op_type, attrs, operands)
+    elif op_type == "lstmp" and "proj_activation" in attrs:
+        attrs = attrs | {"proj_activation": attrs["proj_activation"].removesuffix(_OURS_ALONE)}
     taken = OP_TYPES[op_type].attributes
     return {
         name: attr
         for name, attr in attrs.items()
         if name in taken or not (name in NOTES or (name in NEUTRAL and attr == NEUTRAL[name]))
     }
+
+
+def _as_fluid_computes(op_type: str, attrs: dict[str, Any], operands: list[Variable]) -> dict[str, Any]:
+    """The attributes with which our op gives what Fluid's kernel gives."""
+    match op_type:
+        case "lstmp" if attrs.get("proj_activation") != "identity":
+            return {"proj_activation": attrs.get("cell_activation", "tanh")}
+        case "trace":
+            first, second = sorted(positive_axis(attrs[name], len(operands[0].shape)) for name in ("dim1", "dim2"))
+            return {"dim1": first, "dim2": second}
+        case "squeeze" | "squeeze2" if not attrs.get("axes") and -1 in operands[0].shape:
+            return {"needs_exact_shapes": True}
+        case "strided_slice":
+            return {"count_from_end": True}
+        case "hierarchical_sigmoid":
+            return {"charge_padding": True}
+        case "im2sequence":
+            return {"whole_if_alone": True}
+        case "lod_reset":
+            return {"lod_replaces": True}
+    return {}
 
 
 def exported_attributes(op: Operator) -> dict[str, Any]:
@@ -93,6 +123,12 @@ def exported_attributes(op: Operator) -> dict[str, Any]:
         attrs["str_value"] = str(attrs["value"] * 1)  # which has every digit, unlike a float attribute
     if op.type in ("slice", "strided_slice"):  # -1 marks bounds that are known only at run time
         attrs.setdefault("infer_flags", [1 if len(op.input_arg_names) == 1 else -1] * len(attrs["axes"]))
+    if op.type == "lstmp" and attrs["proj_activation"] not in ("identity", attrs["cell_activation"]):
+        attrs["proj_activation"] += _OURS_ALONE
+    if op.type == "trace":  # Fluid takes the two axes in rising order
+        rank = len(op.block.var(op.inputs["Input"][0]).shape)
+        if attrs["dim1"] % rank > attrs["dim2"] % rank:
+            attrs |= {"dim1": attrs["dim2"], "dim2": attrs["dim1"], "offset": -attrs["offset"]}
     if op.type == "split":
         attrs["axis"] %= _rank_of_x(op)
     if "reduce_all" in attrs and len(attrs.get("dim", ())) == _rank_of_x(op):  # or Fluid computes nothing at all

@@ -19,9 +19,12 @@ import numpy as np
 
 from graphcore.formats import latin1
 from graphcore.formats.checksums import PICKLE_MARK, check_pickle
+from graphcore.formats.provenance import mark_foreign
 from graphcore.formats.source import Damaged, Source, cut_short, element_count
 from graphcore_ops.primitive import Array
 
+# Python's own pickler, which Fluid uses, memoizes the dict before it goes on.
+_OUR_START = pickle.PROTO + b"\x02" + pickle.EMPTY_DICT + pickle.MARK
 MAX_OPCODES = 2_000_000
 
 _GLOBALS = re.compile(
@@ -85,7 +88,7 @@ def _pickled(arrays: Mapping[str, Array]) -> Iterator[bytes | memoryview]:
             return pickle.BINGET + memo[opcodes]
         return opcodes + pickle.BINPUT + memo.setdefault(opcodes, bytes([len(memo)]))
 
-    yield pickle.PROTO + b"\x02" + pickle.EMPTY_DICT + pickle.MARK
+    yield _OUR_START
     for name, array in arrays.items():
         # ndarray((0,)).__setstate__((1, shape, dtype, False, encode(text, "latin1")))
         data = np.ascontiguousarray(array).reshape(-1).view("uint8")
@@ -102,6 +105,8 @@ def read_arrays(source: Source) -> dict[str, Array]:
     try:
         (state,) = _Machine(data).run()
         state.pop("StructuredToParameterName@@", None)  # a table of names that dynamic graphs add
+        if not data.startswith(_OUR_START):
+            mark_foreign(*(pending.array for pending in state.values()))
         return {name: pending.array for name, pending in state.items()}
     except Damaged:
         raise

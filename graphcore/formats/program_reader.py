@@ -115,7 +115,8 @@ class _Reader:
             check_attributes(op_type, attrs)
             written = [block.var(name) for names in outputs.values() for name in names if name != EMPTY]
             stated = [(variable, variable.layout.shape) for variable in written]
-            op = block.append_op(op_type, inputs, outputs, imported_attributes(op_type, attrs))
+            operands = [block.var(name) for names in inputs.values() for name in names if name != EMPTY]
+            op = block.append_op(op_type, inputs, outputs, imported_attributes(op_type, attrs, operands))
             for variable, shape in stated:
                 if variable.layout.shape != shape:
                     _check_size(variable, tuple(-1 if dim is None else dim for dim in shape))

@@ -29,7 +29,7 @@ def restate_for_fluid(program: Program) -> None:
                 op.inputs[slot] = [_as_int32(op, name) for name in op.inputs[slot]]
             if op.type in _SPELLINGS:
                 _spell_out(op)
-            if op.type == "strided_slice" and len(op.input_arg_names) == 1:
+            if op.type == "strided_slice" and len(op.input_arg_names) == 1 and not op.attrs.get("count_from_end"):
                 _simplify_strides(op)
     program.changed()
 

@@ -15,6 +15,7 @@ import numpy as np
 from graphcore.dtypes import numpy_type, var_type
 from graphcore.errors import ProgramError
 from graphcore.formats.checksums import crc32, require_match
+from graphcore.formats.provenance import mark_foreign
 from graphcore.formats.schema import new_message, parse_message
 from graphcore.formats.source import Damaged, Source
 from graphcore_ops.graph import DType
@@ -66,6 +67,8 @@ def read_tensor(source: Source) -> Stored:
     tensor = LoDTensor((source.array(list(described.dims) or [1], element_type(described.data_type)), ()))
     if described.HasField("checksum"):
         require_match(described.checksum, crc32([_header(lod, description), _as_bytes(tensor.contents[0])]))
+    elif not described.HasField("random_step"):
+        mark_foreign(tensor.contents[0])
     try:
         tensor.set_lod(lod)  # type: ignore[arg-type]
     except ValueError as error:

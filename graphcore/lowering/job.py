@@ -79,6 +79,8 @@ class Job:
             if not variable.persistable:
                 hint = suggestion(variable.name, [name for name in fed if name not in block.vars])
                 raise error_at(variable.site, f"{variable.name!r} is needed, but is not in the feed{hint}")
+        # The rank of Fluid's `squeeze` depends on sizes, so a program that has it gets a plan for each shape of feed.
+        self._exact_shapes = any(each.attrs.get("needs_exact_shapes") for op in self._pruned.ops for each in op.walk())
         self._plans: dict[Hashable, Plan] = {}
         self._keep_dtypes = True
         self.latest: Plan | None = None
@@ -97,6 +99,8 @@ class Job:
         while True:
             tensors = {v.name: check_feed(v, feed[v.name], self._keep_dtypes, self._place) for v in self._fed}
             feeds = {v.name: layout_of(v, tensors[v.name].contents) for v in self._fed}
+            if self._exact_shapes:
+                feeds = {name: each._replace(shape=tensors[name].contents[0].shape) for name, each in feeds.items()}
             state = {v.name: layout_of(v, check_state(v, scope, self._place)) for v in self._state}
             key = (*feeds.values(), *state.values())
             try:

@@ -42,6 +42,8 @@ class Program:
         self.readers: list[Any] = []
         self.feed_names: list[str] = []
         self.fetch_names: list[str] = []
+        # Where its layers compute otherwise than Fluid would, which matters to weights that Fluid trained.
+        self.departures: list[str] = []
         # Called just before each run commits. The copy that one rank runs agrees with the other ranks here.
         self.confirm: Callable[[], None] | None = None
 

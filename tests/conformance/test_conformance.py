@@ -16,6 +16,8 @@ Probe.chosen_place = PLACE
 
 # Results that differ from Fluid's on purpose.
 DELIBERATE = {"core_tensor.fluid_data_checks_the_feed": {"other dtype": np.array(True)}}  # float64 feeds are converted
+# Cases with an argument that Fluid ignores, as we do only for weights that it trained.
+WITH_QUIRKS = {"seq_rnn.gru_unit_relu_without_bias"}
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(HERE / "cases")
@@ -24,6 +26,8 @@ with pytest.MonkeyPatch.context() as patch:
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_matches_paddle(name):
+def test_matches_paddle(name, request):
+    if name in WITH_QUIRKS:
+        request.getfixturevalue("trained_by")("fluid")
     with np.load(HERE / "expected" / f"{name}.npz") as recorded:
         compare(evaluate(fluid, name), dict(recorded) | DELIBERATE.get(name, {}), *CASES[name][1:])

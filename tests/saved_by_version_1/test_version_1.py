@@ -41,6 +41,22 @@ def test_an_inference_model_keeps_its_answers(name):
         assert_recorded(f"{name}.{index}", found)
 
 
+@pytest.mark.parametrize("name", programs.QUIRKS)
+def test_a_script_keeps_its_answers_once_told_whose_tensor_files_it_has(name, trained_by):
+    exe, target = fluid.Executor(PLACE), programs.quirk(name)
+    with pytest.raises(ValueError, match="FLAGS_weights_trained_by"):  # they are the same bytes as Fluid's
+        fluid.io.load_params(exe, FILES / name, filename="params")
+    trained_by("graphcore")
+    fluid.io.load_params(exe, FILES / name, filename="params")
+    assert_recorded(f"{name}.0", *programs.answers(exe, None, programs.quirk_feed(), [target]))
+
+
+def test_pickles_are_known_to_be_ours():
+    target = programs.quirk("swish")
+    fluid.load(fluid.default_main_program(), FILES / "swish" / "run")
+    assert_recorded("swish.0", *programs.answers(fluid.Executor(PLACE), None, programs.quirk_feed(), [target]))
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("model", ["linear", "bilstm"])
 def test_a_tagger_keeps_its_tags_and_confidences(model, tmp_path):

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from graphcore.dtypes import DTypeSpec
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers.arithmetic import cast
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops import elementwise as ew
@@ -172,6 +173,8 @@ def _swish(X: Value, *, beta: float = 1.0) -> Value:
 
 def swish(x: Variable, beta: float = 1.0, name: str | None = None) -> Variable:
     """`x * sigmoid(beta * x)`."""
+    if beta != 1 and follows_fluid("ignores the beta of swish"):
+        beta = 1.0
     return _apply("swish", x, name, beta=beta)
 
 

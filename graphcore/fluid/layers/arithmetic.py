@@ -8,6 +8,7 @@ from typing import Protocol
 
 from graphcore.dtypes import DTypeSpec, numpy_type, var_type
 from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops import elementwise as ew
@@ -198,6 +199,8 @@ def clamp(
     name: str | None = None,
 ) -> Variable:
     """`clip`, where a bound may be left out."""
+    if min is None and follows_fluid("takes a missing min of clamp for zero"):
+        min = 0.0
     return _clipped(Layer("clamp", name), input, min, max, output)
 
 

@@ -1,6 +1,7 @@
 """Cells: objects that add one time step to the program each time they are called, as `rnn` does."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from graphcore.fluid.layers.creation import fill_constant_batch_size_like
 from graphcore.fluid.layers.dense import matmul
 from graphcore.fluid.layers.joining import concat, split
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr, to_attr
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program import names
 from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Variable
@@ -150,7 +152,11 @@ class LSTMCell(_GatedCell):
         if not isinstance(states, list | tuple) or len(states) != 2:
             raise fail("an LSTMCell's states are a list of two Variables: [hidden, cell]")
         blocks = split(self._project(self._gates, inputs, states[0], 4), 4, dim=1)
-        h, c = self._equations.update(blocks, states[1], forget_bias=self._forget_bias)
+        equations = self._equations
+        is_usual = (inspect.unwrap(equations.gate), inspect.unwrap(equations.cell)) == (sigmoid, tanh)
+        if not is_usual and follows_fluid("ignores the activation and gate_activation of LSTMCell"):
+            equations = LSTM(sigmoid, tanh, tanh, order="igfo")
+        h, c = equations.update(blocks, states[1], forget_bias=self._forget_bias)
         return h, [h, c]
 
     @property

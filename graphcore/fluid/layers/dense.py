@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, listed, require_variable
 from graphcore.fluid.param_attr import AttrSpec
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.creation import arange
@@ -138,6 +139,10 @@ def trace(
     input: Variable, offset: int = 0, dim1: int = 0, dim2: int = 1, out: Variable | None = None, name: str | None = None
 ) -> Variable:
     """The sum of the diagonal `offset` places above the main one, in the plane of `dim1` and `dim2`."""
+    require_variable("trace", input=input)
+    rank = max(len(input.shape), 1)
+    if offset and dim1 % rank > dim2 % rank and follows_fluid("ignores the order of dim1 and dim2 in trace"):
+        dim1, dim2 = dim2, dim1
     return Layer("trace", name).op("trace", {"Input": input}, into=out, offset=offset, dim1=dim1, dim2=dim2)
 
 

@@ -7,6 +7,7 @@ from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.dense import fc
 from graphcore.fluid.param_attr import AttrSpec
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op, offsets
 from graphcore_ops.errors import OperandError, require
@@ -176,6 +177,9 @@ def dynamic_lstmp(
 
     `h_0` is [sequences, proj_size]. A clip other than zero bounds the size of each element.
     """
+    quirk = "uses the cell_activation of dynamic_lstmp in place of its proj_activation"
+    if proj_activation in ACTIVATIONS.keys() - {"identity", cell_activation} and follows_fluid(quirk):
+        proj_activation = cell_activation
     layer, width = Layer("lstmp", name), _gate_width("dynamic_lstmp", size, 4)
     weight = layer.parameter(param_attr, [proj_size, size], dtype)
     proj_weight = layer.parameter(param_attr, [width, proj_size], dtype)
@@ -290,6 +294,9 @@ def gru_unit(
     require_variable("gru_unit", input=input)
     if not {activation, gate_activation} <= ACTIVATIONS.keys():
         raise fail(f"gru_unit: {activation!r} and {gate_activation!r} must be among {', '.join(ACTIVATIONS)}")
+    quirk = "ignores the activation and gate_activation of gru_unit"
+    if (activation, gate_activation) != ("tanh", "sigmoid") and follows_fluid(quirk):
+        activation, gate_activation = "tanh", "sigmoid"
     layer = Layer("gru_unit")
     inputs = _gru_parameters(layer, input, _gate_width("gru_unit", size, 3), param_attr, bias_attr)
     gates, reset, updated = layer.multi_op(

@@ -11,6 +11,7 @@ from graphcore.fluid.initializer import NumpyArrayInitializer
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.image_layout import require_choice
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.creation import arange, constant, full
@@ -189,6 +190,7 @@ def _hierarchical_sigmoid(
     *,
     num_classes: int = 2,
     is_sparse: bool = False,
+    charge_padding: bool = False,
 ) -> Value:
     if PathTable is None or PathCode is None:
         # The tree is a heap whose root is 1 and whose leaves start at `num_classes`. Shifting a leaf walks up.
@@ -200,7 +202,10 @@ def _hierarchical_sigmoid(
         nodes = expect_shape(PathTable, (X.shape[0], PathTable.shape[-1]))
         turns = expect_shape(PathCode, nodes.shape)
     scores = _scores(X, W, Bias, maximum(nodes, 0), is_sparse)
-    return reduce_sum(keep(nodes >= 0, logistic_loss(scores, cast(turns, X.dtype))), (1,))
+    costs = keep(nodes >= 0, logistic_loss(scores, cast(turns, X.dtype)))
+    if charge_padding:  # Fluid scores each node that a short path lacks as an even chance
+        costs = costs + cast(nodes < 0, X.dtype) * math.log(2)
+    return reduce_sum(costs, (1,))
 
 
 def hsigmoid(
@@ -228,7 +233,10 @@ def hsigmoid(
     layer = Layer("hierarchical_sigmoid", name)
     weight, bias = _class_parameters(layer, input, num_classes - (not is_custom), param_attr, bias_attr)
     inputs = {"X": input, "W": weight, "Label": label, "PathTable": path_table, "PathCode": path_code, "Bias": bias}
-    return layer.op("hierarchical_sigmoid", inputs, num_classes=num_classes, is_sparse=bool(is_sparse and is_custom))
+    is_uneven = is_custom or num_classes & (num_classes - 1)
+    charged = is_uneven and follows_fluid("adds ln 2 in hsigmoid for each node that a path lacks")
+    options: dict[str, Any] = {"is_sparse": bool(is_sparse and is_custom), "charge_padding": charged or None}
+    return layer.op("hierarchical_sigmoid", inputs, num_classes=num_classes, **options)
 
 
 def _distinct_samples(key: Key, labels: Value, classes: Dim, count: int) -> tuple[Value, Value]:

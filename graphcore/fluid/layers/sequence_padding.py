@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import Declared, fluid_op, offsets
 from graphcore_ops.creation import arange, constant
@@ -107,7 +108,12 @@ def sequence_mask(
 
 @fluid_op("lod_reset")
 def _lod_reset(
-    X: LoDValue, Y: LoDValue | None = None, *, target_lod: Sequence[int] = (), append: bool = False
+    X: LoDValue,
+    Y: LoDValue | None = None,
+    *,
+    target_lod: Sequence[int] = (),
+    append: bool = False,
+    lod_replaces: bool = False,
 ) -> LoDValue:
     rows = X.value.shape[0]
     if Y is None:
@@ -117,7 +123,8 @@ def _lod_reset(
         levels = (*Y.lod[:-1], covering(Y.lod[-1] if Y.lod else offsets(Y), rows))
     else:
         levels = (as_offsets(flatten(Y.value), rows),)
-    if append and X.lod:  # the old innermost level now counts the new sequences, and no longer rows
+    is_replaced = lod_replaces and Y is not None and Y.lod
+    if append and X.lod and not is_replaced:  # the old innermost level now counts the new sequences, and no longer rows
         levels = (*X.lod[:-1], covering(X.lod[-1], sequence_count(levels[0])), *levels)
     return LoDValue(X.value, levels)
 
@@ -135,4 +142,7 @@ def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
     if not isinstance(level, Variable | Iterable):
         raise fail(f"lod_append: level must be a list of offsets or a Variable, not {level!r}")
     y, given = (level, None) if isinstance(level, Variable) else (None, list(level))
-    return Layer("lod_append").op("lod_reset", {"X": x, "Y": y}, target_lod=given, append=True)
+    has_lod = y is not None and (y.lod_level > 0 or y.layout.dtype.kind == "f")
+    replaces = has_lod and follows_fluid("replaces the LoD in lod_append if level has one")
+    inputs = {"X": x, "Y": y}
+    return Layer("lod_append").op("lod_reset", inputs, target_lod=given, append=True, lod_replaces=replaces or None)

@@ -7,17 +7,18 @@ from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.image_layout import PerAxis, per_axis
 from graphcore.fluid.layers.sequence_padding import pack_tokens
 from graphcore.fluid.param_attr import AttrSpec
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op, offsets
 from graphcore_ops.creation import arange, constant
-from graphcore_ops.elementwise import cast, floor_divide
+from graphcore_ops.elementwise import as_tensor, cast, floor_divide, where
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Value
 from graphcore_ops.rows import INDEX
 from graphcore_ops.segments import copy_rows
 from graphcore_ops.sequence_filters import lookahead, step_windows
 from graphcore_ops.sequence_rows import patch_rows
-from graphcore_ops.shaping import expect_shape, flatten, reshape, swap_axes, transpose
+from graphcore_ops.shaping import concatenate, expect_shape, flatten, reshape, swap_axes, transpose
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["im2sequence", "row_conv", "sequence_conv", "sequence_enumerate"]
@@ -120,6 +121,7 @@ def _im2sequence(
     strides: Sequence[int] = (1, 1),
     paddings: Sequence[int] = (0, 0, 0, 0),
     out_stride: Sequence[int] = (1, 1),
+    whole_if_alone: bool = False,
 ) -> LoDValue:
     require(X.ndim == 4, "the input must be [batch, channels, height, width]")
     require(min(*kernels, *strides, *out_stride) > 0, "the window's size and the strides must be positive")
@@ -128,6 +130,9 @@ def _im2sequence(
     if Y is not None:
         shrink = constant(out_stride, INDEX)
         sizes = floor_divide(cast(expect_shape(Y, (batch, 2)), INDEX) + shrink - 1, shrink)
+        if whole_if_alone:  # Fluid reads the sizes only if there are several images
+            whole = concatenate(tuple(reshape(as_tensor(size, sizes), (1,)) for size in X.shape[2:]), axis=0)
+            sizes = where(as_tensor(batch, sizes) > 1, sizes, whole)
     sweep = {"kernel": tuple(kernels), "strides": tuple(strides), "padding": tuple(paddings)}
     pixels, bounds = patch_rows(batch, X.shape[2:], sizes, **sweep)
     patches = copy_rows(flatten(transpose(X, (0, 2, 3, 1)), 3), pixels)
@@ -150,9 +155,11 @@ def im2sequence(
     """
     kind = "im2sequence"
     sides = per_axis(kind, "padding", padding, 4 if isinstance(padding, Sequence) and len(padding) == 4 else 2)
+    whole = input_image_size is not None and follows_fluid("ignores the input_image_size of im2sequence for one image")
     return Layer(kind, name).op(
         kind,
         {"X": input, "Y": input_image_size},
+        whole_if_alone=whole or None,
         kernels=per_axis(kind, "filter_size", filter_size, 2),
         strides=per_axis(kind, "stride", stride, 2),
         paddings=(sides * 2)[:4],

@@ -8,6 +8,7 @@ import numpy as np
 from graphcore.dtypes import VarType
 from graphcore.fluid.layer_helper import Layer, listed, require_variable
 from graphcore.fluid.layers.runtime_integers import Integers, pass_integers, read_integers, read_shape
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import Declared, fluid_op
 from graphcore_ops import shaping
@@ -94,8 +95,8 @@ def reshape(
     return layer.activate(result, act)
 
 
-@fluid_op("squeeze")
-@fluid_op("squeeze2")
+@fluid_op("squeeze", inert=["needs_exact_shapes"])
+@fluid_op("squeeze2", inert=["needs_exact_shapes"])
 def _squeeze(X: LoDValue, *, axes: Sequence[int] = ()) -> LoDValue:
     dims = X.value.shape
     dropped = {positive_axis(axis, len(dims)) for axis in axes} or {axis for axis, dim in enumerate(dims) if dim == 1}
@@ -105,7 +106,10 @@ def _squeeze(X: LoDValue, *, axes: Sequence[int] = ()) -> LoDValue:
 
 def squeeze(input: Variable, axes: Sequence[int], name: str | None = None) -> Variable:
     """Drop `axes`, which must have size 1. With no `axes`, drop each axis that is declared with size 1."""
-    return _append(Layer("squeeze", name), "squeeze2", {"X": input}, axes=axes)
+    require_variable("squeeze", input=input)
+    is_open = isinstance(axes, Sequence) and not axes and -1 in input.shape
+    exact = is_open and follows_fluid("also drops a batch of 1 in squeeze without axes")
+    return _append(Layer("squeeze", name), "squeeze2", {"X": input}, axes=axes, needs_exact_shapes=exact or None)
 
 
 @fluid_op("unsqueeze")

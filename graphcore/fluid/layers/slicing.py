@@ -5,6 +5,7 @@ from typing import Any
 
 from graphcore.fluid.layer_helper import Layer, listed, require_variable
 from graphcore.fluid.layers.runtime_integers import Integers, pass_integers, read_integers, read_shape
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.errors import require
@@ -34,6 +35,7 @@ def _slice(
     ends: Sequence[int] = (),
     strides: Sequence[int] = (),
     decrease_axis: Sequence[int] = (),
+    count_from_end: bool = False,
 ) -> LoDValue:
     x = Input.value
     bounds = (
@@ -46,6 +48,12 @@ def _slice(
     for axis, start, end, step in zip(axes, *bounds, strict=True):
         if not isinstance(step, int) or step < 0:  # going backwards, an end of -1 lies before the first element
             end = if_minus_one(end, smaller(step, 0) * x.shape[axis] - 1)
+            if count_from_end:  # Fluid steps forwards through the range, and then reverses what it took
+                direction, before = larger(smaller(step, 1), -1), (WHOLE,) * positive_axis(axis, x.ndim)
+                for span in (start, end, direction), (None, None, direction), (None, None, step * direction):
+                    x = window(x, (*before, span, *[WHOLE] * (x.ndim - len(before) - 1)))
+                spans[axis] = (None, None, direction)
+                continue
         whole = start == 0 and step == 1 and isinstance(end, int) and end >= 2**31 - 1
         spans[positive_axis(axis, x.ndim)] = WHOLE if whole else (start, end, step)
     part = window(x, tuple(spans))
@@ -54,10 +62,12 @@ def _slice(
     return LoDValue(part, Input.lod if spans[0] == WHOLE else ())
 
 
-def _append_slice(op_type: str, x: Variable, axes: Sequence[int], **bounds: Integers) -> Variable:
+def _append_slice(
+    op_type: str, x: Variable, axes: Sequence[int], from_end: bool = False, **bounds: Integers
+) -> Variable:
     layer = Layer(op_type)
     inputs: dict[str, Any] = {"Input": x}
-    attrs: dict[str, Any] = {"axes": axes}
+    attrs: dict[str, Any] = {"axes": axes, "count_from_end": from_end or None}
     for name, given in bounds.items():
         tensors, numbers = pass_integers(layer, given, name, name.capitalize() + "Tensor")
         inputs, attrs = inputs | tensors, attrs | numbers
@@ -73,7 +83,9 @@ def strided_slice(
     input: Variable, axes: Sequence[int], starts: Integers, ends: Integers, strides: Integers
 ) -> Variable:
     """`input[start:end:stride]` along each of `axes`. With a negative stride, an end of -1 runs to the front."""
-    return _append_slice("strided_slice", input, axes, starts=starts, ends=ends, strides=strides)
+    may_skip_back = any(isinstance(step, Variable) or step < -1 for step in listed(strides))
+    from_end = may_skip_back and follows_fluid("counts negative strides from the far end in strided_slice")
+    return _append_slice("strided_slice", input, axes, from_end, starts=starts, ends=ends, strides=strides)
 
 
 @fluid_op("reverse")
