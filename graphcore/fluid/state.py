@@ -16,6 +16,7 @@ from graphcore.lowering.inputs import check_state
 from graphcore.lowering.lower import RANDOM_STEP, RANDOM_STEP_LAYOUT
 from graphcore.program.variable import Parameter, Variable
 from graphcore.registry import OP_TYPES
+from graphcore_ops.interrupts import signals_deferred
 from graphcore_runtime.computation import Layout
 from graphcore_runtime.scope import Scope
 from graphcore_runtime.tensor import LoDTensor
@@ -64,7 +65,8 @@ def with_snapshot(scope: Scope, variables: list[Variable], use: Callable[[Tensor
             tensors[RANDOM_STEP] = step if step._is_initialized() else _step_tensor(0)
         use(tensors)
 
-    scope.gate.read(gather)
+    with signals_deferred():
+        scope.gate.read(gather)
 
 
 def write_files(tensors: Tensors, create: Create, combined: str | None) -> None:
@@ -141,7 +143,8 @@ def restore(scope: Scope, tensors: Tensors) -> None:
         for name, tensor in tensors.items():
             scope.tensors.find_or_create(name).contents = tensor.contents
 
-    scope.gate.write(commit)
+    with signals_deferred():
+        scope.gate.write(commit)
 
 
 def _mismatch(name: str, layout: Layout, tensor: LoDTensor) -> str | None:

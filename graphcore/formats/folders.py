@@ -1,8 +1,10 @@
 """Saves that happen wholly or not at all, in a folder that may hold other files too.
 
-A save writes its files into a hidden draft folder. Renaming that folder commits them all at once, and they are
-then moved into place. Should the process die during the moves, readers look in the renamed folder first, and
+A save writes its files into a hidden draft folder. A small file that names the draft commits them all at once, and
+they are then moved into place. Should the process die during the moves, readers look in that draft first, and
 the next save finishes the job.
+
+Signal handlers wait for a save or a load to end, since one may raise, or start a save of its own.
 """
 
 import contextlib
@@ -11,28 +13,39 @@ import os
 import re
 import shutil
 import sys
+import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from graphcore.errors import fail, shorten
+from graphcore.formats.locks import locked, process_lock
 from graphcore.formats.source import Source, reading_from
+from graphcore_ops.interrupts import signals_deferred
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Create: TypeAlias = Callable[[str], contextlib.AbstractContextManager[BinaryIO]]
 
-_DRAFT, _COMMITTED = ".graphcore-draft", ".graphcore-committed"
+_DRAFT, _COMMIT = ".graphcore-draft", ".graphcore-committed"
+_DRAFT_NAME = re.compile(re.escape(_DRAFT) + "-[0-9a-f]{16}")
 _PLAIN_NAME = re.compile(r"\w[\w.@-]*")
+# Where no lock can show that a draft is in use, one that is this many seconds old is taken for a dead process's.
+_ABANDONED_AFTER = 24 * 3600
+# How file systems say that they lack an operation or forbid it, unlike a full or failing disk.
+_REFUSALS = {errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.EBADF, errno.EXDEV, errno.EBUSY}
+_REFUSALS |= {errno.EACCES, errno.EPERM, errno.EROFS}
 
 
 class Folder:
     """The files of the last complete save."""
 
     def __init__(self, path: str) -> None:
-        self.path, self._has_unmoved = path, os.access(os.path.join(path, _COMMITTED), os.F_OK)
+        self.path, self._unmoved = path, _committed_draft(path)
+        self._versions: dict[str, object] = {}  # of the files that were opened
 
     def _locate(self, name: str) -> str:
-        if self._has_unmoved and os.path.isfile(unmoved := _inside(self.path, name, _COMMITTED)):
+        if self._unmoved and os.path.isfile(unmoved := _inside(self.path, name, self._unmoved)):
             return unmoved
         return _inside(self.path, name)
 
@@ -40,8 +53,8 @@ class Folder:
         return os.path.isfile(self._locate(name))
 
     def names(self) -> list[str]:
-        found = {*_files(self.path), *_files(os.path.join(self.path, _COMMITTED))}
-        return sorted(name for name in found if not name.startswith((_DRAFT, _COMMITTED)))
+        found = {*_files(self.path), *_files(os.path.join(self.path, self._unmoved))}
+        return sorted(name for name in found if not name.startswith((_DRAFT, _COMMIT)))
 
     def label(self, name: str) -> str:
         return f"{shorten(name, 100)!r} from {shorten(self.path, 150)!r}"
@@ -49,63 +62,170 @@ class Folder:
     def open(self, name: str) -> contextlib.AbstractContextManager[Source]:
         if not os.path.isfile(path := self._locate(name)):  # which also keeps us from waiting on a pipe
             raise fail(f"cannot load {self.label(name)}: there is no such file")
+        self._versions[name] = _version(path)
         return reading_from(open(path, "rb"), self.label(name))
+
+    def require_unchanged(self) -> None:
+        """Where folders cannot be locked, another process may have saved between two of our reads."""
+        self._unmoved = _committed_draft(self.path)
+        for name, version in self._versions.items():
+            if _version(self._locate(name)) != version:
+                raise fail(f"cannot load {self.label(name)}: it was replaced during the load; try again")
 
 
 @contextlib.contextmanager
 def reading(folder: PathLike) -> Iterator[Folder]:
-    """Saves into the folder wait until the block ends."""
+    """Saves into the folder wait until the block ends. Nothing is written to it."""
     if not os.path.isdir(path := os.fspath(folder) or "."):
         raise fail(f"cannot load from {path!r}: there is no such folder")
-    with _locked(path, exclusive=False):
-        yield Folder(path)
+    with signals_deferred(), locked(path, exclusive=False):
+        yield (opened := Folder(path))
+        opened.require_unchanged()
 
 
 @contextlib.contextmanager
 def saving(folder: PathLike) -> Iterator[Create]:
-    """Gives a function that opens a file by name. The files replace their namesakes if the block succeeds."""
+    """Gives a function that opens a file by name. The files replace their namesakes if the block succeeds.
+
+    The folder is not locked during the block, which may wait for a run that is itself saving there.
+    """
     os.makedirs(path := os.fspath(folder) or ".", exist_ok=True)
-    draft, committed, names = os.path.join(path, _DRAFT), os.path.join(path, _COMMITTED), []
+    names: list[str] = []
 
     @contextlib.contextmanager
     def create(name: str) -> Iterator[BinaryIO]:
-        target, file = _inside(path, name), _inside(path, name, _DRAFT)
+        target, file = _inside(path, name), os.path.join(draft, os.path.normpath(name))
         if os.path.dirname(name):  # what could stop the move must fail before the commit
             for each in (target, file):
                 os.makedirs(os.path.dirname(each), exist_ok=True)
         if os.path.isdir(target):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), target)
-        with open(file, "xb") as stream:
+        with _replacement(file, target) as stream:
             yield stream
             stream.flush()
             if sys.platform == "linux":  # this starts the write to disk, so the syncs wait for all files at once
-                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                with _if_supported():
+                    os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         names.append(name)
 
-    with _locked(path, exclusive=True):
-        if os.path.isdir(committed) and not os.path.islink(committed):
-            _move_into_place(path, _files(committed))
-        shutil.rmtree(draft, ignore_errors=True)
-        os.mkdir(draft)
-        try:
-            yield create
-            for parent, _, files in os.walk(draft, topdown=False):
-                for written in (*files, "."):
-                    _sync(os.path.join(parent, written))
-            os.replace(draft, committed)
-        except BaseException:
+    with signals_deferred(), contextlib.ExitStack() as stack:
+        if in_folder := _start_draft(path, stack):
+            draft = os.path.join(path, in_folder)
+        else:
+            draft = stack.enter_context(tempfile.TemporaryDirectory())
+        yield create
+        for parent, _, files in os.walk(draft, topdown=False):
+            for written in (*files, "."):
+                _sync(os.path.join(parent, written))
+        with locked(path, exclusive=True):
+            _finish_commit(path)
+            if in_folder:
+                _commit(path, in_folder)
+                _finish_commit(path, names)
+            else:
+                _overwrite(path, draft, names)
+
+
+def _start_draft(folder: str, stack: contextlib.ExitStack) -> str:
+    """The name of a new draft, which `stack` removes unless it is committed; or "" if the folder takes no new files."""
+    draft = os.path.join(folder, name := f"{_DRAFT}-{os.urandom(8).hex()}")
+
+    def discard() -> None:
+        if _committed_draft(folder) != name:
             shutil.rmtree(draft, ignore_errors=True)
-            raise
-        _sync(path)
-        _move_into_place(path, names)
+
+    with locked(folder, exclusive=True):
+        _finish_commit(folder)
+        _remove_abandoned_drafts(folder)
+        with _if_supported():
+            os.mkdir(draft)
+            stack.callback(discard)
+            stack.enter_context(process_lock(draft))  # which shows other saves that it is in use
+            return name
+    return ""
 
 
-def _move_into_place(folder: str, names: list[str]) -> None:
-    committed = os.path.join(folder, _COMMITTED)
-    for name in names:
-        os.replace(os.path.join(committed, os.path.normpath(name)), _inside(folder, name))
+def _remove_abandoned_drafts(folder: str) -> None:
+    for draft in Path(folder).glob(_DRAFT + "*"):
+        with contextlib.suppress(OSError), process_lock(str(draft), wait=False) as has_locks:
+            if has_locks or time.time() - draft.stat().st_mtime > _ABANDONED_AFTER:
+                shutil.rmtree(draft)
+
+
+def _commit(folder: str, draft: str) -> None:
+    with open(record := os.path.join(folder, _COMMIT), "x", encoding="ascii") as stream:
+        stream.write(draft)
+    _sync(record)
     _sync(folder)
-    shutil.rmtree(committed)
+
+
+def _committed_draft(folder: str) -> str:
+    """The name of the hidden folder whose files are committed but not all moved yet, or ""."""
+    if os.path.isfile(record := os.path.join(folder, _COMMIT)):
+        with contextlib.suppress(FileNotFoundError), open(record, encoding="latin1") as stream:
+            return name if _DRAFT_NAME.fullmatch(name := stream.read(100)) else ""
+    return _COMMIT if os.path.isdir(record) else ""  # in format version 1, the draft itself takes that name
+
+
+def _finish_commit(folder: str, names: list[str] | None = None) -> None:
+    if not os.path.lexists(record := os.path.join(folder, _COMMIT)):
+        return
+    if (name := _committed_draft(folder)) and not os.path.islink(draft := os.path.join(folder, name)):
+        for each in _files(draft) if names is None else names:
+            _move(os.path.join(draft, os.path.normpath(each)), _inside(folder, each))
+        _sync(folder)
+        shutil.rmtree(draft, ignore_errors=True)
+    Path(record).unlink(missing_ok=True)
+
+
+def _move(file: str, target: str) -> None:
+    with _if_supported():
+        os.replace(file, target)
+        return
+    if os.path.islink(target):
+        os.unlink(target)
+    _copy(file, target)  # a bind-mounted file cannot be replaced, and some mounts cannot rename at all
+    os.unlink(file)
+
+
+def _overwrite(folder: str, draft: str, names: list[str]) -> None:
+    """For files that may be written in a folder that may not. All are emptied first, so old and new never mix."""
+    targets = [_inside(folder, name) for name in names]
+    for target in targets:
+        if os.path.islink(target) or not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
+    for target in targets:
+        os.truncate(target, 0)
+    for name, target in zip(names, targets, strict=True):
+        _copy(os.path.join(draft, os.path.normpath(name)), target)
+
+
+def _copy(file: str, target: str) -> None:
+    shutil.copyfile(file, target)
+    _sync(target)
+
+
+def _replacement(file: str, target: str) -> BinaryIO:
+    """A new file that is open to those whom `target` is open to, from the start."""
+    if not os.path.isfile(target):
+        return open(file, "xb")
+    old = os.stat(target)
+    stream = open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+    if sys.platform != "win32":
+        for owner in (-1, old.st_uid):  # anyone may choose among their groups, but only root may give a file away
+            with contextlib.suppress(OSError):
+                os.chown(file, owner, old.st_gid)
+    with contextlib.suppress(OSError):
+        shutil.copystat(target, file)  # the mode and any access control list
+        os.utime(file)
+    return stream
+
+
+def _version(path: str) -> object:
+    with contextlib.suppress(FileNotFoundError):
+        status = os.stat(path)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
 
 
 def _files(folder: str) -> list[str]:
@@ -123,7 +243,7 @@ def _inside(folder: str, name: str, hidden: str = "") -> str:
         "\0" in name
         or relative.anchor
         or not relative.parts
-        or not {"..", _DRAFT, _COMMITTED}.isdisjoint(relative.parts)
+        or any(part == ".." or part.startswith((_DRAFT, _COMMIT)) for part in relative.parts)
         or not Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(folder))
     ):
         raise fail(f"{shorten(name, 100)!r} is not the name of a file inside {folder!r}")
@@ -131,25 +251,19 @@ def _inside(folder: str, name: str, hidden: str = "") -> str:
 
 
 @contextlib.contextmanager
-def _locked(folder: str, exclusive: bool) -> Iterator[None]:
-    if os.name != "posix":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
+def _if_supported() -> Iterator[None]:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
         yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing alone would leave it to a child forked meanwhile
-        os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _REFUSALS:
+            raise
 
 
 def _sync(path: str) -> None:
     if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        with _if_supported():
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
