@@ -1,4 +1,7 @@
-"""Saving and loading variables. A load that fails changes nothing, and a save that fails spoils nothing."""
+"""Saving and loading variables. A load that fails changes nothing, and a save that fails spoils nothing.
+
+Each function works on `scope`, which is the global scope by default.
+"""
 
 import contextlib
 import io
@@ -25,6 +28,7 @@ from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 from graphcore_ops.primitive import Array
 from graphcore_runtime.places import to_host
+from graphcore_runtime.scope import Scope
 
 __all__ = [
     "get_parameter_value",
@@ -58,19 +62,31 @@ def get_program_persistable_vars(program: AnyProgram) -> list[Variable]:
     return _chosen(program, None, is_persistable)
 
 
-def get_parameter_value(para: Variable, executor: Executor) -> Array:
-    check_state(para, global_scope())
-    return np.array(global_scope().tensors[para.name])
+def get_parameter_value(para: Variable, executor: Executor, *, scope: Scope | None = None) -> Array:
+    check_state(para, scope := scope_for([para], scope))
+    return np.array(scope.tensors[para.name])
 
 
-def get_parameter_value_by_name(name: str, executor: Executor, program: AnyProgram | None = None) -> Array:
-    return get_parameter_value(plain_program(program).global_block().var(name), executor)
+def get_parameter_value_by_name(
+    name: str, executor: Executor, program: AnyProgram | None = None, *, scope: Scope | None = None
+) -> Array:
+    return get_parameter_value(plain_program(program).global_block().var(name), executor, scope=scope)
 
 
 def _chosen(
     program: AnyProgram | None, given: Iterable[Variable] | None, predicate: Predicate | None
 ) -> list[Variable]:
     return list(filter(predicate, plain_program(program).list_vars()) if given is None else given)
+
+
+def scope_for(variables: Iterable[Variable], scope: Scope | None) -> Scope:
+    """The given scope or the global one, as the programs of these variables see it."""
+    if not isinstance(scope := global_scope() if scope is None else scope, Scope):
+        raise fail(f"scope must be a fluid.Scope, not {type(scope).__name__}")
+    for program in dict.fromkeys(variable.block.program for variable in variables):
+        if program.loaded_weights:
+            scope = program.loaded_weights.view(scope)
+    return scope
 
 
 def _require_path(name: str, given: object) -> None:
@@ -95,8 +111,10 @@ def save_vars(
     vars: Iterable[Variable] | None = None,
     predicate: Predicate | None = None,
     filename: PathLike | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> bytes | None:
-    """Save `vars`, or else the program's variables that satisfy `predicate`, from the global scope.
+    """Save `vars`, or else the program's variables that satisfy `predicate`.
 
     Each goes into a file of its own name, unless `filename` names one file for all. With neither a folder
     nor a file name, that file's bytes are returned.
@@ -104,28 +122,39 @@ def save_vars(
     if not (variables := state.in_file_order(_chosen(main_program, vars, predicate))):
         warnings.warn("there are no variables to save", stacklevel=2)
         return None
+    scope = scope_for(variables, scope)
     if dirname is None and filename is None:
         memory = contextlib.nullcontext(io.BytesIO())
-        state.with_snapshot(global_scope(), variables, lambda tensors: state.write_files(tensors, lambda _: memory, ""))
+        state.with_snapshot(scope, variables, lambda tensors: state.write_files(tensors, lambda _: memory, ""))
         return memory.enter_result.getvalue()
     folder, combined = _place_of_file(dirname, filename)
     with saving(folder) as create:
-        state.with_snapshot(global_scope(), variables, lambda tensors: state.write_files(tensors, create, combined))
+        state.with_snapshot(scope, variables, lambda tensors: state.write_files(tensors, create, combined))
     return None
 
 
 def save_params(
-    executor: Executor, dirname: PathLike | None, main_program: AnyProgram | None = None, filename: str | None = None
+    executor: Executor,
+    dirname: PathLike | None,
+    main_program: AnyProgram | None = None,
+    filename: str | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> bytes | None:
     """Save the parameters. To resume training, use `save_persistables`."""
-    return save_vars(executor, dirname, main_program, None, is_parameter, filename)
+    return save_vars(executor, dirname, main_program, None, is_parameter, filename, scope=scope)
 
 
 def save_persistables(
-    executor: Executor, dirname: PathLike | None, main_program: AnyProgram | None = None, filename: str | None = None
+    executor: Executor,
+    dirname: PathLike | None,
+    main_program: AnyProgram | None = None,
+    filename: str | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> bytes | None:
     """Save all that training needs to go on exactly: parameters, optimizer state and counters."""
-    return save_vars(executor, dirname, main_program, None, is_persistable, filename)
+    return save_vars(executor, dirname, main_program, None, is_persistable, filename, scope=scope)
 
 
 def load_vars(
@@ -135,8 +164,10 @@ def load_vars(
     vars: Iterable[Variable] | None = None,
     predicate: Predicate | None = None,
     filename: PathLike | bytes | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
-    """Load what `save_vars` saved into the global scope. With no folder, `filename` is the file's bytes."""
+    """Load what `save_vars` saved. With no folder, `filename` is the file's bytes."""
     variables = state.in_file_order(_chosen(main_program, vars, predicate))
     if dirname is None or isinstance(filename, bytes):
         tensors = state.read_bytes(filename, variables)
@@ -144,24 +175,34 @@ def load_vars(
         path, combined = _place_of_file(dirname, filename)
         with reading(path) as folder:
             tensors = state.read_files(folder, variables, combined)
-    state.restore(global_scope(), tensors)
+    state.restore(scope_for(variables, scope), tensors)
 
 
 def load_params(
-    executor: Executor, dirname: PathLike | None, main_program: AnyProgram | None = None, filename: str | None = None
+    executor: Executor,
+    dirname: PathLike | None,
+    main_program: AnyProgram | None = None,
+    filename: str | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
     """Load the program's parameters."""
-    load_vars(executor, dirname, main_program, None, is_parameter, filename)
+    load_vars(executor, dirname, main_program, None, is_parameter, filename, scope=scope)
 
 
 def load_persistables(
-    executor: Executor, dirname: PathLike | None, main_program: AnyProgram | None = None, filename: str | None = None
+    executor: Executor,
+    dirname: PathLike | None,
+    main_program: AnyProgram | None = None,
+    filename: str | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
     """Load the program's parameters, optimizer state and counters."""
-    load_vars(executor, dirname, main_program, None, is_persistable, filename)
+    load_vars(executor, dirname, main_program, None, is_persistable, filename, scope=scope)
 
 
-def save(program: AnyProgram, model_path: PathLike) -> None:
+def save(program: AnyProgram, model_path: PathLike, *, scope: Scope | None = None) -> None:
     """Save a checkpoint as three files: `model_path` with .pdparams, .pdopt and .pdmodel appended."""
     _require_path("model_path", model_path)
     folder, stem = os.path.split(model_path)
@@ -177,7 +218,7 @@ def save(program: AnyProgram, model_path: PathLike) -> None:
             write_arrays(stream, arrays)
 
     with saving(folder or ".") as create:
-        state.with_snapshot(global_scope(), parameters + others, write)
+        state.with_snapshot(scope_for(parameters + others, scope), parameters + others, write)
         with create(stem + ".pdmodel") as stream:
             stream.write(sign_program(serialize(plain_program(program))))
 
@@ -192,6 +233,8 @@ def load(
     model_path: PathLike,
     executor: Executor | None = None,
     var_list: Iterable[Variable] | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
     """Load a checkpoint that `save` wrote.
 
@@ -209,7 +252,7 @@ def load(
                     tensors |= state.matching(read_arrays(opened), variables, folder.label(stem + suffix))
     if not is_pickled:
         tensors = _read_tensor_files(model_path, var_list, plain_program(program))
-    state.restore(global_scope(), tensors)
+    state.restore(scope_for(plain_program(program).list_vars(), scope), tensors)
 
 
 def load_program_state(model_path: PathLike, var_list: Iterable[Variable] | None = None) -> dict[str, Array]:
@@ -240,17 +283,18 @@ def _read_tensor_files(path: PathLike, wanted: Iterable[Variable] | None, progra
             wanted = [variable for variable in program.list_vars() if variable.name in files]
             if not wanted:
                 raise fail(f"cannot load {os.fspath(path)!r}: it has no file named after a variable of the program")
-        elif wanted is None:
+        else:  # with no program to load into, any shape will do
+            names = files - {"__model__"} if wanted is None else [each.name for each in state.in_file_order(wanted)]
             block = Program().global_block()
-            wanted = [Variable(block, name=name) for name in files - {"__model__"}]
+            wanted = [Variable(block, name=name) for name in names]
         return state.read_files(folder, state.in_file_order(wanted), None)
 
 
-def set_program_state(program: AnyProgram, state_dict: Mapping[str, Any]) -> None:
+def set_program_state(program: AnyProgram, state_dict: Mapping[str, Any], *, scope: Scope | None = None) -> None:
     """Set those of the program's persistable variables that `state_dict` has. Other names draw a warning."""
     variables = [variable for variable in get_program_persistable_vars(program) if variable.name in state_dict]
     tensors = state.matching(state_dict, variables, "state_dict")
     if unused := [name for name in state_dict if name not in tensors]:
         hint = suggestion(unused[0], plain_program(program).global_block().vars)
         warnings.warn(f"the program has no variables named {shorten(str(unused), 500)}{hint}", stacklevel=2)
-    state.restore(global_scope(), tensors)
+    state.restore(scope_for(variables, scope), tensors)

@@ -94,6 +94,8 @@ class Executor:
                     )
             program, feed = complete_feed(program, feed, fetch_list if use_prune else None)
             job = self._job(program, feed, fetch_list, use_prune, return_numpy)
+        if program.loaded_weights:
+            scope = program.loaded_weights.view(scope)
         try:
             results = job.latest and job.latest.run(feed, scope)
             if results is None:
@@ -108,7 +110,9 @@ class Executor:
         self, program: Any = None, feed: Any = None, fetch_list: Any = None, scope: Scope | None = None
     ) -> str:
         """The optimised Python that `run` would execute for these arguments, with the ops as comments. Nothing runs."""
-        job = self._job(plain_program(program), feed or {}, _flatten(fetch_list), False, False)
+        job = self._job(program := plain_program(program), feed or {}, _flatten(fetch_list), False, False)
+        if program.loaded_weights:
+            scope = program.loaded_weights.view(scope or global_scope())
         try:
             plan, _ = job.prepare(feed or {}, scope or global_scope())
         except NodeError as error:

@@ -1,14 +1,16 @@
 """Inference models: the part of a program that leads from some inputs to some outputs, with its parameters."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphcore.errors import fail, unsupported
 from graphcore.fluid import state
+from graphcore.fluid.checkpoints import scope_for
 from graphcore.fluid.compiler import AnyProgram, plain_program
 from graphcore.fluid.data_parallel import reading, saving
-from graphcore.fluid.executor import Executor, global_scope
+from graphcore.fluid.executor import Executor
 from graphcore.fluid.layer_helper import Layer, listed
 from graphcore.formats.checksums import sign_program
 from graphcore.formats.folders import PathLike
@@ -17,11 +19,13 @@ from graphcore.formats.program_writer import serialize
 from graphcore.formats.rewrites import restate_for_fluid
 from graphcore.formats.source import Damaged
 from graphcore.program import names
+from graphcore.program.loaded_weights import LoadedWeights
 from graphcore.program.operator import Role
 from graphcore.program.program import Program, program_guard
 from graphcore.program.pruning import keep_only, prune
 from graphcore.program.variable import Variable
 from graphcore.registry import OP_TYPES
+from graphcore_ops.interrupts import signals_deferred
 from graphcore_runtime.scope import Scope
 
 __all__ = ["load_inference_model", "save_inference_model"]
@@ -39,6 +43,8 @@ def save_inference_model(
     params_filename: str | None = None,
     export_for_deployment: bool = True,
     program_only: bool = False,
+    *,
+    scope: Scope | None = None,
 ) -> list[str]:
     """Save what computes `target_vars` from the named inputs, in test mode, and return its outputs' names.
 
@@ -62,12 +68,13 @@ def save_inference_model(
     data = serialize(program)
     parse_program(data, "the model that was to be saved")  # better to hear of it now than when it is needed
     variables = [] if program_only else _persistables(program)
+    scope = scope_for(variables, scope)
     combined = params_filename and os.path.basename(params_filename)
     with saving(dirname) as create:
         with create(model_file) as stream:
             stream.write(sign_program(data))
         if not program_only:
-            state.with_snapshot(global_scope(), variables, lambda found: state.write_files(found, create, combined))
+            state.with_snapshot(scope, variables, lambda found: state.write_files(found, create, combined))
     return fetches
 
 
@@ -104,9 +111,12 @@ def load_inference_model(
     model_filename: str | bytes | None = None,
     params_filename: str | bytes | None = None,
     pserver_endpoints: Sequence[str] | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> list[Any]:
-    """Load the parameters into the global scope, and return `[program, input names, output variables]`.
+    """Load the parameters into `scope` or the global one, and return `[program, input names, output variables]`.
 
+    A model loaded earlier keeps its own parameters, even where they have the same names.
     With no folder, `model_filename` and `params_filename` are the bytes of those files.
     """
     if pserver_endpoints:
@@ -116,7 +126,7 @@ def load_inference_model(
     if dirname is not None:
         model = dirname, os.path.basename(model or MODEL_FILE)
         parameters = dirname, parameters and os.path.basename(parameters)
-    program = load_model(model, parameters, global_scope())
+    program = load_model(model, parameters, scope_for([], scope))
     return [program, list(program.feed_names), list(map(program.global_block().var, program.fetch_names))]
 
 
@@ -126,12 +136,18 @@ def load_model(model: Any, parameters: Any, scope: Scope) -> Program:
         program = parse_program(model, "the model in memory")
         tensors = state.read_bytes(parameters, _persistables(program))
     else:
-        with reading(model[0] or ".") as folder, reading(parameters[0] or ".") as parameter_folder:
+        with contextlib.ExitStack() as held:
+            folder = held.enter_context(reading(model[0] or "."))
             with folder.open(model[1]) as opened:
                 program = read_program(opened, folder.label(model[1]))
                 if not program.fetch_names:
                     raise Damaged("it marks no outputs, so it is not an inference model")
+            if os.path.realpath(parameters[0] or ".") != os.path.realpath(folder.path):
+                held.close()  # threads that each held two locks could wait for each other
+                folder = held.enter_context(reading(parameters[0] or "."))
             variables = _persistables(program)
-            tensors = state.read_files(parameter_folder, variables, parameters[1]) if variables else {}
-    state.restore(scope, tensors)
+            tensors = state.read_files(folder, variables, parameters[1]) if variables else {}
+    program.loaded_weights = LoadedWeights()
+    with signals_deferred():
+        program.loaded_weights.load(scope, state.checked(tensors))
     return program

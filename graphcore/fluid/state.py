@@ -134,10 +134,15 @@ def matching(arrays: Mapping[str, Any], variables: Iterable[Variable], label: st
     return tensors
 
 
-def restore(scope: Scope, tensors: Tensors) -> None:
-    """Put checked tensors into the scope. Handles from `get_tensor()` see them, and a run moves them to its place."""
+def checked(tensors: Tensors) -> Tensors:
     if RANDOM_STEP in tensors and not 0 <= np.asarray(tensors[RANDOM_STEP]).item() < 2**62:
         raise fail(f"cannot load a count of {np.asarray(tensors[RANDOM_STEP]).item()} runs as {RANDOM_STEP}")
+    return tensors
+
+
+def restore(scope: Scope, tensors: Tensors) -> None:
+    """Put tensors into the scope. Handles from `get_tensor()` see them, and a run moves them to its place."""
+    checked(tensors)
 
     def commit() -> None:
         for name, tensor in tensors.items():

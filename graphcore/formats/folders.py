@@ -100,7 +100,7 @@ def saving(folder: PathLike) -> Iterator[Create]:
                 os.makedirs(os.path.dirname(each), exist_ok=True)
         if os.path.isdir(target):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), target)
-        with _replacement(file, target) as stream:
+        with _create_like(file, target) as stream:
             yield stream
             stream.flush()
             if sys.platform == "linux":  # this starts the write to disk, so the syncs wait for all files at once
@@ -117,13 +117,16 @@ def saving(folder: PathLike) -> Iterator[Create]:
         for parent, _, files in os.walk(draft, topdown=False):
             for written in (*files, "."):
                 _sync(os.path.join(parent, written))
-        with locked(path, exclusive=True):
-            _finish_commit(path)
-            if in_folder:
-                _commit(path, in_folder)
-                _finish_commit(path, names)
-            else:
+        with locked(path, exclusive=True) as is_alone:
+            if not in_folder:
                 _overwrite(path, draft, names)
+                return
+            _commit(path, in_folder)
+            if is_alone and len(names) > 1:  # so that a kill leaves other programs missing files, not mixed ones
+                for name in names:
+                    with contextlib.suppress(OSError):
+                        os.unlink(_inside(path, name))
+            _move_into_place(path, in_folder, names)
 
 
 def _start_draft(folder: str, stack: contextlib.ExitStack) -> str:
@@ -153,9 +156,14 @@ def _remove_abandoned_drafts(folder: str) -> None:
 
 
 def _commit(folder: str, draft: str) -> None:
-    with open(record := os.path.join(folder, _COMMIT), "x", encoding="ascii") as stream:
-        stream.write(draft)
-    _sync(record)
+    record = Path(folder, _COMMIT)
+    while True:  # repeats only where there are no locks, if another process has just committed
+        _finish_commit(folder)
+        with contextlib.suppress(FileExistsError), record.open("x", encoding="ascii") as stream:
+            stream.write(draft)
+            break
+    with contextlib.suppress(FileNotFoundError):
+        _sync(str(record))
     _sync(folder)
 
 
@@ -167,24 +175,40 @@ def _committed_draft(folder: str) -> str:
     return _COMMIT if os.path.isdir(record) else ""  # in format version 1, the draft itself takes that name
 
 
-def _finish_commit(folder: str, names: list[str] | None = None) -> None:
-    if not os.path.lexists(record := os.path.join(folder, _COMMIT)):
+def _finish_commit(folder: str) -> None:
+    """Complete the save of a process that was killed, or that no lock keeps us from meeting."""
+    if not os.path.lexists(record := Path(folder, _COMMIT)):
         return
-    if (name := _committed_draft(folder)) and not os.path.islink(draft := os.path.join(folder, name)):
-        for each in _files(draft) if names is None else names:
-            _move(os.path.join(draft, os.path.normpath(each)), _inside(folder, each))
-        _sync(folder)
-        shutil.rmtree(draft, ignore_errors=True)
-    Path(record).unlink(missing_ok=True)
+    if (draft := _committed_draft(folder)) and not os.path.islink(path := os.path.join(folder, draft)):
+        _move_into_place(folder, draft, _files(path))
+    else:
+        record.unlink(missing_ok=True)
+
+
+def _move_into_place(folder: str, draft: str, names: list[str]) -> None:
+    for name in names:
+        file, target = os.path.join(folder, draft, os.path.normpath(name)), _inside(folder, name)
+        try:
+            _move(file, target)
+        except FileNotFoundError:
+            if os.path.exists(file) or not os.path.exists(target):  # otherwise another process has moved it
+                raise
+    _sync(folder)
+    shutil.rmtree(os.path.join(folder, draft), ignore_errors=True)
+    if _committed_draft(folder) == draft:
+        Path(folder, _COMMIT).unlink(missing_ok=True)
 
 
 def _move(file: str, target: str) -> None:
     with _if_supported():
         os.replace(file, target)
         return
+    # A bind-mounted file cannot be replaced, and some mounts cannot rename at all.
     if os.path.islink(target):
         os.unlink(target)
-    _copy(file, target)  # a bind-mounted file cannot be replaced, and some mounts cannot rename at all
+    if not os.path.exists(target):
+        _create_like(target, file).close()
+    _copy(file, target)
     os.unlink(file)
 
 
@@ -205,18 +229,18 @@ def _copy(file: str, target: str) -> None:
     _sync(target)
 
 
-def _replacement(file: str, target: str) -> BinaryIO:
-    """A new file that is open to those whom `target` is open to, from the start."""
-    if not os.path.isfile(target):
+def _create_like(file: str, model: str) -> BinaryIO:
+    """A new file that is open to those whom `model` is open to, from the start."""
+    if not os.path.isfile(model):
         return open(file, "xb")
-    old = os.stat(target)
+    old = os.stat(model)
     stream = open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
     if sys.platform != "win32":
         for owner in (-1, old.st_uid):  # anyone may choose among their groups, but only root may give a file away
             with contextlib.suppress(OSError):
                 os.chown(file, owner, old.st_gid)
     with contextlib.suppress(OSError):
-        shutil.copystat(target, file)  # the mode and any access control list
+        shutil.copystat(model, file)  # the mode and any access control list
         os.utime(file)
     return stream
 
@@ -229,7 +253,8 @@ def _version(path: str) -> object:
 
 
 def _files(folder: str) -> list[str]:
-    return [path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()]
+    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return [path.relative_to(folder).as_posix() for path in found if path.is_file()]
 
 
 def _inside(folder: str, name: str, hidden: str = "") -> str:

@@ -25,13 +25,13 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextlib.contextmanager
-def locked(folder: str, exclusive: bool) -> Iterator[None]:
-    """Keeps out other threads, and other processes too where the file system can."""
+def locked(folder: str, exclusive: bool) -> Iterator[bool]:
+    """Keeps out other threads, and other processes too where the file system can. Gives whether it can."""
     key = os.path.realpath(folder)
     with _table_lock:
         among_threads = _thread_locks.setdefault(key, threading.RLock())
-    with among_threads, process_lock(folder, exclusive):
-        yield
+    with among_threads, process_lock(folder, exclusive) as is_held:
+        yield is_held
 
 
 @contextlib.contextmanager

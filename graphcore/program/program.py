@@ -12,6 +12,7 @@ from graphcore.errors import fail
 from graphcore.program.block import Block
 from graphcore.program.defaults import Default
 from graphcore.program.drawing import to_dot, to_svg
+from graphcore.program.loaded_weights import LoadedWeights
 from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.pruning import keep_only, prune
 from graphcore.program.variable import Parameter, Variable
@@ -44,6 +45,7 @@ class Program:
         self.fetch_names: list[str] = []
         # Where its layers compute otherwise than Fluid would, which matters to weights that Fluid trained.
         self.departures: list[str] = []
+        self.loaded_weights: LoadedWeights | None = None
         # Called just before each run commits. The copy that one rank runs agrees with the other ranks here.
         self.confirm: Callable[[], None] | None = None
 

@@ -240,12 +240,16 @@ def test_a_killed_save_leaves_one_whole_checkpoint(tmp_path, save, load):
     for count in itertools.count(0, 3):
         save(model, tmp_path)
         assert not list(tmp_path.glob(".*"))
-        old = model.state()
+        old, before = model.state(), {path.name: path.read_bytes() for path in tmp_path.iterdir()}
         model.train()
         new = model.state()
         if not killed_at(count, lambda: save(model, tmp_path)):
             break
+        visible = {path.name: path.read_bytes() for path in tmp_path.glob("[!.]*")}
         load(model, tmp_path)
+        save(model, tmp_path)
+        after = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+        assert visible.items() <= before.items() or visible.items() <= after.items()
         outcomes.append([old, new].index(model.state()))
     assert outcomes == sorted(outcomes) and set(outcomes) == {0, 1}
     assert (tmp_path / "notes.txt").read_text() == "mine"
