@@ -32,6 +32,7 @@ _DRAFT_NAME = re.compile(re.escape(_DRAFT) + "-[0-9a-f]{16}")
 _PLAIN_NAME = re.compile(r"\w[\w.@-]*")
 # Where no lock can show that a draft is in use, one that is this many seconds old is taken for a dead process's.
 _ABANDONED_AFTER = 24 * 3600
+_PATIENCE = 5  # the same, for a commit that is stuck between two calls to the file system
 # How file systems say that they lack an operation or forbid it, unlike a full or failing disk.
 _REFUSALS = {errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.EBADF, errno.EXDEV, errno.EBUSY}
 _REFUSALS |= {errno.EACCES, errno.EPERM, errno.EROFS}
@@ -60,10 +61,12 @@ class Folder:
         return f"{shorten(name, 100)!r} from {shorten(self.path, 150)!r}"
 
     def open(self, name: str) -> contextlib.AbstractContextManager[Source]:
-        if not os.path.isfile(path := self._locate(name)):  # which also keeps us from waiting on a pipe
-            raise fail(f"cannot load {self.label(name)}: there is no such file")
-        self._versions[name] = _version(path)
-        return reading_from(open(path, "rb"), self.label(name))
+        for path in dict.fromkeys([self._locate(name), _inside(self.path, name)]):  # it may be moved meanwhile
+            if os.path.isfile(path):  # which also keeps us from waiting on a pipe
+                with contextlib.suppress(FileNotFoundError):
+                    self._versions[name] = _version(path)
+                    return reading_from(open(path, "rb"), self.label(name))
+        raise fail(f"cannot load {self.label(name)}: there is no such file")
 
     def require_unchanged(self) -> None:
         """Where folders cannot be locked, another process may have saved between two of our reads."""
@@ -100,7 +103,7 @@ def saving(folder: PathLike) -> Iterator[Create]:
                 os.makedirs(os.path.dirname(each), exist_ok=True)
         if os.path.isdir(target):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), target)
-        with _create_like(file, target) as stream:
+        with open(file, "xb") as stream:
             yield stream
             stream.flush()
             if sys.platform == "linux":  # this starts the write to disk, so the syncs wait for all files at once
@@ -113,6 +116,9 @@ def saving(folder: PathLike) -> Iterator[Create]:
             draft = os.path.join(path, in_folder)
         else:
             draft = stack.enter_context(tempfile.TemporaryDirectory())
+        usual_mode = os.stat(draft).st_mode
+        with contextlib.suppress(OSError):
+            os.chmod(draft, usual_mode & ~0o077)  # until its files have the modes of those that they replace
         yield create
         for parent, _, files in os.walk(draft, topdown=False):
             for written in (*files, "."):
@@ -121,6 +127,11 @@ def saving(folder: PathLike) -> Iterator[Create]:
             if not in_folder:
                 _overwrite(path, draft, names)
                 return
+            _finish_commit(path, is_alone)
+            for name in names:
+                _copy_permissions(_inside(path, name), os.path.join(draft, os.path.normpath(name)))
+            with contextlib.suppress(OSError):
+                os.chmod(draft, usual_mode)  # other users may have to read it after a kill
             _commit(path, in_folder)
             if is_alone and len(names) > 1:  # so that a kill leaves other programs missing files, not mixed ones
                 for name in names:
@@ -137,8 +148,8 @@ def _start_draft(folder: str, stack: contextlib.ExitStack) -> str:
         if _committed_draft(folder) != name:
             shutil.rmtree(draft, ignore_errors=True)
 
-    with locked(folder, exclusive=True):
-        _finish_commit(folder)
+    with locked(folder, exclusive=True) as is_alone:
+        _finish_commit(folder, is_alone)
         _remove_abandoned_drafts(folder)
         with _if_supported():
             os.mkdir(draft)
@@ -157,11 +168,11 @@ def _remove_abandoned_drafts(folder: str) -> None:
 
 def _commit(folder: str, draft: str) -> None:
     record = Path(folder, _COMMIT)
-    while True:  # repeats only where there are no locks, if another process has just committed
-        _finish_commit(folder)
+    while True:
         with contextlib.suppress(FileExistsError), record.open("x", encoding="ascii") as stream:
             stream.write(draft)
             break
+        _finish_commit(folder, is_alone=False)  # there are no locks, and another process has just committed
     with contextlib.suppress(FileNotFoundError):
         _sync(str(record))
     _sync(folder)
@@ -175,14 +186,21 @@ def _committed_draft(folder: str) -> str:
     return _COMMIT if os.path.isdir(record) else ""  # in format version 1, the draft itself takes that name
 
 
-def _finish_commit(folder: str) -> None:
+def _finish_commit(folder: str, is_alone: bool) -> None:
     """Complete the save of a process that was killed, or that no lock keeps us from meeting."""
-    if not os.path.lexists(record := Path(folder, _COMMIT)):
-        return
-    if (draft := _committed_draft(folder)) and not os.path.islink(path := os.path.join(folder, draft)):
-        _move_into_place(folder, draft, _files(path))
-    else:
-        record.unlink(missing_ok=True)
+    record, seen, since = Path(folder, _COMMIT), None, 0.0
+    while os.path.lexists(record):
+        draft = _committed_draft(folder)
+        if draft and os.path.isdir(path := os.path.join(folder, draft)) and not os.path.islink(path):
+            _move_into_place(folder, draft, _files(path))
+            return
+        # The record is half written or half removed. Unless that lasts, its process may still be at work.
+        if (state := (draft, _version(str(record)))) != seen:
+            seen, since = state, time.monotonic()
+        if is_alone or time.monotonic() - since > _PATIENCE:
+            record.unlink(missing_ok=True)
+        else:
+            time.sleep(0.002)
 
 
 def _move_into_place(folder: str, draft: str, names: list[str]) -> None:
@@ -194,9 +212,14 @@ def _move_into_place(folder: str, draft: str, names: list[str]) -> None:
             if os.path.exists(file) or not os.path.exists(target):  # otherwise another process has moved it
                 raise
     _sync(folder)
-    shutil.rmtree(os.path.join(folder, draft), ignore_errors=True)
-    if _committed_draft(folder) == draft:
-        Path(folder, _COMMIT).unlink(missing_ok=True)
+    try:
+        shutil.rmtree(os.path.join(folder, draft))
+    except FileNotFoundError:  # another process is finishing this commit, and the record may soon be the next one's
+        return
+    except OSError:  # the next save clears it away
+        pass
+    with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+        os.unlink(os.path.join(folder, _COMMIT))
 
 
 def _move(file: str, target: str) -> None:
@@ -207,8 +230,11 @@ def _move(file: str, target: str) -> None:
     if os.path.islink(target):
         os.unlink(target)
     if not os.path.exists(target):
-        _create_like(target, file).close()
-    _copy(file, target)
+        Path(target).touch(0o600)
+        _copy(file, target)
+        _copy_permissions(file, target)
+    else:
+        _copy(file, target)
     os.unlink(file)
 
 
@@ -229,20 +255,18 @@ def _copy(file: str, target: str) -> None:
     _sync(target)
 
 
-def _create_like(file: str, model: str) -> BinaryIO:
-    """A new file that is open to those whom `model` is open to, from the start."""
+def _copy_permissions(model: str, file: str) -> None:
+    """Open `file` to those whom `model` is open to, if that exists and as far as the file system allows."""
     if not os.path.isfile(model):
-        return open(file, "xb")
-    old = os.stat(model)
-    stream = open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+        return
     if sys.platform != "win32":
-        for owner in (-1, old.st_uid):  # anyone may choose among their groups, but only root may give a file away
+        for may_give_away in (False, True):  # anyone may choose among their groups, but only root another owner
             with contextlib.suppress(OSError):
-                os.chown(file, owner, old.st_gid)
+                old = os.stat(model)
+                os.chown(file, old.st_uid if may_give_away else -1, old.st_gid)
     with contextlib.suppress(OSError):
         shutil.copystat(model, file)  # the mode and any access control list
         os.utime(file)
-    return stream
 
 
 def _version(path: str) -> object:
