@@ -82,6 +82,16 @@ def _block_of(targets: list[Variable]) -> Block:
     return targets[0].block.program.current_block()
 
 
+def _only_updated(op: Operator) -> set[str]:
+    """The state that only optimizers write in this op. Its uses before and after count towards one gradient."""
+    updated: set[str] = set()
+    computed: set[str] = set()
+    for each in op.walk():
+        if not each.sub_block:
+            (updated if each.role is Role.OPTIMIZE else computed).update(each.output_arg_names)
+    return {name for name in updated - computed if getattr(op.block.find(name), "persistable", False)}
+
+
 class _Backward:
     """One reverse sweep over a block and those around it. To it, a loop or branch is one op."""
 
@@ -108,14 +118,17 @@ class _Backward:
         """Note which version of each input every op reads, and which of those can take a gradient."""
         downstream: set[_Version] = set()
         for position, op in enumerate(self._ops):
-            if op.forward_uid is None:
+            if op.role is Role.OPTIMIZE:  # training is no part of the function that is differentiated
+                reads = []
+            elif op.forward_uid is None:
                 reads = [self._version(name) for name in op.input_arg_names]
             else:
                 reads = self._reads.get(op.forward_uid, []) + [self._version(name) for name in op.inputs["Output@GRAD"]]
             self._reads[op.uid] = reads
             reached = [read for read in reads if sources is None or read.name in sources or read in downstream]
             self._open.update(read for read in reached if read.name not in blocked and self._takes_gradient(read.name))
-            written = {name: _Version(name, position) for name in op.output_arg_names if name != EMPTY}
+            kept = {EMPTY, *_only_updated(op)}
+            written = {name: _Version(name, position) for name in op.output_arg_names if name not in kept}
             self._latest.update(written)
             if not self._open.isdisjoint(reads):
                 downstream.update(written.values())

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from numpy.linalg import norm
-from support import fresh, get, started
+from support import fresh, get, sequences, started
 from support.training import TABLE, linear_loss, parameter, persistables, step, train_table
 
 from graphcore import fluid
@@ -257,3 +257,36 @@ def test_a_sparse_descent_is_applied_once_however_often_it_is_committed(monkeypa
     expected, commit = train_table(RULES[sgd])[0], plan._commit
     monkeypatch.setattr(plan, "_commit", lambda *given: [commit(*given) for _ in range(2)])
     np.testing.assert_array_equal(train_table(RULES[sgd])[0], expected)
+
+
+def test_a_second_minimize_does_not_reach_through_the_first_update():
+    x = fluid.data("x", [None, 2])
+    for head in ("first", "second"):
+        shared = layers.fc(x, 2, act="tanh", param_attr="shared", bias_attr=False)
+        loss = layers.mean(layers.square(layers.fc(shared, 2, param_attr=head, bias_attr=False)))
+        trained = [each.name for each, _ in optimizer.SGD(0.1).minimize(loss)[1]]
+    assert sorted(trained) == ["second", "shared"]
+
+
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_uses_before_and_after_an_update_add_up_to_one_gradient(in_a_branch):
+    w, other = (layers.create_parameter([1], "float64", attr=name, is_bias=True) for name in "wv")
+    before = w * 3.0
+
+    def train():
+        optimizer.SGD(0.5).minimize(layers.square(w + other - 1.0))  # takes w from 0 to 1
+
+    layers.cond(layers.ones([1], "bool"), train) if in_a_branch else train()
+    ((trained, gradient),) = fluid.backward.append_backward(before + layers.square(w))
+    assert trained is w and started().run(fetch_list=[gradient])[0].item() == 3 + 2
+
+
+def test_a_notebook_cell_that_builds_a_crf_runs_twice():
+    feed = {"scores": sequences(np.eye(3, dtype="float32"), [3]), "tags": sequences(np.arange(3)[:, None], [3])}
+    for _ in range(2):
+        scores, tags = fluid.data("scores", [None, 3], lod_level=1), fluid.data("tags", [None, 1], "int64", 1)
+        loss = layers.mean(layers.linear_chain_crf(layers.fc(scores, 3), tags, param_attr="crfw"))
+        optimizer.Adam(0.1).minimize(loss)
+        exe = started()
+        losses = [exe.run(feed=feed, fetch_list=[loss])[0].item() for _ in range(10)]
+        assert losses[-1] < losses[0]
