@@ -9,6 +9,7 @@ from graphcore.errors import ProgramError, error_at, fail, suggestion
 from graphcore.lowering.inputs import check_feed, check_state, departure, layout_of
 from graphcore.lowering.instruments import Instruments
 from graphcore.lowering.lower import RANDOM_STEP, lower
+from graphcore.lowering.python_calls import Journal, StartOver
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program
 from graphcore.program.pruning import always_run, prune
@@ -87,12 +88,17 @@ class Job:
 
     def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Contents]:
         """The slow way in, for when the latest plan declines: check the inputs and find their plan."""
-        while True:  # repeats only if another thread sets a tensor of another shape meanwhile
+        journal = Journal()
+        while True:  # repeats if another thread sets a tensor of another shape meanwhile, or to start over
             plan, tensors = self.prepare(feed, scope)
             if RANDOM_STEP in plan.reads and not scope.tensors[RANDOM_STEP]._is_initialized():
                 scope.tensors.find_or_create(RANDOM_STEP).set([0])
-            if (results := plan.run(tensors, scope)) is not None:
-                return results
+            try:
+                with journal.attempt():
+                    if (results := plan.run(tensors, scope)) is not None:
+                        return results
+            except StartOver:
+                self._plans, self.latest = {}, None
 
     def prepare(self, feed: Mapping[str, Any], scope: Scope) -> tuple[Plan, Mapping[str, Any]]:
         """The plan for these inputs, and the feed in the form that it takes."""

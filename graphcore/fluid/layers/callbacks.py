@@ -1,6 +1,7 @@
 """Ops that run Python: a user's own function, and printing."""
 
 import dataclasses
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.lowering.python_calls import StartOver, journaled, may_start_over
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op
 from graphcore_ops.callbacks import Callback, call_python
@@ -27,16 +29,24 @@ Function = Callable[..., Any]
 Gradient = Callable[[list[LoDValue | None], list[LoDValue], Sequence[LoDValue]], Sequence[LoDValue | None]]
 
 
+def _lod_of(result: Any) -> tuple[Array, ...]:
+    return result.contents[1] if isinstance(result, LoDTensor) else ()
+
+
 def _checked(result: Any, type_: Any, depth: int) -> list[Array]:
     """A private copy of one of a function's results, and then its offsets."""
     shape, dtype = type_
     if result is None:
         require(None not in shape and not depth, "the function returned None for a result")
         return [np.zeros(shape, dtype)]
-    array, lod = (
-        np.array(result, dtype, order="C", ndmin=1),
-        result.contents[1] if isinstance(result, LoDTensor) else (),
-    )
+    given, lod = np.array(result, ndmin=1, copy=None), _lod_of(result)
+    require(given.dtype.kind in "biuf", f"the function returned {given.dtype} data, not numbers")
+    with np.errstate(all="ignore"):
+        array = np.array(given, dtype, order="C")
+    if given.dtype != dtype:  # as in a feed, floats may be rounded, but nothing else may change
+        lost = np.isinf(array) != np.isinf(given) if dtype.kind == "f" else array != given
+        if lost.any():
+            raise OperandError(f"the function returned {given[lost][0]} for a result that is declared as {dtype}")
     if not Layout(shape, dtype, 0).admits(array.shape):
         raise OperandError(
             f"the function returned shape {list(array.shape)}, not {[-1 if n is None else n for n in shape]}"
@@ -83,17 +93,48 @@ def _no_second_order(*_: Any) -> list[LoDValue]:
     raise OperandError("the second derivative of a Python function is not supported")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class _UserCode:
     """The attribute that holds a py_func's functions. No file can hold one, so no file can ask for a call."""
 
     forward: Function
     backward: Function | None
     layouts: list[Layout]
+    seen: list[Layout]  # the declared layouts, widened to admit what `forward` has returned
     shown_to_backward: list[bool]  # for each input, then each output
 
     def __deepcopy__(self, _: object) -> "_UserCode":
         return self
+
+    def _results(self, *tensors: LoDTensor) -> list[Any]:
+        returned = self.forward(*tensors)
+        results = listed(returned) if self.layouts else []
+        # Copies, since the function may fill the same arrays again.
+        return [y if y is None else LoDTensor((np.array(y, ndmin=1), _lod_of(y))) for y in results]
+
+    def run(self, planned: list[Layout], *tensors: LoDTensor) -> list[Any]:
+        """The results of `forward`, for a plan that expects these layouts."""
+        is_first = may_start_over(self)
+        results: list[Any] = journaled(self, self._results, *tensors)
+        if len(results) == len(planned) and is_first:
+            wanted = list(map(_admitting, self.layouts, results))
+            if wanted != planned:
+                self.seen[:] = wanted
+                raise StartOver
+        for result, layout in zip(results, planned, strict=False):
+            depth = len(_lod_of(result))
+            require(depth <= layout.lod_depth, f"the function returned {depth} LoD levels, not {layout.lod_depth}")
+        return results
+
+
+def _admitting(declared: Layout, result: LoDTensor | None) -> Layout:
+    """As in Fluid, a declared shape or LoD serves later layers while they are built, and does not bind the function."""
+    if result is None:
+        return declared
+    array, lod = result.contents
+    dims = declared.shape if len(declared.shape) == array.ndim else (None,) * array.ndim
+    shape = tuple(dim if dim == actual else None for dim, actual in zip(dims, array.shape, strict=True))
+    return declared._replace(shape=shape, lod_depth=max(declared.lod_depth, len(lod)))
 
 
 @fluid_op("py_func", effect=True, inert=["forward_callable_id", "backward_callable_id", "backward_skip_vars"])
@@ -105,10 +146,11 @@ def _py_func(X: Sequence[LoDValue] = (), *, code: object = None) -> dict[str, An
         if code.backward is None:
             return []
         shown = itertools.compress([*inputs, *outputs], code.shown_to_backward)
-        return _call(code.backward, [*shown, *slopes], [(x.value.type, 0) for x in inputs], _no_second_order)[0]
+        backward = functools.partial(journaled, (code, "backward"), code.backward)
+        return _call(backward, [*shown, *slopes], [(x.value.type, 0) for x in inputs], _no_second_order)[0]
 
-    types = [(TensorType(layout.shape, layout.dtype), layout.lod_depth) for layout in code.layouts]
-    outputs, effect = _call(code.forward, X, types, gradient)
+    types = [(TensorType(layout.shape, layout.dtype), layout.lod_depth) for layout in code.seen]
+    outputs, effect = _call(functools.partial(code.run, list(code.seen)), X, types, gradient)
     return {"Out": outputs, "Effect": effect}
 
 
@@ -120,6 +162,8 @@ def py_func(
     skip_vars_in_backward_input: Variable | Sequence[Variable] | None = None,
 ) -> Any:
     """On each run, call `func` with `x` as LoDTensors and put its results into `out`, whose shapes must be declared.
+
+    A result keeps its own shape and LoD, and its values must fit the dtype of its `out`.
 
     `backward_func` gets `x` and `out`, but for those to skip, and then the gradient, or None, of each `out`. It
     returns a gradient, or None, for each `x`. Without it, no gradient passes.
@@ -136,7 +180,8 @@ def py_func(
         raise fail(
             f"py_func: {min(hidden.difference(names))!r} is to be skipped, but is neither an input nor an output"
         )
-    code = _UserCode(func, backward_func, [each.layout for each in outputs], [name not in hidden for name in names])
+    layouts, shown = [each.layout for each in outputs], [name not in hidden for name in names]
+    code = _UserCode(func, backward_func, layouts, list(layouts), shown)
     Layer("py_func").multi_op("py_func", {"X": inputs}, {"Out": outputs}, code=code)
     return out
 
@@ -175,7 +220,9 @@ def _print(
         def gradient(slopes: Any, *_: Any) -> list[LoDValue]:
             return [shown(LoDValue(slopes[0].value, x.lod), name + "@GRAD", "BACKWARD")[0]]
 
-        (copy,), effect = _call(show, [x], [(x.value.type, 0)], gradient)
+        (copy,), effect = _call(
+            functools.partial(journaled, (name, message, phase), show), [x], [(x.value.type, 0)], gradient
+        )
         return LoDValue(copy.value, x.lod), effect
 
     return dict(zip(("Out", "Effect"), shown(In, name, "FORWARD"), strict=True))
