@@ -158,3 +158,17 @@ def test_bad_arguments_leave_the_program_alone(arguments, message):
     with pytest.raises(ValueError, match=message):
         layers.lambda_layer(x, 8, 4, **arguments)
     assert not fluid.default_main_program().all_parameters()
+
+
+@pytest.mark.parametrize(("naming", "count"), [({"name": "block"}, 36), ({"param_attr": "block"}, 12)])
+def test_only_a_name_in_param_attr_shares_weights(naming, count):
+    x = fluid.data("x", [None, 8, 5, 5])
+    for _ in range(3):
+        x = layers.lambda_layer(x, 8, 4, r=3, **naming)
+    assert len(fluid.default_main_program().all_parameters()) == count
+
+
+def test_layers_of_one_name_may_differ_in_their_sizes():
+    x = layers.lambda_layer(fluid.data("x", [None, 8, 2, 2]), 16, 4, r=3, name="block")
+    layers.lambda_layer(x, 8, 2, n=4, name="block")
+    assert {"block.R", "block_1.pos_emb"} < fluid.default_main_program().global_block().vars.keys()

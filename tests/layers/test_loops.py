@@ -223,3 +223,26 @@ def test_nests():
         utils.assert_same_structure([1], (2,))
     with pytest.raises(ValueError, match="2 values for the 4 leaves"):
         utils.pack_sequence_as(nest, [1, 2])
+
+
+@pytest.mark.parametrize("start", [lambda x: layers.zeros([1], "float64"), layers.zeros_like])
+def test_a_while_loop_carries_the_gradient_of_a_sum_that_starts_as_a_constant(start):
+    def model(x):
+        total, step, count = start(x), integer(0), integer(3)
+        going = layers.less_than(step, count)
+        with layers.While(going).block():
+            layers.assign(total + x, total)
+            layers.less_than(layers.increment(step), count, cond=going)
+        return fluid.gradients(total + x, x)
+
+    assert evaluate(model, x=np.ones(1))[0].item() == 4
+
+
+def test_a_switch_carries_the_gradient_of_what_it_writes_over_a_constant():
+    def model(x):
+        chosen = layers.ones([3, 3], "float64")
+        with layers.Switch() as switch, switch.case(integer(1) > 0):
+            layers.assign(chosen * x * x, chosen)
+        return fluid.gradients(chosen, x)
+
+    np.testing.assert_allclose(evaluate(model, x=X)[0], 2 * X)

@@ -154,3 +154,44 @@ def test_a_failed_step_leaves_nothing_behind():
         with pytest.raises(EnforceNotMet, match="cannot multiply"):
             build(inputs, h, w)
     assert str(fluid.default_main_program()).splitlines()[:-1] == before.splitlines()
+
+
+def sorted_by_hand(first, x):
+    return layers.reorder_lod_tensor_by_rank(first, layers.lod_rank_table(x)) * 1.0
+
+
+@pytest.mark.parametrize(
+    ("start", "options", "expected"),
+    [
+        (lambda first, x: first, {}, [10, 20, 20]),
+        (lambda first, x: first + layers.sequence_pool(x, "sum"), {}, [10, 20, 20]),
+        (sorted_by_hand, {}, [10, 20, 20]),
+        (lambda first, x: layers.ones([32, 1], "float32"), {}, [1, 1, 1]),
+        (lambda first, x: first, {"need_reorder": False}, [20, 10, 10]),
+    ],
+)
+def test_each_sequence_gets_its_own_initial_state(start, options, expected):
+    def model(x, first):
+        init, rnn = start(first, x), layers.DynamicRNN()
+        with rnn.block():
+            step, memory = rnn.step_input(x), rnn.memory(init=init, **options)
+            rnn.update_memory(memory, memory + step)
+            rnn.output(memory + step)
+        return rnn()
+
+    x, first = sequences(np.zeros((3, 1), "float32"), [1, 2]), np.array([[10], [20]], "float32")
+    assert evaluate(model, x=x, first=first).ravel().tolist() == expected
+
+
+def test_a_decoder_starts_from_its_own_encoders_state():
+    def totals(x, init):
+        rnn = layers.DynamicRNN()
+        with rnn.block():
+            step, memory = rnn.step_input(x), rnn.memory(init=init)
+            rnn.update_memory(memory, memory + step)
+            rnn.output(memory + step)
+        return layers.sequence_last_step(rnn())
+
+    x, y = sequences(np.ones((6, 1)), [1, 3, 2]), sequences(np.ones((7, 1)), [2, 1, 4])
+    found = evaluate(lambda x, y, first: totals(y, totals(x, first)), x=x, y=y, first=np.array([[10.0], [20], [30]]))
+    assert found.ravel().tolist() == [13, 24, 36]

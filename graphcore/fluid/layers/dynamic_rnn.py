@@ -11,9 +11,28 @@ from graphcore.fluid.layers.comparisons import less_than
 from graphcore.fluid.layers.creation import assign, fill_constant, fill_constant_batch_size_like, increment
 from graphcore.fluid.layers.loops import While
 from graphcore.fluid.layers.static_rnn import StepRNN
-from graphcore.program.variable import Variable
+from graphcore.program.block import Block
+from graphcore.program.operator import Role
+from graphcore.program.variable import Parameter, Variable
 
 __all__ = ["DynamicRNN"]
+
+
+def _is_in_batch_order(init: Variable, block: Block) -> bool:
+    """False if it has been sorted, or is made only of constants and parameters and so belongs to no sequence."""
+    require_variable("DynamicRNN.memory", init=init)
+    sources, has_rows = {init.name}, False
+    for op in reversed(block.ops):
+        if op.role is Role.OPTIMIZE or sources.isdisjoint(op.output_arg_names):
+            continue
+        if op.type == "reorder_lod_tensor_by_rank":
+            return False
+        sources.difference_update(op.output_arg_names)
+        if op.type in ("array_to_lod_tensor", "assign_value", "py_func"):  # the first undoes an earlier sorting
+            has_rows = True
+        elif not op.type.startswith("fill_"):
+            sources.update(op.input_arg_names)
+    return has_rows or not all(isinstance(block.find(name), Parameter) for name in sources)
 
 
 class DynamicRNN(StepRNN):
@@ -58,19 +77,20 @@ class DynamicRNN(StepRNN):
         init: Variable | None = None,
         shape: Sequence[int] | None = None,
         value: float = 0.0,
-        need_reorder: bool = False,
+        need_reorder: bool | None = None,
         dtype: DTypeSpec = "float32",
     ) -> Variable:
         """A state that starts as `init`, or as rows of `shape` that hold `value`.
 
-        Pass `need_reorder` if the rows of `init` are in the batch's order, as they nearly always are.
+        Each sequence starts from its own row of `init`. With `need_reorder=False`, or if `init` comes from
+        `reorder_lod_tensor_by_rank`, the rows are taken to be sorted already, longest sequence first.
         """
         with self._outside("memory", after_input=True):
             if init is None:
                 if shape is None:
                     raise self._error("memory needs init or shape")
                 init = fill_constant_batch_size_like(self._inputs[0], [-1, *shape], dtype, value)
-            elif need_reorder:
+            elif _is_in_batch_order(init, self._outer) if need_reorder is None else need_reorder:
                 init = rank_tables.reorder_lod_tensor_by_rank(init, self.lod_rank_table)
             self._stores.append(assign(init))
         return self._remember(rank_tables.shrink_memory(self._stores[-1], self.step_idx, self.lod_rank_table))

@@ -1,6 +1,7 @@
 """The lambda layer of LambdaNetworks: long-range interactions without attention maps."""
 
 import dataclasses
+import itertools
 import math
 import numbers
 from collections.abc import Sequence
@@ -99,14 +100,16 @@ def lambda_layer(
 
     Parameters are named `<name>.<Holocron's state_dict key>`, and a name in `param_attr` takes the
     place of `name`. Its initializer serves the projections and position weights; its other settings
-    serve every trainable parameter.
+    serve every trainable parameter. As with `fc`, only a name in `param_attr` shares weights: a second
+    layer called "block" in one program gets "block_1".
     """
     _check(input, out_channels, dim_k, n, r, num_heads, dim_u)
     layer, attr = Layer("lambda_layer", name), to_attr(param_attr)
+    prefix = attr.name or (_unused(name, layer) if name else layer.name)
     channels, value_depth = input.shape[1], out_channels // num_heads
 
     def create(key: str, shape: Sequence[int], default: Initializer, settings: ParamAttr = attr) -> Variable:
-        named = dataclasses.replace(settings, name=f"{attr.name or layer.name}.{key}")
+        named = dataclasses.replace(settings, name=f"{prefix}.{key}")
         return layer.parameter(named, shape, input.dtype, default)
 
     def norm(key: str, size: int) -> list[Variable]:
@@ -130,6 +133,11 @@ def lambda_layer(
     return layer.multi_op(
         "lambda_layer", inputs | {"Position": position}, outputs, num_heads=num_heads, is_test=is_test
     )[0]
+
+
+def _unused(name: str, layer: Layer) -> str:
+    candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
+    return next(each for each in candidates if not layer.program.global_block().has_var(f"{each}.to_q.weight"))
 
 
 def _check(x: Variable, out_channels: int, dim_k: int, n: int | None, r: int | None, heads: int, dim_u: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphcore.errors import fail
 from graphcore.program.block import Block
-from graphcore.program.operator import EMPTY, PREVIOUS
+from graphcore.program.operator import EMPTY, PREVIOUS, Operator
 from graphcore.program.program import default_main_program
 from graphcore.program.rollback import undone_on_error
 from graphcore.program.variable import Variable
@@ -27,7 +27,20 @@ def sub_block(finish: Callable[[Block, list[str], list[str]], object]) -> Iterat
             needed = [name for slot, names in op.inputs.items() if slot != PREVIOUS for name in names]
             reads.update(dict.fromkeys(name for name in needed if name not in writes))
             writes.update(dict.fromkeys(op.output_arg_names))
+        for name in writes.keys() - block.vars.keys() - {EMPTY}:
+            _let_gradient_through(block.var(name), program.current_block())
         finish(block, *[[n for n in names if n not in block.vars and n != EMPTY] for names in (reads, writes)])
+
+
+def _let_gradient_through(variable: Variable, outer: Block | None) -> None:
+    """Constants and inputs are born with `stop_gradient`, which must not cut off what a block then writes to them."""
+    if not variable.stop_gradient or variable.persistable or variable.layout.dtype.kind != "f":
+        return
+    writers: list[Operator] = []
+    while outer and not writers:
+        writers, outer = [op for op in outer.ops if variable.name in op.output_arg_names], outer.parent
+    if not writers or not writers[0].input_arg_names or writers[0].type.startswith("fill_"):
+        variable.stop_gradient = False
 
 
 @contextlib.contextmanager
