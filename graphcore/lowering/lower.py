@@ -10,7 +10,9 @@ import numpy as np
 
 from graphcore.errors import fail
 from graphcore.lowering.finite import finite_checks
+from graphcore.lowering.logarithms import softmaxes_under_logarithms
 from graphcore.lowering.sub_blocks import Bindings, SubBlock, Types
+from graphcore.lowering.transitions import Transitions
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, PREVIOUS, Operator, Role
 from graphcore.program.pruning import Pruned, always_run, prune
@@ -21,8 +23,9 @@ from graphcore_ops.graph import Builder, Size, Value
 from graphcore_ops.lists import empty_list
 from graphcore_ops.primitive import made_by
 from graphcore_ops.random import Key, entropy
-from graphcore_ops.shaping import expect_shape, identity, stop_gradient
+from graphcore_ops.shaping import expect_shape, identity, reshape, stop_gradient
 from graphcore_ops.sizes import to_size
+from graphcore_ops.softmax import floored
 from graphcore_runtime.computation import Computation, Layout, LoDValue
 from graphcore_runtime.errors import blaming
 
@@ -54,8 +57,10 @@ def lower(
     lowering.reads.update((name, layout.placeholder()) for name, layout in state.items())
     lowering.bindings.update([*fed, *lowering.reads.items()])
     with lowering.active(), blaming(lambda: lowering.origin):
+        lowering.transitions = Transitions(block, pruned.ops, lowering.bindings)
         for op, used in pruned.ops.items():
             lowering.add(op, used)
+        lowering.transitions.mark(lowering.bindings)
     writes = [
         (name, bound)
         for name, bound in lowering.bindings.items()
@@ -68,6 +73,8 @@ def lower(
 
 
 class _Lowering(Builder):
+    transitions: Transitions
+
     def __init__(self, block: Block, pruned: Pruned) -> None:
         self.block = block
         self.bindings: Bindings = {}
@@ -76,6 +83,7 @@ class _Lowering(Builder):
         self.checks: Callable[..., list[Value]] | None = None
         self.random_step: Value | None = None
         self._differentiated = {each.forward_uid for op in pruned.ops for each in op.walk()}
+        self._floored = softmaxes_under_logarithms(pruned.ops)
         self._expansions: dict[int, _Expansion] = {}
         self._loop_indices: list[Size] = []
         self._carried_types: dict[int, dict[str, Types]] = collections.defaultdict(dict)
@@ -115,6 +123,7 @@ class _Lowering(Builder):
             for slot, names in op.inputs.items()
         }
         listed = [each for given in inputs.values() for each in given]
+        inputs |= self.transitions.constrained(op, inputs)
         attrs, sub_block = op.attrs, None
         if op.sub_block:
             by_name = {name: each for name, each in zip(op.input_arg_names, listed, strict=True) if each}
@@ -122,6 +131,8 @@ class _Lowering(Builder):
             sub_block = SubBlock(op, by_name, lower_inside, self._carried_types[op.uid])
             attrs = attrs | {"sub_block": sub_block}
         results = OP_TYPES[op.type].lower(inputs, attrs, lambda: self._random_key(op))
+        if op in self._floored:
+            results["Out"] = [LoDValue(_with_floor(y.value), y.lod) for y in results["Out"]]
         self.effects += sub_block.effects if sub_block else [each.value for each in results.get("Effect", ())]
         outputs: list[LoDValue | None] = []
         for slot, names in op.outputs.items():
@@ -167,6 +178,12 @@ class _Lowering(Builder):
             self.reads[RANDOM_STEP] = RANDOM_STEP_LAYOUT.placeholder()
             self.random_step = self.reads[RANDOM_STEP].value + 1
         return Key((seed, op.uid, to_size(self.reads[RANDOM_STEP].value + 1, 0), *self._loop_indices))
+
+
+def _with_floor(y: Value) -> Value:
+    if made_by(y, reshape):
+        return reshape(_with_floor(y.node.args[0]), y.shape)
+    return floored(y.node.args[0], y.node.args[1:], normalize=y.node.primitive)
 
 
 def _gradient_of(x: LoDValue, found: Mapping[Value, Value]) -> LoDValue:

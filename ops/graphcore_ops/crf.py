@@ -4,11 +4,12 @@
 `w[from, to]`. The recurrences have no array form worth running, so each device has its own kernels.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from graphcore_ops.elementwise import cast
+from graphcore_ops.elementwise import cast, where
 from graphcore_ops.errors import require
 from graphcore_ops.graph import TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, primitive
@@ -17,6 +18,8 @@ from graphcore_ops.sequence import sequence_count
 from graphcore_ops.sizes import may_match, require_dtype
 
 DOUBLE = np.dtype("float64")
+# The stored weight of a move that constraints forbid. Unlike -inf, it is told apart from a user's own weights.
+FORBIDDEN = -(2.0**100)
 NO_PATH = "a sequence has no legal path: each one is forbidden, or has a score of -inf or NaN"
 
 
@@ -35,6 +38,15 @@ def _require_operands(emission: Value, transition: Value, labels: Value | None =
     require_dtype("f", emission, transition)
     require(emission.dtype.itemsize >= 4, f"the emissions must be float32 or float64, not {emission.dtype}")
     require_chain(emission, transition, labels)
+
+
+@primitive(infer=lambda transition, moves: transition.type, composite=True)
+def forbid(transition: Value, moves: Value) -> Value:
+    """The weights with -inf added for these moves."""
+    return where(moves, -math.inf, transition)
+
+
+forbid.gradient(transition=lambda g, y, transition, moves: g)
 
 
 def workspace_size(emission: Any, count: Any) -> Any:

@@ -4,12 +4,12 @@ from typing import Any
 
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, TensorType, Value
-from graphcore_ops.primitive import Array, ArrayModule, primitive
+from graphcore_ops.primitive import Array, ArrayModule, made_by, primitive
 from graphcore_ops.reduction import reduce_sum
 from graphcore_ops.rows import check_indices
 from graphcore_ops.shaping import expand_dims, reshape
 from graphcore_ops.sizes import may_match, require_dtype
-from graphcore_ops.softmax import softmax
+from graphcore_ops.softmax import softmax, softmax_backward
 
 
 def _labelled(xp: ArrayModule, scores: Array, labels: Array) -> tuple[Array, Array]:
@@ -80,6 +80,16 @@ softmax_loss_slope.gradient(
         reshape(reduce_sum(g * probabilities, (1,)), weights.shape) - pick_labelled(g, labels)
     ),
 )
+
+
+@softmax_backward.rewrite
+def _one_class_in_each_row(g: Value, y: Value, axis: int) -> Value | None:
+    """The gradient that a cross entropy sends back needs one pass, and no matrix of zeros."""
+    placed = g.node.args[0] if made_by(g, reshape) else g
+    if not made_by(placed, place_labelled) or axis % y.ndim != y.ndim - 1 or placed.shape[1] != y.shape[-1]:
+        return None
+    (values, labels, _), rows = placed.node.args, reshape(y, placed.shape)
+    return reshape(softmax_loss_slope(rows, labels, -values * pick_labelled(rows, labels)), y.shape)
 
 
 @softmax_loss.joint_gradient

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check_gradients, evaluate
+from support import check_gradients, evaluate, sequences, started
 
 from graphcore import fluid
 from graphcore.fluid import layers
@@ -119,3 +119,70 @@ def test_mean_iou_leaves_out_absent_classes():
 def test_mistakes_are_reported_at_once(build, message):
     with pytest.raises(ValueError, match=message):
         build(fluid.data("x", [-1, 3]))
+
+
+def through_a_loop(x):
+    steps, rnn = layers.unsqueeze(x, 0), layers.StaticRNN()
+    with rnn.step():
+        rnn.output(layers.softmax(rnn.step_input(steps)))
+    return rnn()[0]
+
+
+IDENTITY = fluid.ParamAttr(initializer=fluid.initializer.NumpyArrayInitializer(np.eye(3)))
+# From logits to probabilities, and whether the logits are still in sight of the loss.
+ROUTES = {
+    "softmax": (layers.softmax, True),
+    "fc": (lambda x: layers.fc(x, 3, act="softmax", param_attr=IDENTITY), True),
+    "reshape": (lambda x: layers.reshape(layers.softmax(layers.reshape(x, [1, -1, 3])), [-1, 3]), True),
+    "transpose": (lambda x: layers.transpose(layers.softmax(layers.transpose(x, [1, 0]), axis=0), [1, 0]), True),
+    "concat": (lambda x: layers.concat([layers.softmax(x[:1]), layers.softmax(x[1:])]), False),
+    "loop": (through_a_loop, False),
+}
+LOG_LOSSES = {
+    "hard": lambda p, label, _: layers.cross_entropy(p, label),
+    "soft": lambda p, _, marks: layers.cross_entropy(p, marks, soft_label=True),
+    "log": lambda p, _, marks: -layers.reduce_sum(marks * layers.log(p), 1),
+}
+
+
+@pytest.mark.parametrize("loss", LOG_LOSSES)
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_confidently_wrong_sample_still_teaches_through_softmax(route, loss):
+    probabilities, is_exact = ROUTES[route]
+
+    def model(x, label, marks):
+        cost = LOG_LOSSES[loss](probabilities(x), label, marks)
+        return [cost, *fluid.gradients(cost, x)]
+
+    x, label = np.array([[110, 0, 0], [0, 0, -3000], [0, 0, 0]], "float32"), np.array([[1], [2], [0]])
+    cost, slope = evaluate(model, x=x, label=label, marks=np.eye(3, dtype="float32")[label.ravel()])
+    np.testing.assert_allclose(cost.ravel(), [*([110, 3000.693] if is_exact else [64, 64]), np.log(3)], rtol=1e-5)
+    np.testing.assert_allclose(slope, [[1, -1, 0], [0.5, 0.5, -1], [-2 / 3, 1 / 3, 1 / 3]], atol=1e-5)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_the_gradients_of_a_cross_entropy_after_a_softmax(order):
+    def model(x, label):
+        p = layers.softmax(x)
+        return layers.cross_entropy(p, label, ignore_index=2) + layers.log(p)
+
+    check_gradients(model, order=order, x=np.array([[90.0, 0, 1], [1, 2, 3]]), label=np.array([[1], [2]]))
+
+
+def test_a_confidently_wrong_ranking_still_teaches():
+    def model(x):
+        return fluid.gradients(layers.log(layers.sequence_softmax(x))[1], x)
+
+    (slope,) = evaluate(model, x=sequences(np.array([[200], [0], [5]], "float32"), [2, 1]))
+    np.testing.assert_allclose(slope.ravel(), [-1, 1, 0], atol=1e-6)
+
+
+def test_a_loaded_classifier_is_tuned_on_a_confidently_wrong_sample(tmp_path):
+    p, exe = layers.fc(fluid.data("x", [None, 3]), 3, act="softmax", param_attr=IDENTITY), started()
+    fluid.io.save_inference_model(tmp_path, ["x"], [p], exe)
+    program, _, (p,) = fluid.io.load_inference_model(tmp_path, exe)
+    with fluid.program_guard(program):
+        loss = layers.cross_entropy(p, fluid.data("label", [None, 1], "int64"))
+        slope = fluid.gradients(loss, program.global_block().var("fc_0.b_0"))
+    found = exe.run(program, {"x": [[0, 500.0, 0]], "label": [[0]]}, slope)
+    np.testing.assert_allclose(found, [[-1, 1, 0]], atol=1e-6)

@@ -6,12 +6,12 @@ from table import case
 from graphcore_ops import elementwise as ew
 from graphcore_ops import random, reduction, rows, sequence, shaping, sizes
 from graphcore_ops.creation import arange, from_sizes
-from graphcore_ops.crf import best_paths, crf_cost, viterbi
+from graphcore_ops.crf import best_paths, crf_cost, forbid, viterbi
 from graphcore_ops.lambda_position import lambda_position
 from graphcore_ops.normalization import normalize
 from graphcore_ops.row_descent import descend
 from graphcore_ops.runs import take_runs
-from graphcore_ops.softmax import log_softmax, softmax
+from graphcore_ops.softmax import floored, log_softmax, refined, softmax
 
 
 def matrix(draw, n):
@@ -77,6 +77,8 @@ case("reduce_min", lambda x: reduction.reduce_min(x, (-1,)), cube)
 case("matmul", lambda x, y: x @ y, lambda draw, n: [draw.normal(n, 4), draw.normal(4, 2)])
 case("matmul_batched", lambda x, y: x @ y, lambda draw, n: [draw.normal(n, 1, 2, 4), draw.normal(2, 4, 3)])
 case("softmax", lambda x: softmax(x, 1), cube)
+case("floored", lambda x: floored(x, (1,), normalize=softmax), cube)
+case("refined", lambda x: refined(x * x, x**2), cube)
 case("log_softmax", lambda x: log_softmax(x, -1), cube)
 case(
     "normalize",
@@ -132,6 +134,7 @@ def cost(x, w, labels, offsets, again):
 
 
 case("crf_cost", cost, chains, order=1)
+case("forbid", lambda x: softmax(forbid(x, x < -1.5), 1), lambda draw, n: [draw.normal(n, 6)])
 case("crf_log_partition", lambda x, w, labels, offsets, _: crf_cost(x, w, None, offsets)[0], chains, order=1)
 case("best_paths", lambda x, w, labels, offsets, _: best_paths(x, w, offsets, 3), chains, order=0)
 case("unmasked_rows", sequence.unmasked_rows, lambda draw, n: [draw.bools(n, 4)], order=0)

@@ -21,7 +21,7 @@ from graphcore_ops.reduction import reduce_mean, reduce_sum
 from graphcore_ops.rows import spread_rows, take_rows
 from graphcore_ops.shaping import expand_dims, expect_shape, flatten, reshape, stop_gradient, swap_axes
 from graphcore_ops.sizes import may_match, positive_axis, product, require_dtype
-from graphcore_ops.softmax import log_softmax
+from graphcore_ops.softmax import exact_logarithm, log_softmax, past_the_floor, refined
 from graphcore_ops.special import softplus
 from graphcore_ops.validation import validated
 
@@ -78,8 +78,11 @@ def _log_probability(p: Value) -> Value:
 def _cross_entropy2(X: Value, Label: Value, *, ignore_index: int = -100) -> Value:
     probabilities, labels = _rows(X, Label)
     counted = ew.not_equal(labels, ignore_index)
-    picked = pick_labelled(probabilities, ew.keep(counted, labels))
-    loss = _unflattened(0 - _log_probability(ew.where(counted, picked, 1)), X)
+    labels = ew.keep(counted, labels)
+    logarithms = _log_probability(ew.where(counted, pick_labelled(probabilities, labels), 1))
+    if (logs := exact_logarithm(probabilities)) is not None:
+        logarithms = refined(logarithms, ew.keep(counted, _no_lower_than(pick_labelled(logs, labels), -_IMPOSSIBLE)))
+    loss = _unflattened(0 - logarithms, X)
     return loss if Label.ndim == X.ndim else reshape(loss, X.shape[:-1])
 
 
@@ -87,7 +90,7 @@ def _cross_entropy2(X: Value, Label: Value, *, ignore_index: int = -100) -> Valu
 def _cross_entropy(X: Value, Label: Value, *, soft_label: bool = False, ignore_index: int = -100) -> Value:
     if not soft_label:
         return _cross_entropy2(X, Label, ignore_index=ignore_index)
-    return -reduce_sum(constant_like(X, Label) * _log_probability(X), (X.ndim - 1,))
+    return -reduce_sum(constant_like(X, Label) * past_the_floor(_log_probability(X), X), (X.ndim - 1,))
 
 
 def cross_entropy(input: Variable, label: Variable, soft_label: bool = False, ignore_index: int = -100) -> Variable:

@@ -49,6 +49,7 @@ def linear_chain_crf(
     `length` or a bool [N, S] `mask` of the tokens that count. The layer's parameter is [D + 2, D]: start
     weights, end weights, then `w[from, to]`. A score of -inf forbids a tag or a move, and so does False in
     `allowed_transitions`, which is laid out like the parameter. Forbidden labels have an infinite cost.
+    The constraints stay with the parameter, in checkpoints too, and hold for every layer that is given no others.
     """
     layer = ChainLayer("linear_chain_crf", input, param_attr, allowed_transitions, trains=True)
     return layer.apply({"Label": label, "Length": length, "Mask": mask}, "LogLikelihood")[0]

@@ -8,6 +8,7 @@ from graphcore.errors import fail, suggestion
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.creation import assign
 from graphcore.fluid.param_attr import AttrSpec, to_attr
+from graphcore.program.program import default_startup_program
 from graphcore.program.variable import Variable
 from graphcore.registry import offsets
 from graphcore_ops.elementwise import cast
@@ -84,6 +85,9 @@ class ChainLayer(Layer):
             raise fail(f"{kind} needs the name of an existing CRF parameter, not {name!r}{hint}")
         else:
             self._transition = self.program.global_block().var(name)
+        self._parameter, self._trained_under = self._transition, allowed if trains else None
+        if allowed is None:
+            allowed = getattr(self._parameter, "allowed_moves", None)
         if allowed is not None:
             self._transition = self._constrained(self._transition, allowed)
 
@@ -99,4 +103,10 @@ class ChainLayer(Layer):
 
     def apply(self, inputs: dict[str, Variable | None], *outputs: str, **attrs: Any) -> list[Variable]:
         shared = {"Emission": self._input, "Transition": self._transition}
-        return self.multi_op(self._kind, shared | inputs, dict.fromkeys(outputs, 1), **attrs)
+        results = self.multi_op(self._kind, shared | inputs, dict.fromkeys(outputs, 1), **attrs)
+        if self._trained_under is not None:  # later layers inherit them, and runs that write the weights mark them
+            startup = default_startup_program()
+            for parameter in filter(None, [self._parameter, startup.global_block().find(self._parameter.name)]):
+                vars(parameter)["allowed_moves"] = self._trained_under.copy()
+            startup.changed()
+        return results

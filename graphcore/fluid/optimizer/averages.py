@@ -16,12 +16,14 @@ from graphcore.fluid.layers.creation import assign, create_global_var
 from graphcore.fluid.layers.schedules import autoincreased_step_counter, choose, named_state
 from graphcore.fluid.optimizer.base import Optimizer, accumulator
 from graphcore.fluid.regularizer import Regularizer
+from graphcore.lowering.transitions import transition_names
 from graphcore.program import names
 from graphcore.program.operator import Operator, Role
 from graphcore.program.program import Program, default_main_program, default_startup_program, program_guard
 from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Parameter, Variable
 from graphcore.registry import fluid_op
+from graphcore_ops.crf import FORBIDDEN
 from graphcore_ops.elementwise import cast, equal, floor, fmod, minimum, where
 from graphcore_ops.graph import Value
 
@@ -46,6 +48,7 @@ class _Average:
 
     def __init__(self) -> None:
         self._parameters = [p for p in _float_parameters() if p.do_model_average in (None, True)]
+        self._transitions = transition_names(default_main_program().global_block())
         self.apply_program, self.restore_program = Program(), Program()
 
     def _define(self, parameter: Parameter, weighted_sum: Callable[[], tuple[Variable, Variable]]) -> None:
@@ -56,7 +59,10 @@ class _Average:
             assign(current, _twin(parameter, name=backup))
             total, weight = weighted_sum()
             empty = (weight == 0).astype(parameter.dtype)
-            assign((total + current * empty) / (empty + weight), current)
+            average = (total + current * empty) / (empty + weight)
+            if parameter.name in self._transitions:  # the averages hold zeros for a CRF's forbidden moves
+                average = choose(current == FORBIDDEN, current, average, parameter.dtype)
+            assign(average, current)
         with program_guard(self.restore_program):
             assign(_twin(parameter, name=backup), _twin(parameter))
 
