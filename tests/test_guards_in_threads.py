@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import fresh
 
 from graphcore import fluid
 from graphcore.program import names
@@ -50,13 +51,12 @@ def test_threads_build_and_run_models_side_by_side():
     together = threading.Barrier(2, timeout=60)
 
     def build_and_run(value):
-        with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
-            with fluid.scope_guard(fluid.Scope()):
-                together.wait()
-                variable, exe = fluid.layers.create_global_var([1], value, "float32", True), fluid.Executor()
-                exe.run(fluid.default_startup_program())
-                together.wait()
-                return variable.name, exe.run(fetch_list=[variable])[0].item()
+        with fresh():
+            together.wait()
+            variable, exe = fluid.layers.create_global_var([1], value, "float32", True), fluid.Executor()
+            exe.run(fluid.default_startup_program())
+            together.wait()
+            return variable.name, exe.run(fetch_list=[variable])[0].item()
 
     with ThreadPoolExecutor(2) as threads:
         (name, one), (same_name, two) = threads.map(build_and_run, [1.0, 2.0])

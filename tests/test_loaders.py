@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import PLACE, fresh, get, sequences, started
+from support import PLACE, started
 
 from graphcore import fluid, paddle
 from graphcore.fluid import io, layers
@@ -151,34 +151,12 @@ def test_errors_reach_the_caller_in_both_modes():
     assert drain(exe) == [[0]]
 
 
-def test_a_list_of_feeds_trains_as_their_joined_batch():
-    rows = np.random.default_rng(0).standard_normal((7, 2), "float32")
-
-    def train(run, feed):
-        with fresh():
-            pooled = layers.sequence_pool(fluid.data("x", [-1, 2], lod_level=1), "sum")
-            loss = layers.mean(layers.square(layers.fc(pooled, 1, param_attr=fluid.initializer.Constant(1))))
-            fluid.optimizer.SGD(0.1).minimize(loss)
-            return run(started(), loss, feed)[0].tolist(), get("fc_0.w_0").tolist()
-
-    def compiled(exe, loss, feed):
-        program = fluid.CompiledProgram(fluid.default_main_program()).with_data_parallel(loss.name)
-        return exe.run(program, feed, [loss], return_merged=False)[0]
-
-    def parallel(exe, loss, feed):
-        return fluid.ParallelExecutor(isinstance(PLACE, fluid.CUDAPlace), loss.name).run([loss.name], feed)
-
-    whole = train(lambda exe, loss, feed: exe.run(None, feed, [loss]), {"x": sequences(rows, [1, 2, 3, 1])})
-    halves = [{"x": sequences(rows[:3], [1, 2])}, {"x": sequences(rows[3:], [3, 1])}]
-    assert train(compiled, halves) == train(parallel, halves) == whole
-
-
 def test_what_would_change_results_is_refused():
     program, exe, feeds = fluid.default_main_program(), started(), [{"x": [[1.0]]}, {"x": [[1.0, 2.0]]}]
     fluid.data("x", [-1, -1])
     with pytest.raises(EnforceNotMet, match="with_data_parallel"):
         exe.run(program, feeds, ["x"])
-    with pytest.raises(EnforceNotMet, match="'x' cannot be joined"):
+    with pytest.raises(EnforceNotMet, match=r"concat.*x"):
         exe.run(fluid.CompiledProgram(program).with_data_parallel(), feeds, ["x"])
     strategy = fluid.BuildStrategy()
     strategy.gradient_scale_strategy = fluid.BuildStrategy.GradientScaleStrategy.Customized

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.data_parallel import Team
+from graphcore.fluid.data_parallel import DataParallel
+from graphcore.fluid.framework import cpu_places, cuda_places
+from graphcore.lowering.data_parallel import Strategy
 from graphcore.program.program import Program, default_main_program
-from graphcore_runtime.places import Place
+from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.ranks import world
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
@@ -21,7 +23,7 @@ _Scale = enum.Enum("_Scale", "CoeffNumDevice One Customized")
 
 @dataclasses.dataclass(slots=True)
 class BuildStrategy:
-    """Fluid's choices of fusion, memory reuse and communication. Only two change results, on several ranks.
+    """Fluid's choices of fusion, memory reuse and communication. Only two change results, on several places or ranks.
 
     They are `gradient_scale_strategy`, and `sync_batch_norm`, which is refused there.
     """
@@ -77,8 +79,8 @@ class CompiledProgram:
         if not isinstance(program_or_graph, Program):
             raise fail(f"CompiledProgram takes a Program, not {type(program_or_graph).__name__}")
         self._program, self._build_strategy = program_or_graph, _checked(build_strategy or BuildStrategy())
-        self._is_data_parallel = False
-        self._team: Team | None = None
+        self._data_parallel: DataParallel | None = None
+        self._places: list[Place] | None = None
 
     def with_data_parallel(
         self,
@@ -88,26 +90,30 @@ class CompiledProgram:
         share_vars_from: CompiledProgram | None = None,
         places: Place | Sequence[Place] | None = None,
     ) -> CompiledProgram:
-        """Under `mpiexec`, start every rank from rank 0's state, and average the gradients over the ranks on each run.
+        """Have each place run its own share of a batch, and average their gradients, also over the ranks of `mpiexec`.
 
-        Runs also accept a list of feeds, one for each place. They are joined into one batch for the executor's place.
+        `places` defaults to `cpu_places()` or `cuda_places()`, or to as many as there are feeds in a list. Only their
+        number counts: every share is computed on the executor's place.
         """
         if loss_name is not None:
             self._program.global_block().var(loss_name)
         if exec_strategy is not None and exec_strategy.num_iteration_per_run != 1:
             raise unsupported("ExecutionStrategy.num_iteration_per_run other than 1")
         self._build_strategy = _checked(build_strategy or self._build_strategy)
-        self._is_data_parallel = True
-        if ranks := world():
-            average = self._build_strategy.gradient_scale_strategy is _Scale.CoeffNumDevice
-            self._team = Team(self._program, ranks, average, self._build_strategy.sync_batch_norm)
+        self._places = None if places is None else list(places) if isinstance(places, Sequence) else [places]
+        if self._places is not None and not (self._places and all(isinstance(each, Place) for each in self._places)):
+            raise fail(f"places must be a list such as fluid.cpu_places(2), not {places!r}")
+        average = self._build_strategy.gradient_scale_strategy is _Scale.CoeffNumDevice
+        strategy = Strategy(average, self._build_strategy.sync_batch_norm, loss_name)
+        self._data_parallel = DataParallel(self._program, world(), strategy)
         return self
 
-    def _check_feed_count(self, count: int) -> None:
-        if not self._is_data_parallel:
-            raise fail(f"a list of {count} feeds needs a CompiledProgram with_data_parallel")
-        if self._build_strategy.gradient_scale_strategy is _Scale.One:
-            raise unsupported(f"GradientScaleStrategy.One with {count} feeds")
+    def _place_count(self, place: Place, feed: Any) -> int:
+        if self._places:
+            return len(self._places)
+        if isinstance(feed, list | tuple):
+            return len(feed)
+        return len(cpu_places() if isinstance(place, CPUPlace) else cuda_places())
 
 
 def _checked(strategy: BuildStrategy) -> BuildStrategy:

@@ -1,12 +1,13 @@
 """Runs programs."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.compiler import plain_program
-from graphcore.fluid.feeds import complete_feed
+from graphcore.fluid.compiler import CompiledProgram, plain_program
+from graphcore.fluid.feeds import feeds_by_place
 from graphcore.lowering import instruments
 from graphcore.lowering.job import Job, remember
 from graphcore.program.defaults import Default
@@ -65,6 +66,7 @@ class Executor:
         `feed` maps names to arrays, lists or LoDTensors. Results are arrays, or LoDTensors if
         `return_numpy` is false, which a result with a LoD requires. A run that fails changes nothing.
         `program` may be a CompiledProgram, and `feed` a list of feeds, as loaders give them.
+        The results of its places are joined along the first axis, or listed if `return_merged` is false.
 
         With `use_prune`, only what the fetches need is run, so training takes place only if the
         optimizer's ops are fetched. Plans are always cached, whatever `use_program_cache` says.
@@ -83,16 +85,12 @@ class Executor:
             job = None
         if job is None:
             fetch_list = _flatten(fetch_list)
-            if not return_merged and getattr(program, "_is_data_parallel", False):
-                merged = self.run(program, feed, fetch_list, scope=scope, return_numpy=return_numpy)
-                return [[result] for result in merged]
-            if (team := getattr(program, "_team", None)) and team.is_needed():
-                with team.step(scope) as replica:
-                    _, feed = complete_feed(program, feed, fetch_list if use_prune else None)
-                    return self.run(
-                        replica, feed, fetch_list, scope=scope, return_numpy=return_numpy, use_prune=use_prune
-                    )
-            program, feed = complete_feed(program, feed, fetch_list if use_prune else None)
+            if isinstance(program, CompiledProgram) and (parallel := program._data_parallel):
+                run = functools.partial(self.run, scope=scope, return_numpy=return_numpy, use_prune=use_prune)
+                places = program._place_count(self.place, feed)
+                return parallel.run(run, feed, fetch_list, scope, places, use_prune, return_merged)
+            program = plain_program(program)
+            (feed,) = feeds_by_place(program, feed, 1, fetch_list if use_prune else None)
             job = self._job(program, feed, fetch_list, use_prune, return_numpy)
         if program.loaded_weights:
             scope = program.loaded_weights.view(scope)

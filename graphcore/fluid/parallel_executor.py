@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from graphcore.fluid import core
 from graphcore.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy, plain_program
 from graphcore.fluid.executor import Executor, global_scope
+from graphcore.fluid.framework import cpu_places, cuda_places
 from graphcore.program.program import Program
 from graphcore_runtime.scope import Scope
 
@@ -15,9 +15,7 @@ __all__ = ["ParallelExecutor"]
 
 
 class ParallelExecutor:
-    """An executor bound to one program. Like `CompiledProgram.with_data_parallel`, it uses one place a rank."""
-
-    device_count = 1
+    """An executor bound to one program. Like `CompiledProgram.with_data_parallel`, it runs a share on each place."""
 
     def __init__(
         self,
@@ -33,8 +31,10 @@ class ParallelExecutor:
     ) -> None:
         strategy = dataclasses.replace(build_strategy or BuildStrategy(), num_trainers=num_trainers)
         self._program = CompiledProgram(plain_program(main_program), strategy)
+        places = cuda_places() if use_cuda else cpu_places()
         self._program.with_data_parallel(loss_name, exec_strategy=exec_strategy)
-        self._executor = Executor(core.CUDAPlace(0) if use_cuda else core.CPUPlace())
+        self.device_count = len(places)
+        self._executor = Executor(places[0])
         self._scope: Scope = share_vars_from._scope if share_vars_from else scope or global_scope()
 
     def run(self, fetch_list: Any, feed: Any = None, feed_dict: Any = None, return_numpy: bool = True) -> list[Any]:

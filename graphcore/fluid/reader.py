@@ -25,8 +25,8 @@ Places: TypeAlias = Place | Sequence[Place] | None
 class GeneratorLoader:
     """If it is `iterable`, each step gives a list of feeds, one for each place.
 
-    Otherwise it feeds the program itself: after `start()`, each run takes one batch, and the run after the last
-    batch raises `core.EOFException`.
+    Otherwise it feeds the program itself: after `start()`, each run takes one batch for each place, and the run
+    after the last batch raises `core.EOFException`.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class GeneratorLoader:
         if not feed_list or not all(isinstance(variable, Variable) for variable in feed_list):
             raise fail("a loader needs feed_list, the variables that it feeds")
         self.variables, self.iterable = list(feed_list), iterable
-        self.queue, self._return_list, self._drop_last = Backlog(positive("capacity", capacity)), return_list, drop_last
+        self.queue, self._return_list, self.drop_last = Backlog(positive("capacity", capacity)), return_list, drop_last
         self._feeds: Callable[[], Iterator[Feed]] | None = None
         self._place_count = 1
         self._pass: Generator[Any] | None = None
@@ -90,7 +90,7 @@ class GeneratorLoader:
         if not self.iterable:
             raise fail("this loader feeds the program itself; call start(), or make it with iterable=True")
         feeds = self._read()
-        steps = batch(lambda: feeds, self._place_count, self._drop_last)()
+        steps = batch(lambda: feeds, self._place_count, self.drop_last)()
         return ([list(feed.values()) for feed in step] if self._return_list else step for step in steps)
 
     def __next__(self) -> list[Any]:
