@@ -12,7 +12,7 @@ from graphcore.errors import EOFException, fail, unsupported
 from graphcore.fluid import state
 from graphcore.fluid.feeds import Feed, feeds_by_place
 from graphcore.formats import folders
-from graphcore.lowering.data_parallel import Strategy, joined, own_state, replicate, trains
+from graphcore.lowering.data_parallel import Strategy, common_state, joined, own_state, replicate, trains
 from graphcore.lowering.job import remember
 from graphcore.lowering.lower import RANDOM_STEP
 from graphcore.lowering.place_copies import on_place
@@ -33,6 +33,18 @@ _together: World | None = None
 
 # The first place's own state as the last run on several places left it. Other contents were set from outside.
 _left: weakref.WeakKeyDictionary[Scope, dict[str, Contents]] = weakref.WeakKeyDictionary()
+# Likewise the state that all ranks have in common, as their last step left it.
+_agreed: weakref.WeakKeyDictionary[Scope, dict[str, Contents]] = weakref.WeakKeyDictionary()
+
+
+def _leave_the_ranks() -> None:
+    """A forked child, such as one that saves in the background, reads and writes by itself."""
+    global _together
+    _together = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_ranks)
 
 
 class DataParallel:
@@ -125,12 +137,19 @@ class DataParallel:
 
     @contextlib.contextmanager
     def _in_step(self, world: World, scope: Scope) -> Iterator[None]:
-        """If the block raises on one rank, it does on all."""
+        """If the block raises on one rank, it does on all. What any rank has set since the last step is rank 0's."""
+        common, agreed = self._cached("common state", common_state), _agreed.setdefault(scope, {})
         try:
             with world.step():
+                changed = [name for name in common if agreed.pop(name, None) is not scope.tensors[name].contents]
                 if scope not in self._alike:
-                    self._broadcast(world, scope)
-                yield
+                    changed += [RANDOM_STEP, *(x.name for x in filter(state.is_persistable, self._program.list_vars()))]
+                if names := world.union("starts a step", changed):
+                    _broadcast(world, scope, names)
+                try:
+                    yield
+                finally:
+                    agreed.update((name, scope.tensors[name].contents) for name in common)
         except Disagreement as error:
             # The same kind of error on every rank sends all down the same `except` branch.
             if {report.error_type for report in error.reports} == {"", EOFException.__name__}:
@@ -138,18 +157,18 @@ class DataParallel:
             raise fail(str(error)) from None
         self._alike.add(scope)
 
-    def _broadcast(self, world: World, scope: Scope) -> None:
-        """Give every rank what rank 0 holds of the program's state."""
-        names = sorted({RANDOM_STEP, *(each.name for each in filter(state.is_persistable, self._program.list_vars()))})
-        is_source, received = world.rank == 0, {}
-        with world.meeting(f"starts to train {', '.join(names)}") as everyone:
-            for name in names:
-                tensor = scope.tensors[name]
-                is_sent = is_source and tensor._is_initialized()
-                contents = everyone.bcast((to_host(tensor.contents[0]), tensor.contents[1]) if is_sent else None)
-                if contents and not is_source:
-                    received[name] = LoDTensor(contents)
-        state.restore(scope, received)
+
+def _broadcast(world: World, scope: Scope, names: list[str]) -> None:
+    """Give every rank what rank 0 holds of these variables."""
+    is_source, received = world.rank == 0, {}
+    with world.meeting("copies the state of rank 0") as everyone:
+        for name in names:
+            tensor = scope.tensors[name]
+            is_sent = is_source and tensor._is_initialized()
+            contents = everyone.bcast((to_host(tensor.contents[0]), tensor.contents[1]) if is_sent else None)
+            if contents and not is_source:
+                received[name] = LoDTensor(contents)
+    state.restore(scope, received)
 
 
 def _joined_arrays(arrays: list[list[Any]]) -> list[Any]:

@@ -68,6 +68,13 @@ def own_state(program: Program) -> list[str]:
     return [variable.name for variable in state if variable.name in written]
 
 
+def common_state(program: Program) -> list[str]:
+    """The persistables that must be the same on all ranks: parameters, and what the optimizer reads."""
+    block = program.global_block()
+    read = {name for op in block.ops if op.role is Role.OPTIMIZE for name in op.input_arg_names}
+    return [x.name for x in block.vars.values() if isinstance(x, Parameter) or (x.persistable and x.name in read)]
+
+
 def replicate(program: Program, places: int, world: World | None, strategy: Strategy, fed: Collection[str]) -> Program:
     """A program that does the work of `places` places, and of one rank of `world`. Each place is fed `fed`."""
     replica = program.clone()

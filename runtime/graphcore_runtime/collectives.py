@@ -14,6 +14,9 @@ from graphcore_ops.shaping import concatenate, flatten, reshape, split
 from graphcore_ops.validation import doomed
 from graphcore_runtime.ranks import World
 
+# Before MPI 4, counts and offsets are 32-bit integers, so anything larger travels in pieces of this many bytes.
+MESSAGE_LIMIT = 2**30
+
 
 def _summed(world: World, buckets: Sequence[Value], tables: Sequence[Any], purpose: str) -> list[TensorType]:
     sparse = [TensorType((None, *part.shape[1:]), part.dtype) for table in tables for part in table]
@@ -31,7 +34,8 @@ def all_reduce(
     sums = [xp.empty(bucket.shape, bucket.dtype) for bucket in buckets]
     with world.meeting(purpose) as everyone:
         for bucket, total in zip(buckets, sums, strict=True):
-            everyone.Allreduce(bucket, total)
+            for piece in _pieces(bucket):
+                everyone.Allreduce(bucket[piece], total[piece])
         counts = np.empty((world.size, len(tables)), INDEX)
         if tables:
             everyone.Allgather(np.array([len(ids) for ids, _ in tables], INDEX), counts)
@@ -43,11 +47,25 @@ def all_reduce(
     return sums
 
 
+def _pieces(vector: Array) -> list[slice]:
+    step = MESSAGE_LIMIT // vector.itemsize
+    return [slice(start, start + step) for start in range(0, len(vector), step)]
+
+
 def _join(xp: ArrayModule, everyone: Any, own: Array, counts: Array) -> Any:
     """The rows of all ranks, end to end. They travel as bytes, which suits every dtype."""
     joined = xp.empty((int(counts.sum()), *own.shape[1:]), own.dtype)
     sent, received = (each.reshape(-1).view(np.uint8) for each in (xp.ascontiguousarray(own), joined))
-    everyone.Allgatherv(sent, (received, counts * math.prod(own.shape[1:]) * own.itemsize))
+    sizes = counts * math.prod(own.shape[1:]) * own.itemsize
+    if len(received) <= MESSAGE_LIMIT:
+        everyone.Allgatherv(sent, (received, sizes))
+        return joined
+    for rank, (size, end) in enumerate(zip(sizes, sizes.cumsum(), strict=True)):
+        part = received[end - size : end]
+        if rank == everyone.rank:
+            part[:] = sent
+        for piece in _pieces(part):
+            everyone.Bcast(part[piece], rank)
     return joined
 
 

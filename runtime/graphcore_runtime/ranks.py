@@ -1,6 +1,6 @@
 """The processes that `mpiexec` started, and how they keep in step.
 
-Whatever ranks do together begins with a meeting: one reduction of 16 bytes, which shows whether all have come for
+Whatever ranks do together begins with a meeting: one reduction of 24 bytes, which shows whether all have come for
 the same purpose. It looks the same whatever the purpose, so a rank that has failed, or is about to exit, can attend
 in place of the meeting that the others expect. They then all learn of it, and none is left waiting.
 """
@@ -14,6 +14,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -21,9 +22,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphcore_ops.cpu import cores, threads
+from graphcore_runtime import launchers
 
-# Where launchers put the number of ranks: MPICH's, Intel's and Slurm's, then Open MPI's.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _COMMIT = "finishes a step"
 # Seconds. A short wait polls, a longer one sleeps, and after a very long one rank 0 says where it is.
 _POLLING, _LONGEST_NAP, _PATIENCE = 0.02, 0.01, 1.0
@@ -56,7 +56,9 @@ class World:
 
     def __init__(self, mpi: Any) -> None:
         # Communicators of our own, so that the user's messages and ours never meet.
-        self.mpi, self._all, self._notices = mpi, mpi.COMM_WORLD.Dup(), mpi.COMM_WORLD.Dup()
+        # Before MPI 4 a message holds under 2 GiB. `pkl5` sends Python objects of any size.
+        self._all = importlib.import_module("mpi4py.util.pkl5").Intracomm(mpi.COMM_WORLD.Dup())
+        self.mpi, self._notices, self._process = mpi, mpi.COMM_WORLD.Dup(), os.getpid()
         self.rank: int = self._all.rank
         self.size: int = self._all.size
         machine = self._all.Split_type(mpi.COMM_TYPE_SHARED, key=self.rank)
@@ -66,49 +68,75 @@ class World:
         self._meetings, self._overtaken = 0, -1
         self._sending: list[Any] = []
         self._outcome: str | None = None  # how the present step ended, once the ranks know
-        self._is_broken = False
-        atexit.register(self._leave)
+        self._is_broken = self._is_flagged = False
+        self._turn = threading.RLock()
+        atexit.register(self.leave)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process was forked from the rank. It knows the rank's number, but must not speak for it."""
+        return os.getpid() != self._process
 
     @contextlib.contextmanager
-    def meeting(self, purpose: str) -> Iterator[Any]:
+    def meeting(self, purpose: str, flag: bool = False) -> Iterator[Any]:
         """Gives the communicator once every rank has come for this purpose. Otherwise all raise Disagreement."""
-        if reports := self._attend(Report(purpose)):
-            self._outcome = "refused"
-            raise Disagreement(reports)
-        with self._uninterrupted():
-            yield self._all
+        with self._one_thread():
+            if reports := self._attend(Report(purpose), flag):
+                self._outcome = "refused"
+                raise Disagreement(reports)
+            with self._uninterrupted():
+                yield self._all
+
+    def union(self, purpose: str, items: list[str]) -> list[str]:
+        """The items of all ranks, sorted. If none has any, this costs only the meeting."""
+        with self.meeting(purpose, bool(items)) as everyone:
+            return sorted(set().union(*everyone.allgather(items))) if self._is_flagged else []
+
+    @contextlib.contextmanager
+    def _one_thread(self) -> Iterator[None]:
+        """Threads would reach their meetings in another order on each rank."""
+        if not self._turn.acquire(blocking=False):
+            raise RuntimeError(f"two threads of rank {self.rank} talk to the other ranks at once; use one")
+        try:
+            yield
+        finally:
+            self._turn.release()
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
         """If the block raises on any rank before it calls `agree_to_commit`, it raises on all."""
-        self._outcome = None
-        try:
-            yield
-        except BaseException as error:
-            self._is_broken |= self._outcome == "agreed"  # the others have committed, and this rank may not have
-            if not (self._outcome or self._is_broken):
-                self._attend(Report(str(error), type(error).__name__))
-            raise
+        with self._one_thread():
+            self._outcome = None
+            try:
+                yield
+            except BaseException as error:
+                self._is_broken |= self._outcome == "agreed"  # the others have committed, and this rank may not have
+                if not (self._outcome or self._is_broken):
+                    self._attend(Report(str(error), type(error).__name__))
+                raise
 
     def agree_to_commit(self) -> None:
         with self.meeting(_COMMIT):
             self._outcome = "agreed"
 
-    def _attend(self, report: Report) -> list[Report]:
+    def _attend(self, report: Report, flag: bool = False) -> list[Report]:
         """Nothing if all is well, or else every rank's report."""
         code = 0 if report.error_type else _fingerprint(report.purpose)
-        extremes = np.array([code, -code], np.int64)
+        extremes = np.array([code, -code, flag], np.int64)
         with self._uninterrupted():
             request = self._all.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX)
             if not _wait(request.Test, _PATIENCE):
                 self.announce(None)
                 _wait(request.Test)
             self._meetings += 1
+            self._is_flagged = bool(extremes[2])
             return [] if 0 < extremes[0] == -extremes[1] else self._all.allgather(report)
 
     @contextlib.contextmanager
     def _uninterrupted(self) -> Iterator[None]:
         """Messages that were left half sent would be taken for later ones."""
+        if self.is_inherited:
+            raise RuntimeError(f"a process forked from rank {self.rank} cannot talk to the other ranks")
         if self._is_broken:
             raise RuntimeError(f"rank {self.rank} was interrupted while it talked to the others, and cannot go on")
         self._is_broken = True
@@ -133,9 +161,10 @@ class World:
                 return str(error)
         return ""
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
         """End the job after an uncaught exception. Otherwise turn down every meeting, until all ranks leave."""
-        if self.mpi.Is_finalized():
+        atexit.unregister(self.leave)
+        if self.is_inherited or self.mpi.Is_finalized():
             return
         if hasattr(sys, "last_value") or self._is_broken:
             _have_last_words()
@@ -178,10 +207,6 @@ def _share_cores(cores_by_rank: list[set[int]], own: int) -> None:
     blas.limit(limits=min([threads.size, *(library["num_threads"] for library in blas.info())]))
 
 
-def _launched() -> int:
-    return max(int(os.environ.get(name) or 1) for name in _SIZE_VARIABLES)
-
-
 def _have_last_words() -> None:
     sys.stdout.flush()
     time.sleep(0.1)  # for the launcher to pass the traceback on
@@ -189,26 +214,23 @@ def _have_last_words() -> None:
 
 @atexit.register
 def _end_early() -> None:
-    """If a rank crashes before it has loaded MPI, only a signal keeps MPICH from letting the others wait for it."""
-    if hasattr(sys, "last_value") and _launched() > 1:
+    """The others may be waiting for a rank that ends before it has loaded MPI."""
+    if not launchers.is_rank():
+        return
+    if hasattr(sys, "last_value"):  # only a signal makes MPICH end the job
         _have_last_words()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
+    elif "mpi4py.MPI" not in sys.modules:
+        with contextlib.suppress(RuntimeError):  # then the others could not join either, and have said so
+            if ranks := world():
+                ranks.leave()
 
 
 @functools.cache
 def world() -> World | None:
     """The ranks of this job, or None for a lone process. The first call waits until all have made it."""
-    if (launched := _launched()) == 1:
+    if not launchers.is_rank():
         return None
-    try:
-        mpi = importlib.import_module("mpi4py.MPI")
-    except (ImportError, RuntimeError) as error:  # the latter if it finds no MPI library
-        install = "pip install 'graphcore-fluid[mpi]'"
-        raise RuntimeError(f"{launched} ranks were started, but MPI cannot be loaded ({error}); {install}") from None
-    if mpi.COMM_WORLD.size != launched:
-        raise RuntimeError(
-            f"{launched} ranks were started, but MPI sees {mpi.COMM_WORLD.size}; "
-            "use the mpiexec of the MPI library that mpi4py loads"
-        )
-    return World(mpi)
+    mpi = launchers.join()
+    return World(mpi) if mpi.COMM_WORLD.size > 1 else None

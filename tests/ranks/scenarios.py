@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from graphcore.fluid import layers, optimizer
 from graphcore.fluid.core import EnforceNotMet, EOFException
 from graphcore.fluid.distributed import all_gather, local_rank, rank, shard, world_size
 from graphcore_ops.cpu import cores, threads
-from graphcore_runtime import cuda
+from graphcore_runtime import collectives, cuda
 
 SHARE, WORDS = 4, 50  # sentences for each rank, and the vocabulary
 FOLDER = Path(sys.argv[2])
@@ -253,6 +254,54 @@ def crashes():
 
 def exits():
     _train_until(sys.exit)
+
+
+def places_on_each_rank():
+    """The last rank splits its batch over one more place than the others."""
+    fluid.default_startup_program().random_seed = 1
+    exe, program, loss = trainer()
+    start = state()
+    program.with_data_parallel(loss.name, places=[support.PLACE] * (4 if IS_LAST else 2))
+    for step in range(2):
+        exe.run(program, batch(step), [loss])
+    assert_alike(together := state())
+    for name, array in start.items():
+        put(name, array)
+    for step in range(2):
+        exe.run(feed=batch(step, range(world_size())))
+    for name, array in state().items():
+        np.testing.assert_allclose(together[name], array, atol=1e-4)
+
+
+def changes_from_outside():
+    exe, program, _ = trainer()
+    exe.run(program, batch(0))
+    if rank() == 0:
+        put("table", np.full((WORDS, 3), 9, np.float32))
+    exe.run(program, batch(1))
+    assert_alike(state())
+    assert get("table").min() > 8
+    exe.run(fluid.default_startup_program())  # each rank draws other weights
+    exe.run(program, batch(0))
+    assert_alike(state())
+
+
+def messages_in_pieces():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(collectives, "MESSAGE_LIMIT", 24)
+        dense_gradients()
+
+
+def children():
+    code = "import graphcore.fluid as f; print(f.distributed.world_size(), f.distributed.all_gather(7))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 [7]\n"
+    if not (child := os.fork()):
+        try:
+            all_gather("from a child")
+        except RuntimeError as error:
+            os._exit("forked" not in str(error))
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0 and all_gather(rank()) == list(range(world_size()))
 
 
 def resumes():

@@ -11,6 +11,7 @@ import pytest
 from support.launching import mpiexec
 
 from graphcore import fluid
+from graphcore_runtime import launchers
 
 SCENARIOS = Path(__file__).with_name("scenarios.py")
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -29,7 +30,16 @@ def launch(request, tmp_path):
 
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.cpu_only)])
 def test_ranks_reach_the_weights_of_one_process(launch, ranks):
-    launch(ranks, "dense_gradients", "sparse_gradients", "summed_gradients", "gradients_of_gradients")
+    launch(
+        ranks,
+        "dense_gradients",
+        "sparse_gradients",
+        "summed_gradients",
+        "gradients_of_gradients",
+        "places_on_each_rank",
+        "messages_in_pieces",
+        "changes_from_outside",
+    )
 
 
 def test_a_step_that_fails_on_one_rank_fails_on_all(launch):
@@ -38,7 +48,7 @@ def test_a_step_that_fails_on_one_rank_fails_on_all(launch):
 
 @pytest.mark.cpu_only
 def test_ranks_share_statistics_checkpoints_batches_and_cores(launch):
-    launch(2, "statistics_and_dropout", "checkpoints", "shards_and_cores")
+    launch(2, "statistics_and_dropout", "checkpoints", "shards_and_cores", "children")
 
 
 @pytest.mark.cpu_only
@@ -59,6 +69,14 @@ def test_a_rank_that_stops_early_ends_the_job(launch, ending, message):
 def test_a_rank_that_crashes_before_it_joins_ends_the_job():
     done = mpiexec(2, "-c", "import os, graphcore.fluid as f; 1 / int(os.environ['PMI_RANK']); f.distributed.rank()")
     assert done.returncode and "ZeroDivisionError" in done.stderr
+
+
+@pytest.mark.cpu_only
+def test_a_rank_that_exits_before_it_joins_leaves_nobody_waiting():
+    code = (
+        "import os, sys, graphcore.fluid as f; int(os.environ['PMI_RANK']) and sys.exit(); f.distributed.all_gather(1)"
+    )
+    assert "rank 1 has reached the end of its script" in mpiexec(2, "-c", code).stderr
 
 
 @pytest.mark.cpu_only
@@ -101,6 +119,37 @@ def test_mpi_is_loaded_only_under_a_launcher_and_is_then_required():
     assert run("").stdout == "0 1 False\n"
     lacking = run("import sys; sys.modules['mpi4py'] = None", PMI_SIZE="2")
     assert lacking.returncode and "pip install 'graphcore-fluid[mpi]'" in lacking.stderr
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"PMIX_RANK": "0", "PMIX_NAMESPACE": "job"}, "does not speak the launcher's PMIx"),
+        ({"OMPI_COMM_WORLD_SIZE": "4"}, "4 ranks were started, but MPI sees 1"),
+        ({"PMI_SIZE": "2", "PMI_RANK": "0", "PMI_FD": "99"}, "no connection to the launcher"),
+    ],
+)
+def test_a_job_that_cannot_be_joined_is_an_error(variables, message):
+    pytest.importorskip("mpi4py")
+    command = [sys.executable, "-c", "from graphcore_runtime.ranks import world; world()"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+    assert done.returncode and message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"PMIX_RANK": "3"}, True),
+        ({"PMIX_RANK": "0", "SLURM_STEP_NUM_TASKS": "1"}, False),
+        ({"SLURM_STEP_NUM_TASKS": "4"}, False),
+        ({"OMPI_COMM_WORLD_SIZE": "2", "GRAPHCORE_RANK_PROCESS": "1 another launch"}, True),
+    ],
+)
+def test_which_environments_are_those_of_a_rank(monkeypatch, variables, expected):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert launchers.is_rank() == expected
 
 
 def test_a_lone_rank_has_everything():
