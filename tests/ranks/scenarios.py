@@ -169,7 +169,7 @@ def out_of_step():
     exe, program, loss = trainer()
     exe.run(program, batch(0))
     before = state()
-    with pytest.raises(EnforceNotMet, match=r"out of step: rank 0 exchanges .* calls all_gather"):
+    with pytest.raises(EnforceNotMet, match=r"out of step: rank 0 starts a step.* calls all_gather"):
         all_gather(1) if IS_LAST else exe.run(program, batch(1))
     np.testing.assert_equal(state(), before)
     if IS_LAST:  # a program without gradients needs nobody else
