@@ -67,6 +67,9 @@ NOTES = {"grad_inplace", "op_callstack", "op_device", "op_namescope", "op_role",
 # Marks an activation that Fluid would silently replace by another, so that it refuses the model instead.
 _OURS_ALONE = " (graphcore only)"
 
+# Fluid's `dim` for a `cross` that is to find its own axis.
+NO_AXIS = 9
+
 ROLE_NUMBERS = {Role.INITIALIZE: 0, Role.FORWARD: 0, Role.BACKWARD: 1, Role.OPTIMIZE: 2}
 _SCHEDULE_ROLE = 0x10
 
@@ -100,6 +103,8 @@ def _as_fluid_computes(op_type: str, attrs: dict[str, Any], operands: list[Varia
             first, second = sorted(positive_axis(attrs[name], len(operands[0].shape)) for name in ("dim1", "dim2"))
             return {"dim1": first, "dim2": second}
         case "squeeze" | "squeeze2" if not attrs.get("axes") and -1 in operands[0].shape:
+            return {"needs_exact_shapes": True}
+        case "cross" if attrs.get("dim", NO_AXIS) == NO_AXIS and -1 in operands[0].shape:
             return {"needs_exact_shapes": True}
         case "strided_slice":
             return {"count_from_end": True}

@@ -80,7 +80,7 @@ class Job:
             if not variable.persistable:
                 hint = suggestion(variable.name, [name for name in fed if name not in block.vars])
                 raise error_at(variable.site, f"{variable.name!r} is needed, but is not in the feed{hint}")
-        # The rank of Fluid's `squeeze` depends on sizes, so a program that has it gets a plan for each shape of feed.
+        # Fluid's `squeeze` and `cross` pick axes by their sizes, so they need a plan for each shape of feed.
         self._exact_shapes = any(each.attrs.get("needs_exact_shapes") for op in self._pruned.ops for each in op.walk())
         self._plans: dict[Hashable, Plan] = {}
         self._keep_dtypes = True

@@ -35,6 +35,27 @@ def _lod_append(layers, x):
     return layers.lod_append(layers.fc(x, 2), layers.lod_reset(x, target_lod=[0, 1, 2, 3, 4, 5]))
 
 
+def _cross(layers, x):
+    return layers.cross(*[layers.reshape(layers.fc(x, 9), [-1, 5, 3]) for _ in range(2)])
+
+
+def _static_rnn(layers, x):
+    steps, rnn = layers.reshape(layers.fc(x, 4), [5, 2, 2]), layers.StaticRNN()
+    with rnn.step():
+        rnn.output(rnn.step_input(steps) * layers.reduce_sum(steps))
+    return rnn()
+
+
+def _beams(layers, x):
+    def embed(ids):
+        return layers.reshape(layers.embedding(layers.reshape(ids, [-1, 1]), [4, 3]), [-1, 3, 3])
+
+    decoder = layers.BeamSearchDecoder(layers.GRUCell(6), 0, 1, 3, embed, lambda h: layers.fc(h, 4, num_flatten_dims=2))
+    return layers.dynamic_decode(
+        decoder, layers.fc(layers.reshape(x, [-1, 3]), 6), 5, is_test=True, return_length=True
+    )[2]
+
+
 # For each folder: the argument that an error must name, and the model, given `fluid.layers` and [5, 6] rows.
 QUIRKS = {
     "beta": ("beta", lambda layers, x: layers.swish(layers.fc(x, 4), beta=1.7)),
@@ -59,6 +80,9 @@ QUIRKS = {
     "strides": ("strides", lambda layers, x: layers.strided_slice(layers.fc(x, 6), [1, 0], [5, 4], [-1, 1], [-2, -2])),
     "hsigmoid": ("hsigmoid", _hsigmoid),
     "im2sequence": ("input_image_size", _im2sequence),
+    "cross": ("dim", _cross),
+    "static_rnn": ("step_input", _static_rnn),
+    "beams": ("BeamSearchDecoder", _beams),
     "lod_append": ("level", _lod_append),
 }
 
@@ -76,7 +100,7 @@ def answer(fluid, exe, program, target):
 def _drop_call_stacks(fluid, path):
     with open(path, "rb") as file:
         program = fluid.proto.framework_pb2.ProgramDesc.FromString(file.read())
-    for op in program.blocks[0].ops:
+    for op in [op for block in program.blocks for op in block.ops]:
         for attribute in [each for each in op.attrs if each.name == "op_callstack"]:
             op.attrs.remove(attribute)
     with open(path, "wb") as file:

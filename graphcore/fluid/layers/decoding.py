@@ -21,6 +21,7 @@ from graphcore.fluid.layers.nesting import adding_to, flatten, map_structure
 from graphcore.fluid.layers.reductions import cumsum, reduce_all
 from graphcore.fluid.layers.searching import topk
 from graphcore.fluid.layers.static_rnn import blend, swap_batch_and_time
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.program import default_main_program
 from graphcore.program.variable import Variable
 
@@ -64,6 +65,9 @@ def dynamic_decode(
     outer, arrays = default_main_program().current_block(), []
     inputs, states, finished = decoder.initialize(inits)
     tracked = getattr(decoder, "tracks_own_finished", False)
+    moves_beams = isinstance(decoder, BeamSearchDecoder) and decoder.beam_size > 1
+    if moves_beams and follows_fluid("leaves ends and lengths behind when a BeamSearchDecoder moves its beams"):
+        tracked = False
 
     def going(time: Variable, finished: Variable, *_: Any) -> Variable:
         unfinished = logical_not(reduce_all(finished))
@@ -80,7 +84,10 @@ def dynamic_decode(
         if impute_finished:
             new_states = map_structure(lambda new, old: blend(finished, old, new), new_states, states)
         lengths = lengths + cast(logical_not(finished), "int64")
-        return [time + 1, logical_or(ended, finished), lengths, new_inputs, new_states]
+        finished = logical_or(ended, finished)
+        if moves_beams and is_test:  # Fluid then keeps the decoder's flags and these in one variable
+            new_states = new_states._replace(finished=finished)
+        return [time + 1, finished, lengths, new_inputs, new_states]
 
     start = [fill_constant([1], "int64", 0), finished, zeros_like(cast(finished, "int64")), inputs, states]
     _, _, lengths, _, states = while_loop(going, step, map_structure(assign, start), is_test)

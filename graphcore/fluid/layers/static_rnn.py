@@ -15,6 +15,7 @@ from graphcore.fluid.layers.nesting import adding_to, flatten, map_structure, pa
 from graphcore.fluid.layers.sequence_padding import sequence_mask
 from graphcore.fluid.layers.shapes import reshape, shape, transpose, unsqueeze
 from graphcore.fluid.layers.slicing import reverse
+from graphcore.formats.provenance import follows_fluid
 from graphcore.lowering.sub_blocks import Bindings, Step, SubBlock
 from graphcore.program.block import Block
 from graphcore.program.operator import PREVIOUS
@@ -142,12 +143,21 @@ class StaticRNN(StepRNN):
     def __init__(self, name: str | None = None) -> None:
         super().__init__("static_rnn", name)
         self._initial: list[Variable] = []
+        self._step_names: dict[str, str] = {}  # for each variable given to step_input
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
         with self._describing(), sub_block(self._finish):
             yield
+            self._hide_wholes_as_fluid_does()
             self._states = [self._passed_on(new).name for new in self._updates()]
+
+    def _hide_wholes_as_fluid_does(self) -> None:
+        ops = [each for op in self._layer.program.current_block().ops for each in op.walk()]
+        readers = [op for op in ops if not self._step_names.keys().isdisjoint(op.input_arg_names)]
+        if readers and follows_fluid("gives a StaticRNN only the current step of what step_input was given"):
+            for op in readers:
+                op.inputs = {slot: [self._step_names.get(n, n) for n in names] for slot, names in op.inputs.items()}
 
     def _passed_on(self, x: Variable) -> Variable:
         return self._layer.op("rnn_memory_helper", {"X": x})
@@ -169,6 +179,7 @@ class StaticRNN(StepRNN):
                 raise self._error(f"{x.describe()} does not have as many steps as the inputs before it")
             whole = assign(x)  # a step hides the whole that it is named after, so `x` itself stays in sight
         self._inputs.append(whole)
+        self._step_names[x.name] = whole.name
         return self._layer.program.current_block().create_var(name=whole.name, shape=x.shape[1:], dtype=x.dtype)
 
     def memory(

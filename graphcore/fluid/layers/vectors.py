@@ -9,6 +9,8 @@ from graphcore.fluid.initializer import Normal
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.creation import assign
 from graphcore.fluid.param_attr import ParamAttr
+from graphcore.formats.dialect import NO_AXIS
+from graphcore.formats.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore.registry import fluid_op, offsets
 from graphcore_ops.creation import arange, constant
@@ -36,13 +38,11 @@ from graphcore_runtime.computation import LoDValue
 
 __all__ = ["add_position_encoding", "cross", "diag_embed", "index_sample", "spectral_norm", "t"]
 
-_NO_AXIS = 9  # how Fluid's files say that `cross` was given none
 
-
-@fluid_op("cross", lod="X")
-def _cross(X: Value, Y: Value, *, dim: int = _NO_AXIS) -> Value:
-    require(dim != _NO_AXIS or 3 in X.shape, "no axis is known to have size 3")
-    axis = X.shape.index(3) if dim == _NO_AXIS else positive_axis(dim, X.ndim)
+@fluid_op("cross", lod="X", inert=["needs_exact_shapes"])
+def _cross(X: Value, Y: Value, *, dim: int = NO_AXIS) -> Value:
+    require(dim != NO_AXIS or 3 in X.shape, "no axis is known to have size 3")
+    axis = X.shape.index(3) if dim == NO_AXIS else positive_axis(dim, X.ndim)
     shape = (*X.shape[:axis], 3, *X.shape[axis + 1 :])
     turns = constant([1, 2, 0], INDEX), constant([2, 0, 1], INDEX)
     pair = expect_shape(X, shape), expect_shape(Y, shape)
@@ -52,7 +52,10 @@ def _cross(X: Value, Y: Value, *, dim: int = _NO_AXIS) -> Value:
 
 def cross(input: Variable, other: Variable, dim: int | None = None) -> Variable:
     """The cross product of the vectors on axis `dim`, by default the first of size 3."""
-    return Layer("cross").op("cross", {"X": input, "Y": other}, dim=dim)
+    require_variable("cross", input=input)
+    is_open = dim is None and next((size for size in input.shape if size in (-1, 3)), None) == -1
+    exact = is_open and follows_fluid("takes a batch of 3 for the vectors' axis in cross without dim")
+    return Layer("cross").op("cross", {"X": input, "Y": other}, dim=dim, needs_exact_shapes=exact or None)
 
 
 @fluid_op("diag_embed")
