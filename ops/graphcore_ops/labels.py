@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from graphcore_ops.elementwise import maximum
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Dim, TensorType, Value
 from graphcore_ops.primitive import Array, ArrayModule, made_by, primitive
@@ -89,7 +90,18 @@ def _one_class_in_each_row(g: Value, y: Value, axis: int) -> Value | None:
     if not made_by(placed, place_labelled) or axis % y.ndim != y.ndim - 1 or placed.shape[1] != y.shape[-1]:
         return None
     (values, labels, _), rows = placed.node.args, reshape(y, placed.shape)
-    return reshape(softmax_loss_slope(rows, labels, -values * pick_labelled(rows, labels)), y.shape)
+    weights = -values * pick_labelled(rows, labels)
+    if made_by(y, maximum):  # only the weights need the floor of `floored`
+        rows = reshape(y.node.args[0], placed.shape)
+    return reshape(softmax_loss_slope(rows, labels, weights), y.shape)
+
+
+@pick_labelled.rewrite
+def _pick_before_flooring(scores: Value, labels: Value) -> Value | None:
+    source = scores.node.args[0] if made_by(scores, reshape) else scores
+    if not made_by(source, maximum) or not isinstance(floor := source.node.args[1], float):
+        return None
+    return maximum(pick_labelled(reshape(source.node.args[0], scores.shape), labels), floor)
 
 
 @softmax_loss.joint_gradient
