@@ -11,6 +11,7 @@ from graphcore.fluid.param_attr import AttrSpec, to_attr
 from graphcore.program.program import default_startup_program
 from graphcore.program.variable import Variable
 from graphcore.registry import offsets
+from graphcore_ops.crf import FORBIDDEN
 from graphcore_ops.elementwise import cast
 from graphcore_ops.errors import require
 from graphcore_ops.graph import Shape, Value
@@ -88,6 +89,8 @@ class ChainLayer(Layer):
         self._parameter, self._trained_under = self._transition, allowed if trains else None
         if allowed is None:
             allowed = getattr(self._parameter, "allowed_moves", None)
+        elif not trains:  # our lowering drops the stored constraints by itself, but Fluid may run this model too
+            self._transition = self._parameter * (self._parameter != FORBIDDEN).astype(self._parameter.dtype)
         if allowed is not None:
             self._transition = self._constrained(self._transition, allowed)
 
