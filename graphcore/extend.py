@@ -7,15 +7,15 @@ from typing import Any
 
 from graphcore.fluid.layer_helper import Layer
 from graphcore.program.variable import Variable
-from graphcore.registry import OP_TYPES, fluid_op
-from graphcore_ops import elementwise as math
-from graphcore_ops.creation import placeholder
-from graphcore_ops.errors import OperandError
-from graphcore_ops.graph import TensorType, Value
-from graphcore_ops.primitive import ArrayModule, Primitive, Rule, Traits
-from graphcore_ops.reduction import reduce_max, reduce_mean, reduce_sum
-from graphcore_ops.shaping import broadcast_to, concatenate, reshape, transpose
-from graphcore_ops.sizes import same_type
+from graphcore.optypes.registry import OP_TYPES, fluid_op
+from graphcore_ops.primitives.elementwise import basic as math
+from graphcore_ops.primitives.tensor.creation import placeholder
+from graphcore_ops.ir.errors import OperandError
+from graphcore_ops.ir.graph import TensorType, Value
+from graphcore_ops.ir.primitive import ArrayModule, Primitive, Rule, Traits
+from graphcore_ops.primitives.tensor.reduction import reduce_max, reduce_mean, reduce_sum
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, concatenate, reshape, transpose
+from graphcore_ops.ir.sizes import same_type
 
 __all__ = [
     "TensorType",

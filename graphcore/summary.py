@@ -8,10 +8,10 @@ from typing import Any
 
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.errors import ProgramError, fail, shorten, without_site
-from graphcore.fluid import state
-from graphcore.fluid.inference import MODEL_FILE
+from graphcore.fluid.io import state
+from graphcore.fluid.io.inference import MODEL_FILE
 from graphcore.formats.folders import Folder, reading
-from graphcore.formats.program_reader import is_supported, read_blocks, read_program
+from graphcore.formats.paddle.program_reader import is_supported, read_blocks, read_program
 from graphcore.tables import printable, table
 
 _USUAL_PARAMETER_FILES = ["__params__", "params"]

@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from graphcore import fluid
 from graphcore_runtime import cuda
-from graphcore_runtime.buffers import BufferPool
+from graphcore_runtime.state.buffers import BufferPool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -74,7 +74,7 @@ def repeatable(monkeypatch):
     def randbits(count):
         return source.getrandbits(count) if os.getpid() == process else secrets.randbits(count)
 
-    monkeypatch.setattr("graphcore_ops.random.secrets", types.SimpleNamespace(randbits=randbits))
+    monkeypatch.setattr("graphcore_ops.primitives.tensor.random.secrets", types.SimpleNamespace(randbits=randbits))
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from typing import Any
 
 import graphcore.extend
 from graphcore import fluid
-from graphcore.fluid.absent import GAPS, find_gap
-from graphcore.registry import OP_TYPES
+from graphcore.fluid.compat.absent import GAPS, find_gap
+from graphcore.optypes.registry import OP_TYPES
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Written by `make docs` from the code. Do not edit. -->"

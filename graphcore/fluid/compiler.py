@@ -13,7 +13,7 @@ from graphcore.fluid.framework import cpu_places, cuda_places
 from graphcore.lowering.data_parallel import Strategy
 from graphcore.program.program import Program, default_main_program
 from graphcore_runtime.places import CPUPlace, Place
-from graphcore_runtime.ranks import world
+from graphcore_runtime.distributed.ranks import world
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
 

@@ -6,18 +6,18 @@ from graphcore.dtypes import VarType
 from graphcore.errors import EOFException as EOFException
 from graphcore.errors import ProgramError
 from graphcore.fluid.framework import is_compiled_with_cuda
-from graphcore.fluid.predictor import AnalysisPredictor as AnalysisPredictor
-from graphcore.fluid.predictor import PaddleBuf as PaddleBuf
-from graphcore.fluid.predictor import PaddleDType as PaddleDType
-from graphcore.fluid.predictor import PaddleTensor as PaddleTensor
-from graphcore.fluid.predictor import ZeroCopyTensor as ZeroCopyTensor
-from graphcore.fluid.predictor import create_paddle_predictor as create_paddle_predictor
-from graphcore.fluid.predictor_config import AnalysisConfig as AnalysisConfig
-from graphcore.fluid.predictor_config import NativeConfig as NativeConfig
+from graphcore.fluid.compat.predictor import AnalysisPredictor as AnalysisPredictor
+from graphcore.fluid.compat.predictor import PaddleBuf as PaddleBuf
+from graphcore.fluid.compat.predictor import PaddleDType as PaddleDType
+from graphcore.fluid.compat.predictor import PaddleTensor as PaddleTensor
+from graphcore.fluid.compat.predictor import ZeroCopyTensor as ZeroCopyTensor
+from graphcore.fluid.compat.predictor import create_paddle_predictor as create_paddle_predictor
+from graphcore.fluid.compat.predictor_config import AnalysisConfig as AnalysisConfig
+from graphcore.fluid.compat.predictor_config import NativeConfig as NativeConfig
 from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
 from graphcore_runtime.places import CPUPlace, Place
-from graphcore_runtime.scope import Scope
-from graphcore_runtime.tensor import LoDTensor
+from graphcore_runtime.state.scope import Scope
+from graphcore_runtime.state.tensor import LoDTensor
 
 __all__ = [
     "CPUPlace",

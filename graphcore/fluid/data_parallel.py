@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphcore.errors import EOFException, fail, unsupported
-from graphcore.fluid import state
-from graphcore.fluid.feeds import Feed, feeds_by_place
+from graphcore.fluid.io import state
+from graphcore.fluid.io.feeds import Feed, feeds_by_place
 from graphcore.formats import folders
 from graphcore.lowering.data_parallel import Strategy, common_state, joined, own_state, replicate, trains
 from graphcore.lowering.job import remember
@@ -21,10 +21,10 @@ from graphcore.program.program import Program
 from graphcore.program.pruning import always_run
 from graphcore.program.variable import Variable
 from graphcore_runtime.places import to_host
-from graphcore_runtime.ranks import Disagreement, World
-from graphcore_runtime.results import as_result
-from graphcore_runtime.scope import Scope
-from graphcore_runtime.tensor import Contents, LoDTensor
+from graphcore_runtime.distributed.ranks import Disagreement, World
+from graphcore_runtime.execute.results import as_result
+from graphcore_runtime.state.scope import Scope
+from graphcore_runtime.state.tensor import Contents, LoDTensor
 
 Result = TypeVar("Result")
 

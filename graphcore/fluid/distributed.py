@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from graphcore.errors import fail
-from graphcore.fluid.decorators import Reader, batch
-from graphcore_runtime.ranks import Disagreement, world
+from graphcore.fluid.io.decorators import Reader, batch
+from graphcore_runtime.distributed.ranks import Disagreement, world
 
 __all__ = ["all_gather", "local_rank", "rank", "shard", "world_size"]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphcore.errors import fail, unsupported
 from graphcore.fluid.compiler import CompiledProgram, plain_program
-from graphcore.fluid.feeds import feeds_by_place
+from graphcore.fluid.io.feeds import feeds_by_place
 from graphcore.lowering import instruments
 from graphcore.lowering.job import Job, remember
 from graphcore.program.defaults import Default
@@ -15,12 +15,12 @@ from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Variable
 from graphcore.tables import printable
-from graphcore_ops.lists import Items
+from graphcore_ops.primitives.control.lists import Items
 from graphcore_runtime.errors import NodeError
 from graphcore_runtime.places import CPUPlace, Place, to_host
-from graphcore_runtime.results import as_result
-from graphcore_runtime.scope import Scope
-from graphcore_runtime.tensor import LoDTensor
+from graphcore_runtime.execute.results import as_result
+from graphcore_runtime.state.scope import Scope
+from graphcore_runtime.state.tensor import LoDTensor
 
 __all__ = ["Executor", "global_scope", "scope_guard"]
 

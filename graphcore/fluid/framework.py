@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from graphcore.dtypes import var_type as convert_np_dtype_to_dtype_
 from graphcore.errors import fail
 from graphcore.fluid.backward import grad_var_name
-from graphcore.fluid.flags import get_flags, set_flags
-from graphcore.fluid.version import require_version
+from graphcore.fluid.compat.flags import get_flags, set_flags
+from graphcore.fluid.compat.version import require_version
 from graphcore.program.block import Block
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program, default_startup_program, name_scope, program_guard
 from graphcore.program.variable import Parameter, Variable
 from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
 from graphcore_runtime.places import CPUPlace
-from graphcore_runtime.ranks import world
+from graphcore_runtime.distributed.ranks import world
 
 __all__ = [
     "Block",

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphcore.errors import fail
-from graphcore_ops.primitive import Array
-from graphcore_ops.scoring import curve_area, require_curve, tally_scores
-from graphcore_runtime.results import as_result
+from graphcore_ops.ir.primitive import Array
+from graphcore_ops.primitives.sequence.scoring import curve_area, require_curve, tally_scores
+from graphcore_runtime.execute.results import as_result
 
 __all__ = ["Accuracy", "Auc", "ChunkEvaluator", "CompositeMetric", "EditDistance", "MetricBase", "Precision", "Recall"]
 

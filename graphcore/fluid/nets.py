@@ -6,7 +6,7 @@ from typing import Any
 from graphcore.errors import fail
 from graphcore.fluid import layers
 from graphcore.fluid.layer_helper import require_variable
-from graphcore.fluid.layers.image_layout import Padding, PerAxis
+from graphcore.fluid.layers._convolution.image_layout import Padding, PerAxis
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
 

@@ -13,7 +13,7 @@ from graphcore.formats.folders import PathLike
 from graphcore.lowering import instruments
 from graphcore.program.operator import Operator
 from graphcore.tables import table
-from graphcore_runtime.observing import Span
+from graphcore_runtime.execute.observing import Span
 
 __all__ = ["cuda_profiler", "profiler", "reset_profiler", "start_profiler", "stop_profiler"]
 

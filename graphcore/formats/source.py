@@ -9,8 +9,8 @@ from typing import BinaryIO
 import numpy as np
 
 from graphcore.errors import fail, shorten
-from graphcore_ops.graph import DType
-from graphcore_ops.primitive import Array
+from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.primitive import Array
 
 MAX_RANK = 32
 _CACHE_LINE = 64

@@ -20,10 +20,10 @@ from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.program import Program
 from graphcore.program.pruning import read_by_name
 from graphcore.program.variable import Parameter, Variable
-from graphcore.registry import OP_TYPES, fluid_op
-from graphcore_ops.graph import Value
-from graphcore_runtime.collectives import sum_over_ranks
-from graphcore_runtime.ranks import World
+from graphcore.optypes.registry import OP_TYPES, fluid_op
+from graphcore_ops.ir.graph import Value
+from graphcore_runtime.distributed.collectives import sum_over_ranks
+from graphcore_runtime.distributed.ranks import World
 
 # The whole gradient of a variable, or of such a gradient, as `backward` names it. The parts of a sum do not match.
 _GRADIENT = re.compile(r"(.*?)(@GRAD(_\d+)?)+", re.DOTALL)

@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import numpy as np
 
 from graphcore.program.operator import Operator
-from graphcore_ops.elementwise import cast, equal, not_equal
-from graphcore_ops.errors import OperandError
-from graphcore_ops.graph import TensorList, TensorType, Value
-from graphcore_ops.primitive import Array, ArrayModule, primitive
-from graphcore_ops.reduction import all_axes, reduce_sum
-from graphcore_ops.rows import INDEX
-from graphcore_ops.shaping import reshape
+from graphcore_ops.primitives.elementwise.basic import cast, equal, not_equal
+from graphcore_ops.ir.errors import OperandError
+from graphcore_ops.ir.graph import TensorList, TensorType, Value
+from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
+from graphcore_ops.primitives.tensor.reduction import all_axes, reduce_sum
+from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_runtime.computation import LoDValue
 
 

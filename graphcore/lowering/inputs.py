@@ -7,12 +7,12 @@ import numpy as np
 
 from graphcore.errors import ProgramError, error_at
 from graphcore.program.variable import Parameter, Variable
-from graphcore_ops.primitive import Array
+from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.computation import Layout
-from graphcore_runtime.placement import is_counter
+from graphcore_runtime.passes.placement import is_counter
 from graphcore_runtime.places import Place, is_on_device, to_host
-from graphcore_runtime.scope import Scope
-from graphcore_runtime.tensor import Contents, LoDTensor
+from graphcore_runtime.state.scope import Scope
+from graphcore_runtime.state.tensor import Contents, LoDTensor
 
 
 def _problem(variable: Variable, text: str) -> ProgramError:

@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from graphcore_runtime.observing import Observer
+from graphcore_runtime.execute.observing import Observer
 
 
 class Instruments(NamedTuple):

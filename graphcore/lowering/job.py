@@ -9,17 +9,17 @@ from graphcore.errors import ProgramError, error_at, fail, suggestion
 from graphcore.lowering.inputs import check_feed, check_state, departure, layout_of
 from graphcore.lowering.instruments import Instruments
 from graphcore.lowering.lower import RANDOM_STEP, lower
-from graphcore.lowering.python_calls import Journal, StartOver
+from graphcore.optypes.control.python_calls import Journal, StartOver
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program
 from graphcore.program.pruning import always_run, prune
-from graphcore_ops.errors import DtypeError
+from graphcore_ops.ir.errors import DtypeError
 from graphcore_runtime.computation import Layout
 from graphcore_runtime.errors import NodeError
 from graphcore_runtime.places import Place
-from graphcore_runtime.plan import Plan
-from graphcore_runtime.scope import Scope
-from graphcore_runtime.tensor import Contents
+from graphcore_runtime.execute.plan import Plan
+from graphcore_runtime.state.scope import Scope
+from graphcore_runtime.state.tensor import Contents
 
 CACHE_LIMIT = 64
 Cached = TypeVar("Cached")

@@ -3,8 +3,8 @@
 import sys as _sys
 
 from graphcore import fluid as fluid
-from graphcore.fluid.absent import explain_missing_names as _explain_missing_names
-from graphcore.fluid.decorators import batch as batch
+from graphcore.fluid.compat.absent import explain_missing_names as _explain_missing_names
+from graphcore.fluid.io.decorators import batch as batch
 from graphcore.paddle import reader as reader
 from graphcore.paddle import version as version
 

@@ -1,3 +1,3 @@
 """The reader decorators, as `paddle.reader`."""
 
-from graphcore.fluid.decorators import *
+from graphcore.fluid.io.decorators import *

@@ -1,6 +1,6 @@
 """The release of Fluid that this library stands in for, as `paddle.version`."""
 
-from graphcore.fluid.version import FLUID_VERSION
+from graphcore.fluid.compat.version import FLUID_VERSION
 
 full_version = FLUID_VERSION
 major, minor, patch = full_version.split(".")

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from graphcore.errors import caller, fail, suggestion
 from graphcore.program.operator import EMPTY, PREVIOUS, Operator
 from graphcore.program.variable import Parameter, Variable
-from graphcore.registry import OP_TYPES, Declared
-from graphcore_ops.errors import OperandError
-from graphcore_ops.random import Key
+from graphcore.optypes.registry import OP_TYPES, Declared
+from graphcore_ops.ir.errors import OperandError
+from graphcore_ops.primitives.tensor.random import Key
 from graphcore_runtime.computation import Layout
 
 if TYPE_CHECKING:

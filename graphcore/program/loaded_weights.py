@@ -12,8 +12,8 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from graphcore_runtime.scope import Scope, Tensors
-from graphcore_runtime.tensor import LoDTensor
+from graphcore_runtime.state.scope import Scope, Tensors
+from graphcore_runtime.state.tensor import LoDTensor
 
 # Only the cycle collector frees a program. Beyond this many bytes set aside, a load does not wait for its next round.
 _COLLECT_ABOVE = 2**26

@@ -20,7 +20,7 @@ from graphcore.program.variable import Parameter, Variable
 if TYPE_CHECKING:
     import networkx
 
-    from graphcore.formats.program_writer import ProgramDesc
+    from graphcore.formats.paddle.program_writer import ProgramDesc
 
 Target = Variable | Operator | str
 
@@ -149,14 +149,14 @@ class Program:
     @property
     def desc(self) -> ProgramDesc:
         """The program as a file: `program.desc.serialize_to_string()`."""
-        from graphcore.formats.program_writer import ProgramDesc  # which stands on this module
+        from graphcore.formats.paddle.program_writer import ProgramDesc  # which stands on this module
 
         return ProgramDesc(self)
 
     @staticmethod
     def parse_from_string(binary_str: bytes) -> Program:
         """The program in the bytes of a `__model__` or .pdmodel file."""
-        from graphcore.formats.program_reader import parse_program
+        from graphcore.formats.paddle.program_reader import parse_program
 
         return parse_program(binary_str, "the program")
 

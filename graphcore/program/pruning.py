@@ -6,7 +6,7 @@ from typing import NamedTuple
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, PREVIOUS, Operator
 from graphcore.program.variable import Variable
-from graphcore.registry import OP_TYPES
+from graphcore.optypes.registry import OP_TYPES
 
 
 class Pruned(NamedTuple):

@@ -6,13 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from graphcore_ops.cuda.validation import Alarm
-from graphcore_ops.errors import OperandError
-from graphcore_ops.primitive import Array, ArrayModule
-from graphcore_ops.validation import doomed, postponed
+from graphcore_ops.cuda.control.validation import Alarm
+from graphcore_ops.ir.errors import OperandError
+from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.control.validation import doomed, postponed
 from graphcore_runtime.errors import DATA_ERRORS
 from graphcore_runtime.places import Place, overriding
-from graphcore_runtime.ranks import world
+from graphcore_runtime.distributed.ranks import world
 
 _INSTALL = "install the CuPy for your driver: `pip install cupy-cuda13x[ctk]` or `cupy-cuda12x[ctk]`"
 

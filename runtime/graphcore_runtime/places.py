@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from graphcore_ops.primitive import Array, ArrayModule
-from graphcore_runtime.buffers import POOL
+from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_runtime.state.buffers import POOL
 
 _HOST_TYPES = (np.ndarray, np.generic)
 

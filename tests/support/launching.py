@@ -19,7 +19,7 @@ def mpiexec(ranks, *arguments):
     variables = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")} | {
         "MPIEXEC_TIMEOUT": "200",
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
-        "PYTHONPATH": os.pathsep.join([str(TESTS), str(TESTS / "cuda"), os.environ.get("PYTHONPATH", "")]),
+        "PYTHONPATH": os.pathsep.join([str(TESTS), str(TESTS / "ops" / "cuda"), os.environ.get("PYTHONPATH", "")]),
     }
     command = ["mpiexec", "-n", str(ranks), sys.executable, *map(str, arguments)]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=variables)

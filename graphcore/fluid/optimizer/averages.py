@@ -7,25 +7,25 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from graphcore.errors import fail
-from graphcore.fluid.clip import Pairs
+from graphcore.fluid.optimizer.clip import Pairs
 from graphcore.fluid.executor import Executor
-from graphcore.fluid.hyperparameters import number
+from graphcore.fluid.optimizer.hyperparameters import number
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers.arithmetic import sums
-from graphcore.fluid.layers.creation import assign, create_global_var
-from graphcore.fluid.layers.schedules import autoincreased_step_counter, choose, named_state
+from graphcore.fluid.layers._elementwise.arithmetic import sums
+from graphcore.fluid.layers._tensor.creation import assign, create_global_var
+from graphcore.fluid.layers.learning_rate_scheduler import autoincreased_step_counter, choose, named_state
 from graphcore.fluid.optimizer.base import Optimizer, accumulator
-from graphcore.fluid.regularizer import Regularizer
+from graphcore.fluid.optimizer.regularizer import Regularizer
 from graphcore.lowering.transitions import transition_names
 from graphcore.program import names
 from graphcore.program.operator import Operator, Role
 from graphcore.program.program import Program, default_main_program, default_startup_program, program_guard
 from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Parameter, Variable
-from graphcore.registry import fluid_op
-from graphcore_ops.crf import FORBIDDEN
-from graphcore_ops.elementwise import cast, equal, floor, fmod, minimum, where
-from graphcore_ops.graph import Value
+from graphcore.optypes.registry import fluid_op
+from graphcore_ops.primitives.sequence.crf import FORBIDDEN
+from graphcore_ops.primitives.elementwise.basic import cast, equal, floor, fmod, minimum, where
+from graphcore_ops.ir.graph import Value
 
 __all__ = ["ExponentialMovingAverage", "LookaheadOptimizer", "ModelAverage"]
 

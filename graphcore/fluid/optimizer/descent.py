@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 
 from graphcore.fluid.backward import Named
-from graphcore.fluid.clip import GradientClipBase
-from graphcore.fluid.hyperparameters import number
+from graphcore.fluid.optimizer.clip import GradientClipBase
+from graphcore.fluid.optimizer.hyperparameters import number
 from graphcore.fluid.optimizer.base import Optimizer, scalar, update_rows
-from graphcore.fluid.regularizer import Regularizer
+from graphcore.fluid.optimizer.regularizer import Regularizer
 from graphcore.program.variable import Variable
-from graphcore.registry import fluid_op
-from graphcore_ops.elementwise import sqrt, where
-from graphcore_ops.graph import Value
-from graphcore_ops.row_descent import descend
-from graphcore_ops.rows import as_rows, sum_of_squares
+from graphcore.optypes.registry import fluid_op
+from graphcore_ops.primitives.elementwise.basic import sqrt, where
+from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.tensor.row_descent import descend
+from graphcore_ops.primitives.tensor.rows import as_rows, sum_of_squares
 
 __all__ = ["SGD", "LarsMomentum", "LarsMomentumOptimizer", "Momentum", "MomentumOptimizer", "SGDOptimizer"]
 

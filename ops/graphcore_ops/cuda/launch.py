@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.graph import DType
-from graphcore_ops.primitive import ArrayModule
+from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.primitive import ArrayModule
 
 WARP, BLOCK = 32, 256
 # Kernels stride over their work, so a grid need not be larger than what keeps any GPU full.

@@ -1,0 +1,244 @@
+"""Elementwise operations between tensors, with Fluid's broadcasting."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from graphcore.dtypes import DTypeSpec, numpy_type, var_type
+from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.formats.paddle.provenance import follows_fluid
+from graphcore.program.variable import Variable
+from graphcore.optypes.registry import fluid_op
+from graphcore_ops.primitives.elementwise import basic as ew
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.tensor.shaping import expect_shape, reshape
+from graphcore_ops.primitives.control.validation import validated
+
+__all__ = [
+    "addcmul",
+    "cast",
+    "clamp",
+    "clip",
+    "elementwise_add",
+    "elementwise_div",
+    "elementwise_floordiv",
+    "elementwise_max",
+    "elementwise_min",
+    "elementwise_mod",
+    "elementwise_mul",
+    "elementwise_pow",
+    "elementwise_sub",
+    "pow",
+    "scale",
+    "sum",
+    "sums",
+]
+
+
+def align(x: Value, y: Value, axis: int) -> tuple[Value, Value]:
+    """Fluid lines up the operand of lower rank with the other's axes from `axis` on; -1 means at the end."""
+    if x.ndim < y.ndim:
+        return align(y, x, axis)[::-1]
+    if axis == -1 or (x.ndim == y.ndim and axis == 0):
+        return x, y
+    shape = y.shape
+    while axis + len(shape) > x.ndim and shape and shape[-1] == 1:
+        shape = shape[:-1]
+    require(0 <= axis <= x.ndim - len(shape), f"{y} does not fit into {x} from axis {axis}")
+    return x, reshape(y, shape + (1,) * (x.ndim - axis - len(shape)))
+
+
+class BinaryLayer(Protocol):
+    def __call__(
+        self, x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
+    ) -> Variable: ...
+
+
+def _binary(op_type: str, formula: str, lowering: Callable[[Value, Value], Value]) -> BinaryLayer:
+    """Define an elementwise op type and its layer."""
+
+    @fluid_op(op_type, lod="X", inert=["x_data_format", "y_data_format"])
+    def lower(X: Value, Y: Value, *, axis: int = -1) -> Value:
+        return lowering(*align(X, Y, axis))
+
+    def layer(x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None) -> Variable:
+        helper = Layer(op_type, name)
+        return helper.activate(helper.op(op_type, {"X": x, "Y": y}, axis=axis), act)
+
+    layer.__name__ = layer.__qualname__ = op_type
+    layer.__doc__ = f"`act({formula})`. The operand of lower rank lines up with the other's axes from `axis` on."
+    return layer
+
+
+def _divisor(y: Value) -> Value:
+    return validated(y, ew.not_equal(y, 0), problem="integers cannot be divided by {}")
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    """It has the sign of `x` for integers, as in C, and of `y` for floats, as in Python."""
+    if x.dtype.kind != "f":
+        return ew.fmod(x, _divisor(y))
+    rest = ew.fmod(x, y)
+    return ew.where(ew.not_equal(rest, 0) & ew.not_equal(rest < 0, y < 0), rest + y, rest)
+
+
+def _quotient(x: Value, y: Value) -> Value:
+    """The whole number that goes with `_remainder`."""
+    if x.dtype.kind == "f":
+        return ew.floor_divide(x, y)
+    floor = ew.floor_divide(x, y := _divisor(y))
+    return ew.where((floor < 0) & ew.not_equal(floor * y, x), floor + 1, floor)
+
+
+def divide(x: Value, y: Value) -> Value:
+    """Integer division truncates, as in C."""
+    return x / y if x.dtype.kind == "f" else _quotient(x, y)
+
+
+def _power(x: Value, y: Value) -> Value:
+    """An integer's negative power truncates to zero, unless the integer is 1 or -1."""
+    if x.dtype.kind == "f":
+        return x**y
+    return ew.keep((y >= 0) | ew.equal(ew.absolute(x), 1), x ** ew.absolute(y))
+
+
+elementwise_add = _binary("elementwise_add", "x + y", ew.add)
+elementwise_sub = _binary("elementwise_sub", "x - y", ew.subtract)
+elementwise_mul = _binary("elementwise_mul", "x * y", ew.multiply)
+elementwise_div = _binary("elementwise_div", "x / y", divide)
+elementwise_mod = _binary("elementwise_mod", "x % y", _remainder)
+elementwise_floordiv = _binary("elementwise_floordiv", "x // y", _quotient)
+elementwise_pow = _binary("elementwise_pow", "x ** y", _power)
+elementwise_max = _binary("elementwise_max", "max(x, y)", ew.maximum)
+elementwise_min = _binary("elementwise_min", "min(x, y)", ew.minimum)
+
+
+def _setting(name: str, number: float, tensor: Value | None, x: Value) -> Value | float:
+    """An attribute, or the one-element input that overrides it, as an operand to go with `x`."""
+    if tensor is not None:
+        return ew.cast(reshape(tensor, ()), x.dtype)
+    if x.dtype.kind == "f":
+        return number
+    require(number % 1 == 0, f"integers cannot take {name} {number:.7g}; cast them first")
+    return int(number)
+
+
+def _tensor_or_number(given: float | Variable | None) -> tuple[Variable | None, float | None]:
+    return (given, None) if isinstance(given, Variable) else (None, given)
+
+
+@fluid_op("scale", lod="X")
+def _scale(
+    X: Value, ScaleTensor: Value | None = None, *, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True
+) -> Value:
+    factor, shift = _setting("scale", scale, ScaleTensor, X), _setting("bias", bias, None, X)
+    return X * factor + shift if bias_after_scale else (X + shift) * factor
+
+
+def scale(
+    x: Variable,
+    scale: float | Variable = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+) -> Variable:
+    """`act(scale * x + bias)`, or `act(scale * (x + bias))` if `bias_after_scale` is false."""
+    layer = Layer("scale", name)
+    tensor, number = _tensor_or_number(scale)
+    scaled = layer.op(
+        "scale", {"X": x, "ScaleTensor": tensor}, scale=number, bias=bias, bias_after_scale=bias_after_scale
+    )
+    return layer.activate(scaled, act)
+
+
+@fluid_op("pow", lod="X")
+def _pow(X: Value, FactorTensor: Value | None = None, *, factor: float = 1.0) -> Value:
+    exponent = _setting("factor", factor, FactorTensor, X)
+    return X**exponent if X.dtype.kind == "f" else _power(X, ew.as_tensor(exponent, X))
+
+
+def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) -> Variable:
+    """`x ** factor`, element by element."""
+    tensor, number = _tensor_or_number(factor)
+    return Layer("pow", name).op("pow", {"X": x, "FactorTensor": tensor}, factor=number)
+
+
+@fluid_op("clip", lod="X")
+def _clip(
+    X: Value, Min: Value | None = None, Max: Value | None = None, *, min: float = -math.inf, max: float = math.inf
+) -> Value:
+    require(Min is not None or Max is not None or min <= max, f"min {min:.7g} is above max {max:.7g}")
+    if Min is not None or min != -math.inf:
+        X = ew.maximum(X, _setting("min", min, Min, X))
+    if Max is not None or max != math.inf:
+        X = ew.minimum(X, _setting("max", max, Max, X))
+    return X
+
+
+def _clipped(
+    layer: Layer, x: Variable, min: float | Variable | None, max: float | Variable | None, into: Variable | None = None
+) -> Variable:
+    (low_tensor, low), (high_tensor, high) = _tensor_or_number(min), _tensor_or_number(max)
+    return layer.op("clip", {"X": x, "Min": low_tensor, "Max": high_tensor}, into=into, min=low, max=high)
+
+
+def clip(x: Variable, min: float | Variable, max: float | Variable, name: str | None = None) -> Variable:
+    """`x` held within [min, max]. The gradient is zero at the bounds and beyond."""
+    return _clipped(Layer("clip", name), x, min, max)
+
+
+def clamp(
+    input: Variable,
+    min: float | Variable | None = None,
+    max: float | Variable | None = None,
+    output: Variable | None = None,
+    name: str | None = None,
+) -> Variable:
+    """`clip`, where a bound may be left out."""
+    if min is None and follows_fluid("takes a missing min of clamp for zero"):
+        min = 0.0
+    return _clipped(Layer("clamp", name), input, min, max, output)
+
+
+def addcmul(
+    input: Variable,
+    tensor1: Variable,
+    tensor2: Variable,
+    value: float = 1.0,
+    out: Variable | None = None,
+    name: str | None = None,
+) -> Variable:
+    """`input + value * tensor1 * tensor2`, written to `out` if that is given."""
+    inputs = {"X": input, "Y": scale(elementwise_mul(tensor1, tensor2), value)}
+    return Layer("elementwise_add", name).op("elementwise_add", inputs, into=out)
+
+
+@fluid_op("sum", lod="X", arrays=True)
+def _sum(X: list[Value]) -> Value:
+    total: Value = functools.reduce(operator.add, [expect_shape(x, X[0].shape) if x.ndim else x for x in X])
+    return total
+
+
+def sums(input: Variable | Sequence[Variable], out: Variable | None = None) -> Variable:
+    """The elementwise sum of tensors of one shape."""
+    return Layer("sum").op("sum", {"X": listed(input)}, into=out)
+
+
+def sum(x: Variable | Sequence[Variable]) -> Variable:
+    """The elementwise sum of tensors of one shape. `reduce_sum` adds up one tensor's elements."""
+    return sums(x)
+
+
+@fluid_op("cast", lod="X", inert=["in_dtype"])
+def _cast(X: Value, *, out_dtype: int) -> Value:
+    return ew.cast(X, numpy_type(out_dtype))
+
+
+def cast(x: Variable, dtype: DTypeSpec) -> Variable:
+    """`x` converted to another element type. Floats are truncated to integers."""
+    require_variable("cast", x=x)
+    return Layer("cast").op("cast", {"X": x}, in_dtype=x.dtype, out_dtype=var_type(dtype))

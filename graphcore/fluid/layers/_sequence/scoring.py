@@ -1,0 +1,168 @@
+"""Layers that score predictions: chunks, edit distances and the area under a curve."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphcore.errors import unsupported
+from graphcore.fluid.initializer import Constant
+from graphcore.fluid.layer_helper import Layer, initialize
+from graphcore.fluid.layers._sequence.ctc import require_both_lengths
+from graphcore.fluid.layers._sequence.padding import pack_tokens, sequence_unpad
+from graphcore.program.variable import Variable
+from graphcore.optypes.registry import fluid_op
+from graphcore_ops.primitives.tensor.creation import from_sizes
+from graphcore_ops.primitives.elementwise.basic import cast, maximum
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.primitives.sequence.scoring import curve_area, edit_distances, score_chunks, tally_scores
+from graphcore_ops.primitives.sequence.offsets import same_offsets, sequence_count, sequence_lengths
+from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, narrow, reshape
+from graphcore_ops.ir.sizes import may_equal, require_dtype
+from graphcore_runtime.computation import LoDValue
+
+__all__ = ["auc", "chunk_eval", "edit_distance"]
+
+_DISTANCE = np.dtype("float32")
+_CHUNK_OUTPUTS = ("Precision", "Recall", "F1-Score", "NumInferChunks", "NumLabelChunks", "NumCorrectChunks")
+
+
+@fluid_op("chunk_eval")
+def _chunk_eval(
+    Inference: LoDValue,
+    Label: LoDValue,
+    SeqLength: Value | None = None,
+    *,
+    num_chunk_types: int,
+    chunk_scheme: str = "IOB",
+    excluded_chunk_types: Sequence[int] = (),
+) -> dict[str, Value]:
+    labels, bounds = pack_tokens(Label, SeqLength)
+    guesses, guess_bounds = pack_tokens(Inference, SeqLength)
+    tags = (cast(guesses, INDEX), cast(labels, INDEX), same_offsets(bounds, guess_bounds))
+    scores = score_chunks(*tags, scheme=chunk_scheme, types=num_chunk_types, excluded=tuple(excluded_chunk_types))
+    return dict(zip(_CHUNK_OUTPUTS, scores, strict=True))
+
+
+def chunk_eval(
+    input: Variable,
+    label: Variable,
+    chunk_scheme: str,
+    num_chunk_types: int,
+    excluded_chunk_types: Sequence[int] | None = None,
+    seq_length: Variable | None = None,
+) -> tuple[Variable, ...]:
+    """Precision, recall and F1 over chunks, then the numbers of guessed, true and correct chunks.
+
+    Each chunk type has consecutive tags: B, I under "IOB"; I, E under "IOE"; B, I, E, S under "IOBES"; and one
+    under "plain". The tag after them all is O. Tags come with a LoD, or as [batch, steps] with `seq_length`.
+    """
+    outputs = Layer("chunk_eval").multi_op(
+        "chunk_eval",
+        {"Inference": input, "Label": label, "SeqLength": seq_length},
+        dict.fromkeys(_CHUNK_OUTPUTS, 1),
+        num_chunk_types=num_chunk_types,
+        chunk_scheme=chunk_scheme,
+        excluded_chunk_types=list(excluded_chunk_types or ()),
+    )
+    return tuple(outputs)
+
+
+@fluid_op("edit_distance")
+def _edit_distance(
+    Hyps: LoDValue,
+    Refs: LoDValue,
+    HypsLength: Value | None = None,
+    RefsLength: Value | None = None,
+    *,
+    normalized: bool = False,
+) -> dict[str, Value]:
+    (guesses, guess_bounds), (labels, bounds) = pack_tokens(Hyps, HypsLength), pack_tokens(Refs, RefsLength)
+    distances = cast(edit_distances(cast(guesses, INDEX), guess_bounds, cast(labels, INDEX), bounds), _DISTANCE)
+    if normalized:
+        distances /= maximum(cast(sequence_lengths(bounds), _DISTANCE), 1)
+    return {"Out": expand_dims(distances, 1), "SequenceNum": from_sizes((sequence_count(bounds),), INDEX)}
+
+
+def edit_distance(
+    input: Variable,
+    label: Variable,
+    normalized: bool = True,
+    ignored_tokens: Sequence[int] | None = None,
+    input_length: Variable | None = None,
+    label_length: Variable | None = None,
+) -> tuple[Variable, Variable]:
+    """The Levenshtein distance of each pair of sequences, as [sequences, 1], and the number of pairs.
+
+    `ignored_tokens` are removed first. `normalized` divides by the label's length, or by 1 if it is empty.
+    Tokens come with a LoD, or as [batch, steps] with both lengths.
+    """
+    require_both_lengths("edit_distance", input_length, label_length)
+    layer = Layer("edit_distance")
+    inputs = {"Hyps": input, "Refs": label, "HypsLength": input_length, "RefsLength": label_length}
+    if ignored_tokens is not None and len(ignored_tokens):
+        for slot, tokens in (("Hyps", input), ("Refs", label)):
+            length = inputs.pop(slot + "Length")
+            packed = tokens if length is None else sequence_unpad(tokens, length)
+            inputs[slot] = layer.op("sequence_erase", {"X": packed}, tokens=list(ignored_tokens))
+    distances, count = layer.multi_op("edit_distance", inputs, {"Out": 1, "SequenceNum": 1}, normalized=normalized)
+    return distances, count
+
+
+@fluid_op("auc")
+def _auc(
+    Predict: Value,
+    Label: Value,
+    StatPos: Value,
+    StatNeg: Value,
+    *,
+    curve: str = "ROC",
+    num_thresholds: int = 8191,
+    slide_steps: int = 1,
+) -> dict[str, Value]:
+    require(num_thresholds > 0 and slide_steps >= 0, "num_thresholds must be positive, and slide_steps not negative")
+    fits = Predict.ndim == 2 and any(may_equal(Predict.shape[1], width) for width in (1, 2))
+    require(fits, "the input must be [batch, 1 or 2], with the positive class's probability last")
+    require_dtype("iu", Label)
+    buckets = num_thresholds + 1
+    counters = (flatten(StatPos), flatten(StatNeg))
+    stats = tally_scores(Predict, flatten(Label), *counters, buckets=buckets, steps=slide_steps)
+    return {
+        "AUC": curve_area(*[narrow(each, 0, slide_steps * buckets, buckets) for each in stats], curve=curve),
+        "StatPosOut": reshape(stats[0], StatPos.shape),
+        "StatNegOut": reshape(stats[1], StatNeg.shape),
+    }
+
+
+def auc(
+    input: Variable,
+    label: Variable,
+    curve: str = "ROC",
+    num_thresholds: int = 2**12 - 1,
+    topk: int = 1,
+    slide_steps: int = 1,
+) -> tuple[Variable, Variable, list[Variable]]:
+    """The area under the "ROC" or "PR" curve: over all runs so far, and over the last `slide_steps` runs.
+
+    The last column of `input` is the probability that `label` is positive; rows with a negative label are left
+    out. The third result lists the four counters behind the areas. Fill them with zeros to start again.
+    """
+    if topk != 1:
+        raise unsupported(f"auc with topk={topk}")
+    layer, buckets = Layer("auc"), num_thresholds + 1
+    overall, recent, counters = layer.temporary(), layer.temporary(), []
+    for area, steps in ((recent, slide_steps), (overall, 0)):
+        shape = [(steps + 1) * buckets + 1] if steps else [1, buckets]
+        positives, negatives = (_counter(layer, shape) for _ in range(2))
+        inputs = {"Predict": input, "Label": label, "StatPos": positives, "StatNeg": negatives}
+        outputs = {"AUC": area, "StatPosOut": positives, "StatNegOut": negatives}
+        layer.multi_op("auc", inputs, outputs, curve=curve, num_thresholds=num_thresholds, slide_steps=steps)
+        counters += [positives, negatives]
+    return overall, recent, counters
+
+
+def _counter(layer: Layer, shape: Sequence[int]) -> Variable:
+    counter = layer.program.global_block().create_var(shape=shape, dtype=INDEX, persistable=True, stop_gradient=True)
+    initialize(counter, Constant(0))
+    return counter

@@ -1,0 +1,254 @@
+"""Creating constants, parameters and other variables."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
+from graphcore.fluid.initializer import Constant, Initializer
+from graphcore.fluid.layer_helper import Layer, initialize
+from graphcore.fluid.layers._tensor.runtime_integers import Integers, batch_size_like, pass_integers, read_shape
+from graphcore.fluid.param_attr import AttrSpec, ParamAttr
+from graphcore.program.variable import Parameter, Variable
+from graphcore.optypes.registry import fluid_op
+from graphcore_ops.primitives.tensor.creation import constant
+from graphcore_ops.primitives.tensor.creation import full as filled
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.graph import DType, Value
+from graphcore_ops.primitives.sequence.offsets import sequence_count
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, reshape
+from graphcore_runtime.computation import LoDValue
+
+__all__ = [
+    "assign",
+    "create_global_var",
+    "create_parameter",
+    "create_tensor",
+    "fill_constant",
+    "fill_constant_batch_size_like",
+    "full",
+    "full_like",
+    "increment",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
+
+
+def _number(value: float, text: str, dtype: DType) -> float:
+    """Paddle's files spell a constant out as `text` too, since their `value` has only single precision."""
+    if text:
+        value = int(text) if text.removeprefix("-").isdecimal() else float(text)
+    if dtype.kind in "iu":
+        require(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max, f"{dtype} cannot hold {value}")
+    return value
+
+
+@fluid_op("fill_constant")
+def _fill_constant(
+    ShapeTensor: Value | None = None,
+    ShapeTensorList: Sequence[Value] = (),
+    ValueTensor: Value | None = None,
+    *,
+    shape: Sequence[int] = (),
+    dtype: int = VarType.FP32,
+    value: float = 0.0,
+    str_value: str = "",
+) -> Value:
+    dims = read_shape(shape, ShapeTensor, ShapeTensorList)
+    if ValueTensor is None:
+        return filled(dims, _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
+    return broadcast_to(cast(reshape(ValueTensor, ()), numpy_type(dtype)), dims)
+
+
+def fill_constant(
+    shape: Integers, dtype: DTypeSpec, value: float | Variable, force_cpu: bool = False, out: Variable | None = None
+) -> Variable:
+    """A tensor that holds `value` everywhere."""
+    layer = Layer("fill_constant")
+    inputs, attrs = pass_integers(layer, shape, "shape", "ShapeTensor")
+    if isinstance(value, Variable):
+        inputs["ValueTensor"] = value
+    else:
+        attrs["value"] = value
+    result = layer.op("fill_constant", inputs, into=out, dtype=var_type(dtype), **attrs)
+    result.stop_gradient = True
+    return result
+
+
+def zeros(shape: Integers, dtype: DTypeSpec, force_cpu: bool = False) -> Variable:
+    """A tensor of zeros."""
+    return fill_constant(shape, dtype, 0.0)
+
+
+def ones(shape: Integers, dtype: DTypeSpec, force_cpu: bool = False) -> Variable:
+    """A tensor of ones."""
+    return fill_constant(shape, dtype, 1.0)
+
+
+def full(
+    shape: Integers,
+    fill_value: float | Variable,
+    out: Variable | None = None,
+    dtype: DTypeSpec | None = None,
+    device: str | None = None,
+    stop_gradient: bool = True,
+    name: str | None = None,
+) -> Variable:
+    """`fill_constant`, in float32 by default. The executor's place decides the device."""
+    result = fill_constant(shape, "float32" if dtype is None else dtype, fill_value, out=out)
+    result.stop_gradient = stop_gradient
+    return result
+
+
+@fluid_op("fill_constant_batch_size_like")
+def _fill_constant_batch_size_like(
+    Input: LoDValue,
+    *,
+    shape: Sequence[int],
+    dtype: int = VarType.FP32,
+    value: float = 0.0,
+    str_value: str = "",
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+) -> Value:
+    dims = list(batch_size_like(Input.value, shape, input_dim_idx, output_dim_idx))
+    if Input.lod and input_dim_idx == 0:
+        dims[output_dim_idx] = sequence_count(Input.lod[-1])
+    return filled(tuple(dims), _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
+
+
+def fill_constant_batch_size_like(
+    input: Variable,
+    shape: Sequence[int],
+    dtype: DTypeSpec,
+    value: float,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    force_cpu: bool = False,
+) -> Variable:
+    """`fill_constant` with one size taken from `input`. The batch size of a LoD input is its number of sequences."""
+    axes: dict[str, Any] = {"input_dim_idx": input_dim_idx, "output_dim_idx": output_dim_idx}
+    result = Layer("fill_constant_batch_size_like").op(
+        "fill_constant_batch_size_like", {"Input": input}, shape=shape, dtype=var_type(dtype), value=value, **axes
+    )
+    result.stop_gradient = True
+    return result
+
+
+@fluid_op("fill_any_like", lod="X")
+@fluid_op("fill_zeros_like", lod="X")
+def _fill_any_like(X: Value, *, value: float = 0.0, dtype: int = -1) -> Value:
+    element = X.dtype if dtype == -1 else numpy_type(dtype)
+    return filled(X.shape, _number(value, "", element), element)
+
+
+def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Zeros with the shape, dtype and LoD of `x`."""
+    result = Layer("zeros_like").op("fill_zeros_like", {"X": x}, into=out)
+    result.stop_gradient = True
+    return result
+
+
+def ones_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Ones with the shape, dtype and LoD of `x`."""
+    return Layer("ones_like").op("fill_any_like", {"X": x}, into=out, value=1.0)
+
+
+def full_like(
+    input: Variable,
+    fill_value: float,
+    out: Variable | None = None,
+    dtype: DTypeSpec | None = None,
+    device: str | None = None,
+    stop_gradient: bool = True,
+    name: str | None = None,
+) -> Variable:
+    """`fill_value` with the shape and LoD of `input`, and by default its dtype."""
+    stated = None if dtype is None else var_type(dtype)
+    result = Layer("full_like", name).op("fill_any_like", {"X": input}, into=out, value=fill_value, dtype=stated)
+    result.stop_gradient = stop_gradient
+    return result
+
+
+@fluid_op("increment", lod="X")
+def _increment(X: Value, *, step: float = 1.0) -> Value:
+    return X + (step if X.dtype.kind == "f" else int(step))
+
+
+def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:
+    """Add `value` to the counter `x`, or to a copy of it."""
+    return Layer("increment").op("increment", {"X": x}, into=x if in_place else None, step=float(value))
+
+
+@fluid_op("assign_value")
+def _assign_value(
+    *,
+    shape: Sequence[int],
+    dtype: int,
+    values: Any = (),
+    fp32_values: Sequence[float] = (),
+    int32_values: Sequence[int] = (),
+    int64_values: Sequence[int] = (),
+    bool_values: Sequence[int] = (),
+) -> Value:
+    """Our own programs keep an array of any dtype in `values`. Paddle's files have a list for each dtype."""
+    given = fp32_values or int32_values or int64_values or bool_values or values
+    require(np.size(given) == math.prod(shape), f"{np.size(given)} values do not fill the shape {list(shape)}")
+    return constant(np.reshape(given, shape), numpy_type(dtype))
+
+
+@fluid_op("assign", lod="X", arrays=True)
+def _assign(X: Value) -> Value:
+    return X
+
+
+def assign(input: Any, output: Variable | None = None) -> Variable:
+    """Copy a variable or a NumPy array into `output`, or into a new variable."""
+    if isinstance(input, np.ndarray):
+        return Layer("assign").op(
+            "assign_value", {}, into=output, shape=input.shape, dtype=var_type(input.dtype), values=input
+        )
+    return Layer("assign").op("assign", {"X": input}, into=output)
+
+
+def create_tensor(dtype: DTypeSpec, name: str | None = None, persistable: bool = False) -> Variable:
+    """A variable with no value yet, for `assign` or another op to write into."""
+    layer = Layer("create_tensor", name)
+    return layer.program.current_block().create_var(name=layer.name, dtype=dtype, persistable=persistable)
+
+
+def create_parameter(
+    shape: Sequence[int],
+    dtype: DTypeSpec,
+    name: str | None = None,
+    attr: AttrSpec = None,
+    is_bias: bool = False,
+    default_initializer: Initializer | None = None,
+) -> Parameter:
+    """A parameter of your own. The initializer in `attr` wins over `default_initializer`."""
+    attr = ParamAttr(name=name) if attr is None else attr
+    return Layer("create_parameter", name).parameter(attr, shape, dtype, default_initializer, is_bias)
+
+
+def create_global_var(
+    shape: Sequence[int],
+    value: float,
+    dtype: DTypeSpec,
+    persistable: bool = False,
+    force_cpu: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """A variable that starts as `value`: once, at startup, if it is `persistable`, and otherwise on each run."""
+    layer = Layer("global_var", name)
+    block = layer.program.global_block()
+    variable = block.create_var(name=layer.name, shape=shape, dtype=dtype, persistable=persistable, stop_gradient=True)
+    if persistable:
+        initialize(variable, Constant(value))
+    else:
+        Constant(value)(variable, block)
+    return variable

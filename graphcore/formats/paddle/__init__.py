@@ -1,0 +1,1 @@
+"""Paddle's files: programs, tensors and pickled checkpoints."""

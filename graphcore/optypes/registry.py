@@ -1,0 +1,137 @@
+"""Fluid's op types. Each is a function from values to values: its lowering onto the primitives.
+
+The lowering is the op's whole definition. Running it on placeholders gives the declared shapes, and
+differentiating what it builds gives the gradient.
+"""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from keyword import iskeyword
+from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
+
+from graphcore_ops.primitives.tensor.creation import placeholder
+from graphcore_ops.ir.errors import OperandError
+from graphcore_ops.ir.graph import TensorList, Value
+from graphcore_ops.primitives.tensor.random import Key
+from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.primitives.sequence.offsets import covering
+from graphcore_ops.primitives.tensor.shaping import reshape
+from graphcore_runtime.computation import LoDValue
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Slots = Mapping[str, Sequence[LoDValue]]
+
+# Attributes that only choose among Paddle's implementations, and change no result.
+_INERT = frozenset({"use_cudnn", "use_mkldnn", "force_cpu", "op_role", "op_role_var", "op_namescope", "op_callstack"})
+
+
+class Declared(LoDValue):
+    """An input while its op is being declared. A feed may yet bring a LoD that it lacks now."""
+
+
+def offsets(x: LoDValue) -> Value:
+    """The offsets of the innermost sequences of `x`."""
+    if x.lod:
+        return covering(x.lod[-1], x.value.shape[0])
+    if isinstance(x, Declared):
+        return placeholder((None,), INDEX)
+    raise OperandError("it needs sequences, but got a tensor with no LoD; feed one made by fluid.create_lod_tensor")
+
+
+class _Slot(NamedTuple):
+    name: str
+    required: bool
+    many: bool
+    with_lod: bool
+
+
+class Traits(TypedDict, total=False):
+    # It sees what its "Out" variables held, in the slot "Old".
+    in_place: bool
+    # Its inputs may be tensor arrays.
+    arrays: bool
+    # It runs even if nothing needs its outputs. It returns a slot "Effect", whose values are then computed.
+    effect: bool
+
+
+class OpType:
+    """An op type's lowering, and how its parameters map to the op's slots and attributes."""
+
+    def __init__(
+        self, function: Callable[..., Any], output: str, lod: str | None, inert: Sequence[str], traits: Traits
+    ) -> None:
+        self.in_place, self.arrays, self.effect = (traits.get(name) for name in ("in_place", "arrays", "effect"))
+        self.function, self.output, self.lod = function, output, lod
+        self.slots: list[_Slot] = []
+        self.attributes: set[str] = set()
+        self.is_random = False
+        self.inert = _INERT.union(inert)
+        hints = typing.get_type_hints(function)
+        for name, parameter in inspect.signature(function).parameters.items():
+            if hints.get(name) is Key:
+                self.is_random = True
+            elif parameter.kind is parameter.KEYWORD_ONLY:
+                self.attributes.add(name.removesuffix("_"))  # `lambda_` stands for "lambda"
+            else:
+                hint = hints.get(name, Value)
+                many = typing.get_origin(hint) in (list, Sequence)
+                with_lod = LoDValue in (hint, *typing.get_args(hint))
+                self.slots.append(_Slot(name, parameter.default is parameter.empty, many, with_lod))
+        self._known = self.attributes | self.inert | {slot.name for slot in self.slots}
+
+    def lower(self, inputs: Slots, attrs: Mapping[str, Any], key: Callable[[], Key]) -> dict[str, list[Any]]:
+        """The op's outputs by slot. `key` is asked for only if the op draws random numbers."""
+        arguments = {name + "_" * iskeyword(name): attr for name, attr in attrs.items() if name in self.attributes}
+        if unknown := [name for name in (*attrs, *filter(inputs.get, inputs)) if name not in self._known]:
+            raise OperandError(f"{unknown[0]} is not supported")
+        for slot in self.slots:
+            given = [each if slot.with_lod else each.value for each in inputs.get(slot.name, ())]
+            if not self.arrays and any(type(each.value) is TensorList for each in inputs.get(slot.name, ())):
+                raise OperandError(f"{slot.name} must be a tensor, not an array; take one out with array_read")
+            if given:
+                arguments[slot.name] = given if slot.many else given[0]
+            elif slot.required:
+                raise OperandError(f"input {slot.name} is missing")
+        if self.is_random:
+            arguments["key"] = key()
+        result = self.function(**arguments)
+        lod = inputs[self.lod][0].lod if self.lod else ()
+        return {
+            slot: [
+                each if each is None else _bound(each, lod) for each in (given if isinstance(given, list) else [given])
+            ]
+            for slot, given in (result if isinstance(result, dict) else {self.output: result}).items()
+        }
+
+
+def _bound(result: Value | LoDValue, lod: tuple[Value, ...]) -> LoDValue:
+    value, lod = result if isinstance(result, LoDValue) else (result, lod)
+    is_scalar = not value.ndim and not isinstance(value, TensorList)
+    return LoDValue(reshape(value, (1,)) if is_scalar else value, lod)  # Fluid's scalars have shape [1]
+
+
+OP_TYPES: dict[str, OpType] = {}
+
+
+def fluid_op(
+    name: str, *, output: str = "Out", lod: str | None = None, inert: Sequence[str] = (), **traits: Unpack[Traits]
+) -> Callable[[Function], Function]:
+    """Register a function as the lowering of the op type `name`.
+
+    Its positional parameters are the input slots. Each is annotated `Value`, or `LoDValue` to see the
+    LoD too; `list[...]` if it takes several; and has a default if it is optional. Its keyword-only
+    parameters are the attributes, and `key: Key` if it draws random numbers. It returns the `output`
+    slot's value or list of values, or a dict of several slots.
+
+    Outputs that are plain values take the LoD of the input slot `lod`. An attribute that is neither a
+    parameter nor listed as `inert` is refused.
+    """
+
+    def register(function: Function) -> Function:
+        if name in OP_TYPES and OP_TYPES[name].function.__module__.startswith("graphcore."):
+            raise ValueError(f"op type {name!r} is built in, and cannot be redefined")
+        OP_TYPES[name] = OpType(function, output, lod, inert, traits)
+        return function
+
+    return register

@@ -1,0 +1,1 @@
+"""The lambda layer's position term."""

@@ -1,0 +1,1 @@
+"""What all CPU kernels stand on: compiling, caching, threads and vectors."""

@@ -1,0 +1,107 @@
+"""Softmax over rows, with its loss, in passes over one row while that is in cache."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphcore_ops.primitives.nn import labels as portable_loss
+from graphcore_ops.primitives.nn import softmax as portable
+from graphcore_ops.cpu.sequence.chains import row_maximum
+from graphcore_ops.cpu.native.jit import kernel
+from graphcore_ops.cpu.native.simd import all_sum, exp_of_negative, first_lane, lanes, load_first, pointer, store_first, zero
+from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.tensor.rows import INDEX, check_indices
+
+_WORK_PER_ELEMENT = 60
+
+
+def _suits(x: Array) -> bool:
+    return x.dtype.char in "fd" and x.size > 0
+
+
+def _by_rows(function: Any, matrix: Array, *arguments: Any) -> list[Any]:
+    spans = even_ranges(len(matrix), task_count(_WORK_PER_ELEMENT * matrix.size, len(matrix)))
+    return run_tasks(function, [(matrix, *arguments, *span) for span in spans])
+
+
+def _along(xp: ArrayModule, x: Array, axis: int, logarithm: bool, out: Array | None) -> Any:
+    if not _suits(x) or math.prod(x.shape[axis:]) != x.shape[axis]:
+        return (portable.log_softmax if logarithm else portable.softmax).function(xp, x, axis, out=out)
+    out = xp.empty(x.shape, x.dtype) if out is None else out
+    rows, no_labels = xp.ascontiguousarray(x).reshape(-1, x.shape[axis]), (np.empty(0, INDEX), np.empty(0, x.dtype))
+    _by_rows(_softmax, rows, out.reshape(rows.shape), logarithm, *no_labels)
+    return out
+
+
+def softmax(xp: ArrayModule, x: Array, axis: int, *, out: Array | None = None) -> Any:
+    return _along(xp, x, axis, False, out)
+
+
+def log_softmax(xp: ArrayModule, x: Array, axis: int, *, out: Array | None = None) -> Any:
+    return _along(xp, x, axis, True, out)
+
+
+def softmax_loss(xp: ArrayModule, logits: Array, labels: Array) -> Any:
+    if not _suits(logits):
+        return portable_loss.softmax_loss.function(xp, logits, labels)
+    require(len(labels) == len(logits), f"there are {len(labels)} labels for {len(logits)} rows")
+    loss, probabilities = xp.empty(labels.shape, logits.dtype), xp.empty(logits.shape, logits.dtype)
+    indices = xp.ascontiguousarray(labels.astype(INDEX, copy=False))
+    if not all(_by_rows(_softmax, xp.ascontiguousarray(logits), probabilities, False, indices, loss)):
+        check_indices(labels, logits.shape[1], "label")
+    return loss, probabilities
+
+
+def softmax_loss_slope(
+    xp: ArrayModule, probabilities: Array, labels: Array, weights: Array, *, out: Array | None = None
+) -> Any:
+    if not _suits(probabilities):
+        return portable_loss.softmax_loss_slope.function(xp, probabilities, labels, weights, out=out)
+    require(len(weights) == len(labels) == len(probabilities), "there must be one gradient for each row")
+    out = xp.empty(probabilities.shape, probabilities.dtype) if out is None else out
+    _by_rows(_slope, *map(xp.ascontiguousarray, (probabilities, labels.astype(INDEX, copy=False), weights)), out)
+    return out
+
+
+@kernel
+def _softmax(x: Array, out: Array, logarithm: bool, labels: Array, loss: Array, first: int, last: int) -> bool:
+    """False if a label is out of range."""
+    width, step = x.shape[1], lanes(pointer(x))
+    lowest = zero(pointer(x)) - math.inf
+    for row in range(first, last):
+        source, target = pointer(x) + row * width, pointer(out) + row * width
+        top, total = row_maximum(source, width), 0.0
+        for start in range(0, width, 256 * step):
+            sums = zero(source)
+            for j in range(start, min(start + 256 * step, width), step):
+                weight = exp_of_negative(load_first(source + j, min(width - j, step), lowest) - top)
+                store_first(target + j, min(width - j, step), weight)
+                sums += weight
+            total += first_lane(all_sum(sums))
+        log_total = math.log(total) if logarithm or len(labels) else 0.0
+        for j in range(0, width, step):
+            count = min(width - j, step)
+            if logarithm:
+                store_first(target + j, count, load_first(source + j, count, lowest) - top - log_total)
+            else:
+                store_first(target + j, count, load_first(target + j, count, lowest) / total)
+        if len(labels):
+            if not 0 <= labels[row] < width:
+                return False
+            loss[row] = log_total - (source[labels[row]] - first_lane(top))
+    return True
+
+
+@kernel
+def _slope(probabilities: Array, labels: Array, weights: Array, out: Array, first: int, last: int) -> None:
+    width, step = out.shape[1], lanes(pointer(out))
+    for row in range(first, last):
+        source, target, weight = pointer(probabilities) + row * width, pointer(out) + row * width, weights[row]
+        for j in range(0, width, step):  # an ignored row may be padding, whose softmax is NaN
+            count = min(width - j, step)
+            store_first(target + j, count, load_first(source + j, count if weight != 0 else 0, zero(source)) * weight)
+        if 0 <= labels[row] < width:
+            target[labels[row]] -= weight

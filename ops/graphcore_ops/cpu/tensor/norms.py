@@ -1,0 +1,50 @@
+"""Dot products in double precision, without widened copies of the operands."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from graphcore_ops.primitives.tensor import reduction as portable
+from graphcore_ops.cpu.native.jit import kernel
+from graphcore_ops.cpu.native.simd import VectorType, all_sum, emit_fma, first_lane, instruction, lanes, pointer, zero
+from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.ir.primitive import Array, ArrayModule
+
+_DOUBLES = VectorType(types.float64)
+_WORK_PER_ELEMENT = 24
+
+
+def wide_dot(xp: ArrayModule, x: Array, y: Array) -> Any:
+    if x.dtype.char not in "fd" or x.shape != y.shape or not x.size:
+        return portable.wide_dot.function(xp, x, y)
+    out = xp.empty((*x.shape[:-1], 1), np.dtype("float64"))
+    rows = [xp.ascontiguousarray(each).reshape(out.size, -1) for each in (x, y, out)]
+    spans = even_ranges(out.size, task_count(_WORK_PER_ELEMENT * x.size, out.size))
+    run_tasks(_dots, [(*rows, *span) for span in spans])
+    return out
+
+
+@instruction(lambda a, b, sums: _DOUBLES)
+def _add_products(builder: Any, a: Any, b: Any, sums: Any) -> Any:
+    stored = ir.VectorType(a.type.pointee, sums.type.count).as_pointer()
+    factors = [builder.fpext(builder.load(builder.bitcast(at, stored), align=4), sums.type) for at in (a, b)]
+    return emit_fma(builder, factors[0], factors[1], sums)
+
+
+@kernel
+def _dots(x: Array, y: Array, out: Array, first: int, last: int) -> None:
+    width, step = x.shape[1], lanes(pointer(out))
+    whole = width - width % (4 * step)
+    for row in range(first, last):
+        a, b = pointer(x) + row * width, pointer(y) + row * width
+        p = q = r = s = zero(pointer(out))
+        for j in range(0, whole, 4 * step):
+            p, q = _add_products(a + j, b + j, p), _add_products(a + j + step, b + j + step, q)
+            r = _add_products(a + j + 2 * step, b + j + 2 * step, r)
+            s = _add_products(a + j + 3 * step, b + j + 3 * step, s)
+        total = first_lane(all_sum((p + q) + (r + s)))
+        for j in range(whole, width):
+            total += np.float64(a[j]) * b[j]
+        out[row, 0] = total

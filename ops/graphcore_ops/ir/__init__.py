@@ -1,0 +1,1 @@
+"""The value graph, and what every primitive is made of."""

@@ -1,0 +1,1 @@
+"""Each primitive's shape rule, gradient and portable kernel, by family."""

@@ -1,0 +1,1 @@
+"""Loops, branches, arrays, decoding and calls of Python."""

@@ -1,0 +1,1 @@
+"""Plans: generating their code and running it."""

@@ -1,0 +1,33 @@
+"""The arrays that users get back."""
+
+from typing import Any
+
+import numpy as np
+
+from graphcore_ops.ir.primitive import Array
+from graphcore_runtime.places import to_host
+
+
+class Single(np.ndarray[Any, Any]):
+    """An array of one element. Fluid programs pass those to `float` and "%f", which NumPy no longer allows."""
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()] if return_scalar or not array.ndim else as_result(np.asarray(array))
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)
+
+
+def as_result(array: Array) -> Any:
+    """A host array, which converts to a number if it holds just one."""
+    array = array if type(array) is np.ndarray else to_host(array)
+    return array.view(Single) if array.size == 1 else array

@@ -1,0 +1,1 @@
+"""Each pass turns a computation into an equivalent one that runs faster."""

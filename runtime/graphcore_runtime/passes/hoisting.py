@@ -1,0 +1,138 @@
+"""Sets apart the work that depends only on state and constants, and repeats it only when that state has changed.
+
+This is how inference keeps its filters packed and its batch norms folded.
+"""
+
+import collections
+import math
+import operator
+import weakref
+from collections.abc import Callable, Container, Hashable
+from typing import Any
+
+from graphcore_ops.primitives.tensor.creation import literal, parameter
+from graphcore_ops.ir.graph import Node, Symbol, Value, ancestors, symbols_in
+from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
+from graphcore_ops.primitives.tensor.shaping import reshape, window
+from graphcore_ops.ir.sizes import static_size
+from graphcore_runtime.computation import Computation
+from graphcore_runtime.state.gate import Gate
+from graphcore_runtime.passes.simplify import Expander, structure
+
+# Work is counted in elements. A call costs about as much as this many, and asking the cache as a few calls.
+_CALL = 2_000
+_LEAST_WORK = 8 * _CALL
+
+
+class Cache:
+    """The latest results of one computation for each scope. All plans that have that computation share it."""
+
+    def __init__(self) -> None:
+        self._latest: weakref.WeakKeyDictionary[Gate, tuple[int, tuple[Array, ...], list[Array]]]
+        self._latest = weakref.WeakKeyDictionary()
+
+    def results(self, compute: Callable[..., Any], gate: Gate, xp: ArrayModule, *state: Array) -> list[Array]:
+        """State changes in two ways. A tensor may be given another array, and a commit may update one.
+
+        The caller is inside the gate, so no commit is under way.
+        """
+        latest = self._latest.get(gate)
+        if not (latest and latest[0] == gate.commits and all(map(operator.is_, latest[1], state))):
+            latest = self._latest[gate] = gate.commits, state, [*map(xp.ascontiguousarray, compute(*state))]
+        return latest[2]
+
+
+_caches: weakref.WeakValueDictionary[Hashable, Cache] = weakref.WeakValueDictionary()
+
+
+class Prelude:
+    """A computation from the state of these names."""
+
+    def __init__(self, computation: Computation, names: tuple[str, ...]) -> None:
+        self.computation = computation
+        self.cache = _caches.setdefault((names, structure(computation)), Cache())
+
+
+# As a container's, its results are never written over, and are copied if they are fetched.
+@primitive(infer=lambda prelude, *_: [x.type for x in prelude.computation.results], several=True, container=True)
+def recall(xp: ArrayModule, prelude: Callable[..., Any], *state: Array) -> Any:
+    return prelude(xp, *state)
+
+
+def _is_fixed(x: Symbol) -> bool:
+    return type(x) is Value and static_size(x.shape) is not None
+
+
+def steady_values(computation: Computation, nodes: list[Node], device: str) -> set[Symbol]:
+    """What stays the same from run to run, for as long as the state does.
+
+    There is none on a GPU, whose tensors other libraries may write to unnoticed.
+    """
+    if computation.writes or not computation.reads or device != "cpu":
+        return set()
+    steady: set[Symbol] = {x for _, (x, _) in computation.reads if _is_fixed(x)}
+    for node in nodes:
+        is_pure = not node.primitive.traits.keys() & {"impure", "container"}
+        if is_pure and steady.issuperset(node.inputs) and all(map(_is_fixed, node.outputs)):
+            steady.update(node.outputs)
+    return steady
+
+
+def hoist(computation: Computation, device: str) -> Computation:
+    if computation.writes or not computation.reads:
+        return computation
+    nodes = computation.nodes()
+    steady = steady_values(computation, nodes, device)
+    state = {read.value: name for name, read in computation.reads}
+    working = [
+        node
+        for node in nodes
+        if node.outputs[0] in steady
+        and node.outputs[0] not in state
+        and node.primitive is not literal
+        and (node.primitive in (reshape, window) or not node.primitive.traits.get("view"))
+    ]
+    if sum(map(_work, working)) < _LEAST_WORK:
+        return computation
+
+    made = {x for node in working for x in node.outputs}
+    rest = ancestors(symbols_in(computation), stop=made)
+    read = [*symbols_in(computation), *[x for node in rest for x in node.inputs]]
+    outer = Expander(device)
+    outer.rebuilt.update((x, x) for x in state)
+    for results in _independent_groups(list(dict.fromkeys(x for x in read if x in made)), state):
+        own = ancestors(results, stop=state)
+        if sum(_work(node) for node in own if node.primitive is not literal) <= _CALL:
+            continue
+        sources = tuple(dict.fromkeys(x for node in own for x in node.inputs if x in state))
+        inner = Expander(device)
+        inner.rebuilt.update((x, parameter(x.type)) for x in sources)
+        graph = inner.rebuild(Computation(parameters=sources, results=results), own)
+        outer.origin, prelude = own[-1].origin, Prelude(graph, tuple(state[x] for x in sources))
+        outer.rebuilt.update(zip(results, outer.apply(recall, (prelude, *sources), {}), strict=True))
+    rest = ancestors(symbols_in(computation), stop=outer.rebuilt)
+    return outer.rebuild(computation, rest)
+
+
+def _independent_groups(results: list[Symbol], state: Container[Symbol]) -> list[tuple[Symbol, ...]]:
+    """The results, grouped by the work that they share. So each layer's weights are kept apart from the others'."""
+    leaders: dict[Node, Node] = {}
+
+    def leader(node: Node) -> Node:
+        while (next_up := leaders.get(node, node)) is not node:
+            leaders[node], node = leaders.get(next_up, next_up), next_up
+        return node
+
+    for node in ancestors(results, stop=state):
+        for x in node.inputs:
+            if x not in state and x.node.primitive is not literal:
+                leaders[leader(x.node)] = node
+    groups = collections.defaultdict(list)
+    for x in results:
+        groups[leader(x.node)].append(x)
+    return list(map(tuple, groups.values()))
+
+
+def _work(node: Node) -> int:
+    tensors: Any = () if node.primitive.traits.get("view") else (*node.inputs, *node.outputs)
+    return _CALL + int(max((math.prod(x.shape) for x in tensors), default=0))

@@ -1,0 +1,151 @@
+"""One pass that rebuilds the graph, and on the way rewrites, folds constants and merges duplicates."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphcore_ops.primitives.tensor.creation import literal
+from graphcore_ops.ir.graph import Builder, Node, Symbol, Value, substitute, symbols_in
+from graphcore_ops.ir.primitive import Primitive, made_by
+from graphcore_ops.primitives.tensor.shaping import broadcast_to
+from graphcore_ops.ir.sizes import static_size
+from graphcore_runtime.computation import Computation
+from graphcore_runtime.errors import DATA_ERRORS, blaming
+from graphcore_runtime.places import CPUPlace
+
+# Larger results are computed on each run, so that plans stay small and quick to build.
+_LARGEST_FOLDED = 256
+
+
+def simplify(computation: Computation, device: str) -> Computation:
+    return Simplifier(device).rebuild(computation)
+
+
+def expand(computation: Computation, device: str) -> Computation:
+    """The least that makes a graph runnable, with no optimisation."""
+    return Expander(device).rebuild(computation)
+
+
+class Expander(Builder):
+    """Copies a graph, spelling out each composite primitive that has no kernel for the device."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self.rebuilt: dict[Symbol, Any] = {}
+        self._read: set[Symbol] = set()
+
+    def rebuild(self, computation: Computation, nodes: list[Node] | None = None) -> Computation:
+        nodes = computation.nodes() if nodes is None else nodes
+        self._read = set(symbols_in(computation)).union(*(node.inputs for node in nodes))
+        with self.active(), blaming(lambda: self.origin):
+            for node in nodes:
+                self.origin = node.origin
+                self.visit(node)
+        result: Computation = substitute(computation, self.rebuilt)
+        return result
+
+    def visit(self, node: Node) -> None:
+        attrs = {name: substitute(attr, self.rebuilt) for name, attr in node.attrs.items()}
+        if node.primitive.traits.get("sparing"):
+            attrs["unused"] = tuple(position for position, each in enumerate(node.outputs) if each not in self._read)
+        outputs = self.apply(node.primitive, substitute(node.args, self.rebuilt), attrs)
+        self.rebuilt.update(zip(node.outputs, outputs, strict=True))
+
+    def apply(self, primitive: Primitive[Any], args: tuple[Any, ...], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
+        if primitive.traits.get("composite") and not primitive.tuned_module(self._device):
+            result = primitive.function(*args, **attrs)
+            return tuple(result) if primitive.several else (result,)
+        return super().apply(primitive, args, attrs)
+
+
+class Simplifier(Expander):
+    """Whatever a rule builds comes through here too, so one pass reaches a fixed point."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self._seen: dict[object, tuple[Any, ...]] = {}
+
+    def apply(self, primitive: Primitive[Any], args: tuple[Any, ...], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
+        if primitive.traits.get("impure"):
+            return super().apply(primitive, args, attrs)
+        key = (primitive, _identify(args), _identify(tuple(attrs.items())))
+        if key not in self._seen:
+            self._seen[key] = self._rewrite(primitive, args, attrs) or _fold(super().apply(primitive, args, attrs))
+        return self._seen[key]
+
+    def _rewrite(self, primitive: Primitive[Any], args: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
+        for rule in primitive.rewrites:
+            if (result := rule(*args, **attrs)) is not None:
+                return result if primitive.several else (result,)
+        return None
+
+
+def structure(computation: Computation) -> Hashable:
+    """A key that is equal for two computations that do the same to their parameters."""
+    numbers: dict[Symbol, Any] = {x: ("parameter", index) for index, x in enumerate(computation.parameters)}
+    described = []
+    for node in computation.nodes():
+        arguments = _identify(substitute((node.args, tuple(node.attrs.items())), numbers))
+        described.append((node.primitive, arguments))
+        numbers.update((x, ("value", len(described), k)) for k, x in enumerate(node.outputs) if x not in numbers)
+    return tuple(described), substitute(computation.results, numbers)
+
+
+class _Same:
+    """Equal only for the very same array, which it keeps alive so that no other takes its id."""
+
+    def __init__(self, array: object) -> None:
+        self._array = array
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other._array is self._array
+
+    def __hash__(self) -> int:
+        return id(self._array)
+
+
+def _identify(item: Any) -> object:
+    """A hashable key that tells apart what `==` would not: 1 from 1.0, and 0.0 from -0.0."""
+    if isinstance(item, tuple):
+        return tuple([each if isinstance(each, Symbol) else _identify(each) for each in item])
+    if isinstance(item, float):
+        return item.hex()
+    if isinstance(item, np.ndarray):
+        return (item.dtype.str, item.shape, item.tobytes()) if item.size <= _LARGEST_FOLDED else _Same(item)
+    return item.str if isinstance(item, np.dtype) else item
+
+
+def _fold(outputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Compute a small result now if its operands are all known. Tuned kernels are too slow to load for this."""
+    output, node = outputs[0], outputs[0].node
+    if (
+        len(outputs) > 1
+        or node.primitive in (literal, broadcast_to)
+        or node.primitive.traits.keys() & {"tuned", "impure", "container"}
+    ):
+        return outputs
+    known = {symbol: _known_array(symbol) for symbol in node.inputs}
+    if any(array is None for array in known.values()) or (isinstance(output, Value) and not _is_small(output)):
+        return outputs
+    attrs = {name: substitute(attr, known) for name, attr in node.attrs.items()}
+    try:
+        with np.errstate(all="ignore"):
+            result = node.primitive.kernel("cpu", CPUPlace().xp)(*substitute(node.args, known), **attrs)
+    except DATA_ERRORS:
+        return outputs  # it may be in a branch that is never taken
+    return (literal(np.array(result, order="C")),) if isinstance(output, Value) else (result,)
+
+
+def _is_small(value: Value) -> bool:
+    size = static_size(value.shape)
+    return size is not None and size <= _LARGEST_FOLDED
+
+
+def _known_array(symbol: Symbol) -> Any:
+    args = symbol.node.args
+    if made_by(symbol, literal):
+        return args[0]
+    if isinstance(symbol, Value) and made_by(symbol, broadcast_to) and made_by(args[0], literal) and _is_small(symbol):
+        return np.broadcast_to(args[0].node.args[0], args[1])
+    return None

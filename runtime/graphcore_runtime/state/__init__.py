@@ -1,0 +1,1 @@
+"""What outlives a run: scopes, tensors and pooled memory."""

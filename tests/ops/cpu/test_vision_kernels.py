@@ -1,0 +1,120 @@
+"""The CPU's kernels for images and products, on sizes that leave ragged tiles, against the portable ones."""
+
+import numpy as np
+import pytest
+from support import started
+
+from graphcore import fluid
+from graphcore.fluid import layers
+from graphcore_ops.primitives.convolution import convolve as convolution
+from graphcore_ops.primitives.convolution import pooling
+from graphcore_ops.cpu.convolution import convolve as tuned
+from graphcore_ops.cpu.matmul import product as matmul
+from graphcore_ops.cpu.nn import normalization
+from graphcore_ops.cpu.native import tape
+from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.convolution.pooling import max_pool
+from graphcore_runtime.execute import replay
+from graphcore_runtime.places import overriding
+
+pytestmark = pytest.mark.cpu_only
+RNG = np.random.default_rng(0)
+# Memory that a kernel reads before writing it shows up as NaN.
+XP = overriding(np, empty=lambda shape, dtype: np.full(shape, np.nan if dtype.kind == "f" else -7, dtype))
+
+
+@pytest.fixture(autouse=True, params=[1, 3], ids=["serial", "shared"])
+def tasks(request, monkeypatch):
+    monkeypatch.setattr(threads, "size", request.param)
+    monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape).astype("float32")
+
+
+def assert_close(got, want):
+    np.testing.assert_allclose(got, want, rtol=0, atol=1e-5 * np.nanmax(np.abs(want)))
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "side", "stride", "before", "groups"),
+    [
+        pytest.param((3, 25, 9, 11), 21, 3, 1, (1, 1), 1, id="Winograd, odd"),
+        pytest.param((2, 27, 22, 17), 35, 3, 1, (0, 3), 1, id="Winograd, strips"),
+        pytest.param((1, 24, 6, 140), 32, 3, 1, (1, 0), 1, id="Winograd, wide"),
+        pytest.param((1, 3, 41, 37), 19, 7, 2, (3, 3), 1, id="stem"),
+        pytest.param((3, 6, 5, 5), 4, 1, 2, (0, 0), 2, id="groups"),
+        pytest.param((3, 37, 9, 19), 37, 3, 1, (1, 1), 37, id="depthwise"),
+        pytest.param((2, 5, 51, 45), 5, 5, 2, (2, 1), 5, id="depthwise, stride 2"),
+        pytest.param((2, 9, 7, 26), 9, 2, 3, (0, 1), 9, id="depthwise, stride 3"),
+    ],
+)
+def test_convolutions(image, filters, side, stride, before, groups):
+    size = tuple((n + 2 * b - side) // stride + 1 for n, b in zip(image[2:], before, strict=True))
+    x, w, g = normal(*image), normal(filters, image[1] // groups, side, side), normal(image[0], filters, *size)
+    x[0, 0, 2, 4] = np.nan  # which must reach its own windows and no others
+    sweep = {"strides": (stride,) * 2, "dilations": (1, 1), "before": before, "groups": groups}
+    for name, operands in {
+        "convolve": (x, w, size),
+        "convolve_transposed": (g, w, image[2:]),
+        "convolve_filters": (np.nan_to_num(x), g, (side, side)),
+    }.items():
+        expected = getattr(convolution, name).function(np, *operands, **sweep)
+        assert_close(getattr(tuned, name)(XP, *operands, **sweep), expected)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_maxima_without_choices(stride):
+    x, sweep = normal(3, 5, 13, 21) - 9, {"window": (3, 2), "strides": (stride,) * 2, "before": (1, 1)}
+    x[1, 2, 3, 3], size = np.nan, (12 // stride + 1, 21 // stride + 1)
+    expected, _ = pooling.max_pool.function(np, x, size, **sweep)
+    np.testing.assert_array_equal(max_pool(XP, x, size, **sweep, unused=(1,))[0], expected)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(101, 70, 531), (7, 300, 49), (53, 33, 6), (3, 40, 320), (20, 1500, 130), (2, 43, 7), (50, 70, 1)],
+)
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_products(shape, batch):
+    rows, depth, columns = shape
+    for x in normal(rows, depth), normal(depth, rows).T:
+        for y in normal(*batch, depth, columns), normal(*batch, columns, depth).mT:
+            product = np.einsum("ik,...kj->...ij", x, y)
+            assert_close(matmul.matmul(XP, x, y), product)
+            for bias in normal(rows, 1), normal(1, columns):
+                assert_close(matmul.matmul_biased(XP, x, y, bias, low=-9.0, high=30.0), (product + bias).clip(-9, 30))
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 70001), (5000, 3, 1)])
+def test_statistics_survive_a_misleading_start(shape):
+    x, ones = normal(*shape) + 100, np.ones(3, "float32")
+    x[:40, :, :40] += 300
+    _, mean, variance = normalization.normalize(XP, x, ones, ones, epsilon=0.0)
+    np.testing.assert_allclose([mean, variance], [x.mean((0, 2), "float64"), x.var((0, 2), "float64")], rtol=5e-6)
+
+
+REPLAYED = {
+    "direct": lambda x: layers.conv2d(x, 5, 2, 2, 1, act="relu"),
+    "Winograd": lambda x: layers.conv2d(x, 32, 3, padding=1),
+    "depthwise": lambda x: layers.conv2d(x, 24, 3, 2, groups=24),
+    "transposed, with gaps": lambda x: layers.conv2d_transpose(x, 3, filter_size=2, stride=3),
+    "average": lambda x: layers.pool2d(x, 3, "avg", 2, 1),
+}
+
+
+@pytest.mark.parametrize("tasks", [1], indirect=True)
+@pytest.mark.parametrize("build", REPLAYED.values(), ids=REPLAYED)
+def test_small_convolutions_are_replayed_bit_for_bit(build, monkeypatch):
+    x = fluid.data("x", [-1, 24, 6, 7])
+    x.stop_gradient = False
+    y, feeds = build(x), [{"x": normal(2, 24, 6, 7)} for _ in range(3)]
+    fetches = [y, *fluid.gradients(y * y, [x, *fluid.default_main_program().all_parameters()])]
+    exe, replayed, play = started(), [], tape.Tape.__call__
+    expected = [exe.run(feed=feed, fetch_list=fetches) for feed in feeds]
+    monkeypatch.setattr(replay, "HOT", 0)
+    monkeypatch.setattr(tape.Tape, "__call__", lambda *given: (replayed.append(given), play(*given))[1])
+    for feed, wanted in zip(feeds, expected, strict=True):
+        assert [each.tobytes() for each in exe.run(feed=feed, fetch_list=fetches)] == [w.tobytes() for w in wanted]
+    assert any(each is feeds[-1]["x"] for given in replayed for each in given)

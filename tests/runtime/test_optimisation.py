@@ -1,0 +1,162 @@
+"""The optimised plan computes what the unoptimised one does, and the passes do what they are for."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import PLACE, declare, fresh, get, put, started
+
+from graphcore import fluid
+from graphcore.fluid import layers
+from graphcore.lowering import job
+from graphcore_ops.cpu.elementwise import fused
+from graphcore_ops.cpu.native import threads
+from graphcore_runtime.execute.plan import Plan
+from graphcore_runtime.passes.simplify import expand
+
+
+def overwritten(a, b):
+    copy = layers.assign(a)
+    doubled = copy * 2.0
+    layers.assign(b, copy)
+    return copy + doubled
+
+
+# Each takes two [batch, 4] variables to a third.
+STEPS = [
+    lambda a, b: a + b,
+    lambda a, b: a * b,
+    lambda a, b: a - b * 1.0,
+    lambda a, b: a / (layers.square(b) + 1.0),
+    lambda a, b: layers.elementwise_max(a, b),
+    lambda a, b: layers.relu(a),
+    lambda a, b: layers.tanh(a),
+    lambda a, b: layers.sigmoid(a) + 0.0,
+    lambda a, b: layers.softmax(a),
+    lambda a, b: layers.assign(a),
+    lambda a, b: layers.fc(a, 4),
+    lambda a, b: a * layers.create_parameter([4], "float64"),
+    lambda a, b: a + layers.reduce_mean(b, 1, keep_dim=True),
+    lambda a, b: a * layers.reduce_sum(b, 0, keep_dim=True),
+    lambda a, b: a + layers.mean(b),
+    lambda a, b: a * layers.cast(b > 0, "float64"),
+    lambda a, b: a * layers.ones_like(b) + layers.zeros_like(b),
+    lambda a, b: layers.fill_constant_batch_size_like(a, [-1, 4], "float64", 0.5),
+    lambda a, b: a + layers.exp(layers.fill_constant([4], "float64", 0.25)),
+    lambda a, b: layers.concat([a[:, :1], b[:, 1:]], 1),
+    lambda a, b: a[::-1] + a,
+    lambda a, b: layers.reshape(layers.transpose(layers.reshape(a, [-1, 2, 2]), [0, 2, 1]), [-1, 4]),
+    lambda a, b: layers.transpose(layers.transpose(a, [1, 0]) * 3.0, [1, 0]),
+    lambda a, b: layers.matmul(a, layers.matmul(a, b, transpose_x=True)) * 0.1,
+    lambda a, b: layers.batch_norm(a),
+    overwritten,
+]
+
+pick = st.integers(0, 1000)
+recipes = st.lists(st.tuples(st.sampled_from(STEPS), pick, pick, st.booleans()), min_size=1, max_size=14)
+
+
+def train(recipe, batches=(3, 1, 5)):
+    """Everything fetched and stored over a few steps of a random program."""
+    with fresh():
+        fluid.default_startup_program().random_seed = 1
+        variables, fetches = declare(x=np.zeros((1, 4)), y=np.zeros((1, 4))), ["x"]
+        for step, first, second, fetched in recipe:
+            variables.append(step(*[variables[-1 - index % len(variables)] for index in (first, second)]))
+            fetches += variables[-1:] * fetched
+        loss = layers.mean(layers.sin(layers.fc(variables[-1] + variables[0], 2)))
+        _, pairs = fluid.optimizer.Momentum(0.1, 0.9).minimize(loss)
+        fetches += [loss, "x@GRAD", *pairs[0]]
+        exe, rng, results = started(), np.random.default_rng(0), []
+        for batch in batches:
+            feed = {"x": rng.standard_normal((batch, 4)), "y": rng.standard_normal((batch, 4))}
+            untouched = {name: array.copy() for name, array in feed.items()}
+            fetched = exe.run(feed=feed, fetch_list=fetches)
+            results += [array.copy() for array in fetched]
+            for array in fetched:  # each is the caller's own, so this must reach nothing else
+                assert not np.isnan(array).any()
+                array[...] = np.nan
+            assert all(np.array_equal(feed[name], untouched[name]) for name in feed)
+        return results + [get(v.name) for v in fluid.default_main_program().list_vars() if v.persistable]
+
+
+@settings(max_examples=150 if fluid.CPUPlace() == PLACE else 25)  # elsewhere each one compiles kernels
+@given(recipes)
+def test_random_programs_give_the_same_results_with_and_without_passes(recipe):
+    optimised = train(recipe)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(job, "Plan", functools.partial(Plan, passes=[expand]))
+        for got, want in zip(optimised, train(recipe), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-7, atol=1e-7, strict=True)
+
+
+@settings(max_examples=15)
+@given(recipes)
+@pytest.mark.cpu_only
+def test_compiling_fused_kernels_changes_no_bit(recipe):
+    results = []
+    for hot in (np.inf, 0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(fused, "_HOT", hot)
+            patch.setattr(fused, "_kernel", functools.cache(fused._Kernel))
+            results.append(train(recipe))
+    for got, want in zip(*results, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_compiled_kernels_follow_numpy_on_special_values_and_across_threads(monkeypatch):
+    monkeypatch.setattr(fused, "_HOT", 0)
+    monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
+    monkeypatch.setattr(threads, "size", 3)
+    special = np.array([np.nan, np.inf, -np.inf, 0, -2.5, 1e-40, 3e38, 0.1], "float32")
+    x, y = fluid.data("x", [-1, 1]), fluid.data("y", [8])
+    out = layers.sqrt(
+        layers.abs(layers.elementwise_min(layers.elementwise_max(x, y) / y, x) * 0.3) + layers.floor(x * y)
+    )
+    (got,) = started().run(feed={"x": special[:, None], "y": special}, fetch_list=[out])
+    with np.errstate(all="ignore"):
+        a, b = special[:, None], special
+        np.testing.assert_array_equal(got, np.sqrt(abs(np.minimum(np.maximum(a, b) / b, a) * 0.3) + np.floor(a * b)))
+
+
+def kernels(feed, fetch_list):
+    """The kernels that the plan calls, and its source."""
+    started().run(feed=feed, fetch_list=fetch_list)
+    source = list(fluid.default_main_program().compiled.values())[-1].latest.source
+    return [name for name in re.findall(r"= (\w+)_\d+\(", source) if name != "dimension"], source
+
+
+@pytest.mark.cpu_only
+def test_dead_repeated_neutral_and_constant_work_is_dropped():
+    x = fluid.data("x", [-1, 3])
+    layers.exp(x)
+    one = layers.sqrt(layers.fill_constant([1], "float32", 1.0))
+    out = layers.sin(x * one + 0.0) + layers.sin(layers.assign(x))
+    assert kernels({"x": np.ones((2, 3))}, [out])[0] == ["sin", "add"]
+
+
+@pytest.mark.cpu_only
+def test_a_dying_buffer_is_written_over():
+    out = layers.cos(layers.sin(fluid.data("x", [-1, 3])))
+    assert re.search(r"cos_\d+\((v\d+), out=\1\)", kernels({"x": np.ones((2, 3))}, [out])[1])
+
+
+def test_an_elementwise_chain_is_one_kernel():
+    x = fluid.data("x", [-1, 3])
+    assert kernels({"x": np.ones((2, 3))}, [layers.relu(x * x + 2.0) / x])[0].count("fused") == 1
+
+
+@pytest.mark.cpu_only
+def test_a_sparse_step_updates_the_table_in_place():
+    vectors = layers.embedding(fluid.data("ids", [-1, 1], "int64"), [50, 2], is_sparse=True, param_attr="table")
+    fluid.optimizer.SGD(1.0).minimize(layers.reduce_sum(vectors))
+    exe, before = started(), np.arange(100, dtype="float32").reshape(50, 2)
+    put("table", before)
+    stored = np.asarray(fluid.global_scope().find_var("table").get_tensor(), copy=False)
+    exe.run(feed={"ids": [[3], [3], [7]]})
+    assert np.shares_memory(np.asarray(fluid.global_scope().find_var("table").get_tensor(), copy=False), stored)
+    before[[3, 7]] -= np.array([[2], [1]], "float32")
+    np.testing.assert_array_equal(get("table"), before)
