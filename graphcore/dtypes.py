@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcore.errors import fail
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.dtypes import DType
 
 
 class VarType(enum.IntEnum):

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from graphcore.fluid.layer_helper import Layer
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import OP_TYPES, fluid_op
-from graphcore_ops.primitives.elementwise import basic as math
-from graphcore_ops.primitives.tensor.creation import placeholder
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import ArrayModule, Primitive, Rule, Traits
+from graphcore_ops.ir.sizes import same_type
+from graphcore_ops.primitives.elementwise import basic as math
+from graphcore_ops.primitives.tensor.creation import placeholder
 from graphcore_ops.primitives.tensor.reduction import reduce_max, reduce_mean, reduce_sum
 from graphcore_ops.primitives.tensor.shaping import broadcast_to, concatenate, reshape, transpose
-from graphcore_ops.ir.sizes import same_type
 
 __all__ = [
     "TensorType",
@@ -56,7 +56,7 @@ def layer(formula: Callable[..., Value]) -> Callable[..., Variable]:
 class _Guarded(Primitive[Value]):
     """The compiler trusts built-in kernels to keep their shape rules and leave operands alone. These it checks."""
 
-    def kernel(self, device: str, xp: ArrayModule) -> Rule:
+    def portable_kernel(self, xp: ArrayModule) -> Rule:
         def run(*operands: Any, **attrs: Any) -> Any:
             stand_ins = [placeholder(x.shape, x.dtype) if hasattr(x, "dtype") else x for x in operands]
             shape, dtype = self.infer(*stand_ins, **self.defaults | attrs)

@@ -9,11 +9,12 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from graphcore.arguments import listed
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.layer_helper import listed
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_float
 
 __all__ = ["append_backward", "gradients"]
 
@@ -77,7 +78,7 @@ def _names(given: Iterable[Named] | None) -> list[str]:
 
 def _block_of(targets: list[Variable]) -> Block:
     for target in targets:
-        if not isinstance(target, Variable) or target.layout.dtype.kind != "f":
+        if not isinstance(target, Variable) or not is_float(target.layout.dtype):
             raise fail(f"only a floating-point Variable can be differentiated, not {target!r}")
     return targets[0].block.program.current_block()
 
@@ -135,7 +136,7 @@ class _Backward:
 
     def _takes_gradient(self, name: str) -> bool:
         variable = self._block.find(name)
-        return variable is not None and not variable.stop_gradient and variable.layout.dtype.kind == "f"
+        return variable is not None and not variable.stop_gradient and is_float(variable.layout.dtype)
 
     def differentiate(self, targets: list[Variable], seeds: list[Variable | None]) -> dict[str, Variable]:
         """Append the ops, and return each variable's gradient: that of its last version that has one."""

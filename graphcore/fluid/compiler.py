@@ -12,8 +12,8 @@ from graphcore.fluid.data_parallel import DataParallel
 from graphcore.fluid.framework import cpu_places, cuda_places
 from graphcore.lowering.data_parallel import Strategy
 from graphcore.program.program import Program, default_main_program
-from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.distributed.ranks import world
+from graphcore_runtime.places import CPUPlace, Place
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
 

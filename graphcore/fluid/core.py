@@ -5,7 +5,6 @@ import enum
 from graphcore.dtypes import VarType
 from graphcore.errors import EOFException as EOFException
 from graphcore.errors import ProgramError
-from graphcore.fluid.framework import is_compiled_with_cuda
 from graphcore.fluid.compat.predictor import AnalysisPredictor as AnalysisPredictor
 from graphcore.fluid.compat.predictor import PaddleBuf as PaddleBuf
 from graphcore.fluid.compat.predictor import PaddleDType as PaddleDType
@@ -14,6 +13,7 @@ from graphcore.fluid.compat.predictor import ZeroCopyTensor as ZeroCopyTensor
 from graphcore.fluid.compat.predictor import create_paddle_predictor as create_paddle_predictor
 from graphcore.fluid.compat.predictor_config import AnalysisConfig as AnalysisConfig
 from graphcore.fluid.compat.predictor_config import NativeConfig as NativeConfig
+from graphcore.fluid.framework import is_compiled_with_cuda
 from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
 from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.state.scope import Scope

@@ -20,9 +20,9 @@ from graphcore.program.operator import Operator
 from graphcore.program.program import Program
 from graphcore.program.pruning import always_run
 from graphcore.program.variable import Variable
-from graphcore_runtime.places import to_host
 from graphcore_runtime.distributed.ranks import Disagreement, World
 from graphcore_runtime.execute.results import as_result
+from graphcore_runtime.places import to_host
 from graphcore_runtime.state.scope import Scope
 from graphcore_runtime.state.tensor import Contents, LoDTensor
 

@@ -15,10 +15,9 @@ from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Variable
 from graphcore.tables import printable
-from graphcore_ops.primitives.control.lists import Items
 from graphcore_runtime.errors import NodeError
-from graphcore_runtime.places import CPUPlace, Place, to_host
-from graphcore_runtime.execute.results import as_result
+from graphcore_runtime.execute.results import as_fetched, as_result
+from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.state.scope import Scope
 from graphcore_runtime.state.tensor import LoDTensor
 
@@ -101,7 +100,7 @@ class Executor:
         except NodeError as error:
             raise job.explain(error, feed) from None
         if job.fetches_lists:
-            return [_fetched(array, lod, return_numpy) for array, lod in results]
+            return [as_fetched(array, lod, return_numpy) for array, lod in results]
         return [as_result(array) for array, _ in results] if return_numpy else list(map(LoDTensor, results))
 
     def plan_source(
@@ -147,18 +146,6 @@ class Executor:
     def close(self) -> None:
         """Give back at once the memory that is kept for later runs. The executor can still be used."""
         self.place.release_memory()
-
-
-def _fetched(array: Any, lod: Any, as_array: bool) -> Any:
-    """A tensor array comes back as a list, with None where nothing was written."""
-    if isinstance(array, Items):
-        return [
-            None
-            if (item := array.get(index)) is None
-            else _fetched(item, [to_host(level.get(index)) for level in lod], as_array)
-            for index in range(array.length)
-        ]
-    return as_result(array) if as_array else LoDTensor((array, tuple(lod)))
 
 
 def _flatten(fetches: Any) -> list[Any]:

@@ -14,8 +14,8 @@ from graphcore.program.operator import Operator
 from graphcore.program.program import Program, default_main_program, default_startup_program, name_scope, program_guard
 from graphcore.program.variable import Parameter, Variable
 from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
-from graphcore_runtime.places import CPUPlace
 from graphcore_runtime.distributed.ranks import world
+from graphcore_runtime.places import CPUPlace
 
 __all__ = [
     "Block",

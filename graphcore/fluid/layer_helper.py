@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
+from graphcore.arguments import listed
 from graphcore.dtypes import DTypeSpec, numpy_type
 from graphcore.errors import fail
 from graphcore.fluid.initializer import Constant, Initializer, Xavier
@@ -12,6 +13,7 @@ from graphcore.program.block import Arguments, Block
 from graphcore.program.operator import Operator
 from graphcore.program.program import default_main_program, default_startup_program, program_guard
 from graphcore.program.variable import Parameter, Variable
+from graphcore_ops.ir.dtypes import is_float
 
 # Appends the ops that give a variable its first value, as an Initializer does.
 Start: TypeAlias = Callable[[Variable, Block], object]
@@ -58,7 +60,7 @@ class Layer:
         """Create a parameter, or share the one that `attr` names. Biases start at zero, weights by Xavier."""
         attr = to_attr(attr)
         name = attr.name or names.generate(self.name + (".b" if is_bias else ".w"))
-        zero_by_default = is_bias or numpy_type(dtype).kind != "f"
+        zero_by_default = is_bias or not is_float(numpy_type(dtype))
         initializer = attr.initializer or default or (Constant(0) if zero_by_default else Xavier())
         if isinstance(attr, WeightNormParamAttr):
             return cast(Parameter, self._normalized_weight(attr, name, shape, dtype, initializer))
@@ -207,11 +209,6 @@ class LayerHelper(Layer):
 
 def _attrs(spec: AttrSpec) -> AttrSpec:
     return list(map(_attrs, spec)) if isinstance(spec, list | tuple) else False if spec is False else to_attr(spec)
-
-
-def listed(given: Any) -> list[Any]:
-    """An argument that may be one item or several, as a list."""
-    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def initialize(variable: Variable, initializer: Start) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphcore.errors import fail
+from graphcore.optypes.sequence.curves import Tally
+from graphcore_ops.ir.dtypes import is_real
 from graphcore_ops.ir.primitive import Array
-from graphcore_ops.primitives.sequence.scoring import curve_area, require_curve, tally_scores
 from graphcore_runtime.execute.results import as_result
 
 __all__ = ["Accuracy", "Auc", "ChunkEvaluator", "CompositeMetric", "EditDistance", "MetricBase", "Precision", "Recall"]
@@ -16,7 +17,7 @@ __all__ = ["Accuracy", "Auc", "ChunkEvaluator", "CompositeMetric", "EditDistance
 
 def _numbers(name: str, given: ArrayLike) -> Array:
     array = np.asarray(given)
-    if array.dtype.kind not in "biuf":
+    if not is_real(array.dtype):
         raise fail(f"{name} must hold numbers, such as a fetched result, not {type(given).__name__}")
     return array
 
@@ -191,22 +192,18 @@ class Auc(MetricBase):
 
     def __init__(self, name: str | None = None, curve: str = "ROC", num_thresholds: int = 4095) -> None:
         super().__init__(name)
-        require_curve(curve)
         if num_thresholds < 1:
             raise fail(f"num_thresholds must be positive, not {num_thresholds}")
-        self._curve = curve
-        self._stat_pos, self._stat_neg = np.zeros((2, num_thresholds + 1), "int64")
+        self._tally = Tally(curve, num_thresholds + 1)
 
     def reset(self) -> None:
-        self._stat_pos[:] = self._stat_neg[:] = 0
+        self._tally.counts.fill(0)
 
     def update(self, preds: ArrayLike, labels: ArrayLike) -> None:
         scores, true = _numbers("preds", preds), _numbers("labels", labels).ravel() != 0
         if scores.ndim != 2:
             raise fail(f"preds must be [batch, 1 or 2], not {list(scores.shape)}")
-        self._stat_pos, self._stat_neg = tally_scores.kernel("cpu", np)(
-            scores, true, self._stat_pos, self._stat_neg, buckets=len(self._stat_pos), steps=0
-        )
+        self._tally.add(scores, true)
 
     def eval(self) -> float:
-        return float(curve_area.kernel("cpu", np)(self._stat_pos, self._stat_neg, curve=self._curve)[0])
+        return self._tally.area()

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from graphcore.errors import fail, shorten
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array
 
 MAX_RANK = 32

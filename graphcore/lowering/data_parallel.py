@@ -15,12 +15,13 @@ from typing import NamedTuple
 
 from graphcore.errors import error_at, unsupported
 from graphcore.lowering.place_copies import PlaceCopy, on_place
+from graphcore.optypes.registry import OP_TYPES, fluid_op
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.program import Program
 from graphcore.program.pruning import read_by_name
 from graphcore.program.variable import Parameter, Variable
-from graphcore.optypes.registry import OP_TYPES, fluid_op
+from graphcore_ops.ir.dtypes import is_float
 from graphcore_ops.ir.graph import Value
 from graphcore_runtime.distributed.collectives import sum_over_ranks
 from graphcore_runtime.distributed.ranks import World
@@ -192,7 +193,7 @@ def _gradients(op: Operator) -> list[str]:
 
 def _statistics(op: Operator) -> list[str]:
     written = [op.block.var(name) for name in op.output_arg_names if op.role is Role.FORWARD and name != EMPTY]
-    return [x.name for x in written if isinstance(x, Parameter) and not x.trainable and x.layout.dtype.kind == "f"]
+    return [x.name for x in written if isinstance(x, Parameter) and not x.trainable and is_float(x.layout.dtype)]
 
 
 def _draws(op: Operator) -> bool:

@@ -9,12 +9,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import numpy as np
 
 from graphcore.program.operator import Operator
-from graphcore_ops.primitives.elementwise.basic import cast, equal, not_equal
+from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import TensorList, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
+from graphcore_ops.primitives.elementwise.basic import cast, equal, not_equal
 from graphcore_ops.primitives.tensor.reduction import all_axes, reduce_sum
-from graphcore_ops.primitives.tensor.rows import INDEX
 from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_runtime.computation import LoDValue
 
@@ -45,7 +45,7 @@ def _infinities(x: Value) -> Value:
 
 def _floats(names: Iterable[str], given: Iterable[LoDValue | None]) -> Mapping[str, Value]:
     tensors = {name: x.value for name, x in zip(names, given, strict=False) if x}
-    return {name: x for name, x in tensors.items() if x.dtype.kind == "f" and not isinstance(x, TensorList)}
+    return {name: x for name, x in tensors.items() if is_float(x.dtype) and not isinstance(x, TensorList)}
 
 
 def _states_an_infinity(op: Operator) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcore.errors import ProgramError, error_at
 from graphcore.program.variable import Parameter, Variable
+from graphcore_ops.ir.dtypes import is_float, is_real
 from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.computation import Layout
 from graphcore_runtime.passes.placement import is_counter
@@ -27,13 +28,13 @@ def convert(variable: Variable, given: Any) -> Array:
         array = np.asarray(to_host(given) if is_on_device(given) and not isinstance(given, LoDTensor) else given)
     except ValueError:
         raise _problem(variable, f"was given rows of unequal lengths, {reprlib.repr(given)}") from None
-    if array.dtype.kind not in "biuf":
+    if not is_real(array.dtype):
         raise _problem(variable, f"was given {reprlib.repr(given)}, which is not an array of numbers")
     if array.dtype == variable.layout.dtype:
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(variable.layout.dtype)
-    lost = np.isinf(converted) != np.isinf(array) if converted.dtype.kind == "f" else converted != array
+    lost = np.isinf(converted) != np.isinf(array) if is_float(converted.dtype) else converted != array
     if lost.any():
         raise _problem(variable, f"cannot hold the value {array[lost][0]}")
     return converted

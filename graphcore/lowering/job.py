@@ -16,8 +16,8 @@ from graphcore.program.pruning import always_run, prune
 from graphcore_ops.ir.errors import DtypeError
 from graphcore_runtime.computation import Layout
 from graphcore_runtime.errors import NodeError
-from graphcore_runtime.places import Place
 from graphcore_runtime.execute.plan import Plan
+from graphcore_runtime.places import Place
 from graphcore_runtime.state.scope import Scope
 from graphcore_runtime.state.tensor import Contents
 

@@ -11,21 +11,21 @@ import numpy as np
 from graphcore.errors import fail
 from graphcore.lowering.finite import finite_checks
 from graphcore.lowering.logarithms import softmaxes_under_logarithms
-from graphcore.optypes.control.sub_blocks import Bindings, SubBlock, Types
 from graphcore.lowering.transitions import Transitions
+from graphcore.optypes.control.sub_blocks import Bindings, SubBlock, Types
+from graphcore.optypes.registry import OP_TYPES, PREVIOUS
 from graphcore.program.block import Block
-from graphcore.program.operator import EMPTY, PREVIOUS, Operator, Role
+from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.pruning import Pruned, always_run, prune
-from graphcore.optypes.registry import OP_TYPES
 from graphcore_ops.ir.autodiff import backpropagate, is_differentiable
-from graphcore_ops.primitives.tensor.creation import full, placeholder, zeros_like
 from graphcore_ops.ir.graph import Builder, Size, Value
-from graphcore_ops.primitives.control.lists import empty_list
 from graphcore_ops.ir.primitive import made_by
+from graphcore_ops.ir.sizes import to_size
+from graphcore_ops.primitives.control.lists import empty_list
+from graphcore_ops.primitives.nn.softmax import floored
+from graphcore_ops.primitives.tensor.creation import full, placeholder, zeros_like
 from graphcore_ops.primitives.tensor.random import Key, entropy
 from graphcore_ops.primitives.tensor.shaping import expect_shape, identity, reshape, stop_gradient
-from graphcore_ops.ir.sizes import to_size
-from graphcore_ops.primitives.nn.softmax import floored
 from graphcore_runtime.computation import Computation, Layout, LoDValue
 from graphcore_runtime.errors import blaming
 

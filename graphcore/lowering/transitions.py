@@ -7,12 +7,12 @@ zero, so that decay, norms and averages are those of the real weights. A run tha
 from collections.abc import Iterable
 
 from graphcore.optypes.control.sub_blocks import Bindings
+from graphcore.optypes.registry import Slots
 from graphcore.program.block import Block
 from graphcore.program.operator import Operator
-from graphcore.optypes.registry import Slots
-from graphcore_ops.primitives.tensor.creation import constant
-from graphcore_ops.primitives.sequence.crf import FORBIDDEN, forbid
 from graphcore_ops.primitives.elementwise.basic import equal, where
+from graphcore_ops.primitives.sequence.crf import FORBIDDEN, forbid
+from graphcore_ops.primitives.tensor.creation import constant
 from graphcore_runtime.computation import LoDValue
 
 _SLOT = "Transition"

@@ -10,17 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 from keyword import iskeyword
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 
-from graphcore_ops.primitives.tensor.creation import placeholder
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import TensorList, Value
-from graphcore_ops.primitives.tensor.random import Key
-from graphcore_ops.primitives.tensor.rows import INDEX
 from graphcore_ops.primitives.sequence.offsets import covering
+from graphcore_ops.primitives.tensor.creation import placeholder
+from graphcore_ops.primitives.tensor.random import Key
 from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_runtime.computation import LoDValue
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Slots = Mapping[str, Sequence[LoDValue]]
+
+# The input slot through which an op that changes its outputs only in part, or not always, sees what they held.
+PREVIOUS = "Old"
 
 # Attributes that only choose among Paddle's implementations, and change no result.
 _INERT = frozenset({"use_cudnn", "use_mkldnn", "force_cpu", "op_role", "op_role_var", "op_namescope", "op_callstack"})
@@ -46,7 +49,7 @@ class _Slot(NamedTuple):
     with_lod: bool
 
 
-class Traits(TypedDict, total=False):
+class OpTraits(TypedDict, total=False):
     # It sees what its "Out" variables held, in the slot "Old".
     in_place: bool
     # Its inputs may be tensor arrays.
@@ -59,7 +62,7 @@ class OpType:
     """An op type's lowering, and how its parameters map to the op's slots and attributes."""
 
     def __init__(
-        self, function: Callable[..., Any], output: str, lod: str | None, inert: Sequence[str], traits: Traits
+        self, function: Callable[..., Any], output: str, lod: str | None, inert: Sequence[str], traits: OpTraits
     ) -> None:
         self.in_place, self.arrays, self.effect = (traits.get(name) for name in ("in_place", "arrays", "effect"))
         self.function, self.output, self.lod = function, output, lod
@@ -115,7 +118,7 @@ OP_TYPES: dict[str, OpType] = {}
 
 
 def fluid_op(
-    name: str, *, output: str = "Out", lod: str | None = None, inert: Sequence[str] = (), **traits: Unpack[Traits]
+    name: str, *, output: str = "Out", lod: str | None = None, inert: Sequence[str] = (), **traits: Unpack[OpTraits]
 ) -> Callable[[Function], Function]:
     """Register a function as the lowering of the op type `name`.
 

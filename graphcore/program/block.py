@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import caller, fail, suggestion
-from graphcore.program.operator import EMPTY, PREVIOUS, Operator
+from graphcore.optypes.registry import OP_TYPES, PREVIOUS, Declared
+from graphcore.program.operator import EMPTY, Operator
 from graphcore.program.variable import Parameter, Variable
-from graphcore.optypes.registry import OP_TYPES, Declared
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.primitives.tensor.random import Key
 from graphcore_runtime.computation import Layout

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 # Fills a position of a gradient op that has no variable.
 EMPTY = "@EMPTY@"
-# The input slot through which an op that changes its outputs only in part, or not always, sees what they held.
-PREVIOUS = "Old"
 
 
 class Role(enum.Enum):

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from graphcore.optypes.registry import OP_TYPES, PREVIOUS
 from graphcore.program.block import Block
-from graphcore.program.operator import EMPTY, PREVIOUS, Operator
+from graphcore.program.operator import EMPTY, Operator
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import OP_TYPES
 
 
 class Pruned(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from graphcore.dtypes import DTypeSpec, var_type
 from graphcore.errors import fail
 from graphcore.program import names
+from graphcore_ops.ir.dtypes import is_float
 
 if TYPE_CHECKING:
     from graphcore.program.variable import Variable
@@ -47,7 +48,7 @@ def binary_operator(op_type: str, reflected: bool = False) -> Callable[[Variable
 
 
 def _with_number(op_type: str, x: Variable, number: float, reflected: bool) -> Variable:
-    if x.layout.dtype.kind != "f":
+    if not is_float(x.layout.dtype):
         if number % 1 != 0:
             raise fail(f"{x.describe()} cannot hold {number}; cast it to a float type first")
         number = int(number)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphcore_ops.primitives.tensor.creation import parameter, placeholder
-from graphcore_ops.ir.graph import DType, ListType, Node, Symbol, TensorType, Value, ancestors, symbols_in
+from graphcore_ops.ir.dtypes import INDEX, DType
+from graphcore_ops.ir.graph import ListType, Node, Symbol, TensorType, Value, ancestors, symbols_in
 from graphcore_ops.primitives.control.lists import empty_list, lasting_type
-from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.primitives.tensor.creation import parameter, placeholder
 
 
 class LoDValue(NamedTuple):

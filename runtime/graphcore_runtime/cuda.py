@@ -6,13 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from graphcore_ops.cuda.control.validation import Alarm
+from graphcore_ops.cuda.backend import CUDA, Alarm
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.control.validation import doomed, postponed
+from graphcore_ops.primitives.control.validation import check_failed, postponed
+from graphcore_runtime.distributed.ranks import world
 from graphcore_runtime.errors import DATA_ERRORS
 from graphcore_runtime.places import Place, overriding
-from graphcore_runtime.distributed.ranks import world
 
 _INSTALL = "install the CuPy for your driver: `pip install cupy-cuda13x[ctk]` or `cupy-cuda12x[ctk]`"
 
@@ -52,7 +52,7 @@ class CUDAPlace(Place):
     Under `mpiexec`, 0 stands for this rank's own GPU: the ranks of a machine take its GPUs in turn.
     """
 
-    device = "cuda"
+    backend = CUDA
     has_own_memory = True
 
     def __init__(self, device_id: int) -> None:
@@ -93,7 +93,7 @@ class CUDAPlace(Place):
 
         def checked(*arguments: Any) -> Any:
             alarm = Alarm(xp)
-            doomed.set(alarm.has_rung)  # each run has a context of its own
+            check_failed.set(alarm.has_rung)  # each run has a context of its own
             token = postponed.set(alarm.watch)
             try:
                 results = compute(*arguments)

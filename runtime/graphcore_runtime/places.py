@@ -7,7 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.backend import Backend
+from graphcore_ops.cpu.backend import CPU
+from graphcore_ops.ir.primitive import Array, ArrayModule, Primitive, Rule
 from graphcore_runtime.state.buffers import POOL
 
 _HOST_TYPES = (np.ndarray, np.generic)
@@ -30,15 +32,18 @@ def overriding(module: types.ModuleType, **functions: Any) -> ArrayModule:
 
 
 class Place:
-    """A device. `device` also names the package under graphcore_ops that has its tuned kernels."""
+    """A device: its memory, and the backend that has its kernels."""
 
-    device: ClassVar[str]
+    backend: ClassVar[Backend]
     device_id = 0
     has_own_memory: ClassVar[bool] = False
 
     @property
     def xp(self) -> ArrayModule:
         raise NotImplementedError
+
+    def kernel(self, primitive: Primitive[Any]) -> Rule:
+        return self.backend.kernel(primitive, self.xp)
 
     def adopt(self, array: Any) -> Array:
         """The array in this place's memory. It is copied only if it is elsewhere."""
@@ -58,10 +63,10 @@ class Place:
         POOL.release()
 
     def is_cpu_place(self) -> bool:
-        return self.device == "cpu"
+        return not self.has_own_memory
 
     def is_gpu_place(self) -> bool:
-        return self.device == "cuda"
+        return self.has_own_memory
 
     def is_cuda_pinned_place(self) -> bool:
         return False
@@ -81,7 +86,7 @@ def _pooled_numpy() -> ArrayModule:
 class CPUPlace(Place):
     """The host's processors."""
 
-    device = "cpu"
+    backend = CPU
 
     @property
     def xp(self) -> ArrayModule:

@@ -14,8 +14,7 @@ from support.saving import CHECKPOINTS, FEED, Model
 from graphcore import fluid
 from graphcore.fluid import io
 from graphcore.fluid.core import EnforceNotMet
-from graphcore.formats.paddle import checksums
-from graphcore.formats.paddle import pickles
+from graphcore.formats.paddle import checksums, pickles
 from graphcore.formats.paddle.schema import new_message, parse_message
 
 

@@ -16,8 +16,7 @@ from test_optimisation import recipes, train
 from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore_ops.cpu.elementwise import fused
-from graphcore_ops.cpu.native import tape
-from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.native import tape, threads
 from graphcore_ops.cpu.native.machine_code import address_table
 from graphcore_runtime.execute import replay
 

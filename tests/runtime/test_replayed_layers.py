@@ -14,8 +14,7 @@ from support import fresh, started
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.elementwise import fused
-from graphcore_ops.cpu.elementwise import fused_loop
+from graphcore_ops.cpu.elementwise import fused, fused_loop
 from graphcore_ops.cpu.native import threads
 from graphcore_runtime.execute import replay
 

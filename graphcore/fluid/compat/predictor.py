@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphcore.errors import fail
+from graphcore.fluid.compat.predictor_config import AnalysisConfig, NativeConfig
 from graphcore.fluid.executor import Executor
 from graphcore.fluid.io.inference import load_model
-from graphcore.fluid.compat.predictor_config import AnalysisConfig, NativeConfig
 from graphcore.program.program import Program
 from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.cuda import CUDAPlace

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import fail, shorten, suggestion
-from graphcore.fluid.io import state
 from graphcore.fluid.compiler import AnyProgram, plain_program
 from graphcore.fluid.data_parallel import reading, saving
 from graphcore.fluid.executor import Executor, global_scope
+from graphcore.fluid.io import state
 from graphcore.fluid.io.state import is_belong_to_optimizer, is_parameter, is_persistable
-from graphcore.formats.paddle.checksums import sign_program
 from graphcore.formats.folders import PathLike
+from graphcore.formats.paddle.checksums import sign_program
 from graphcore.formats.paddle.pickles import read_arrays, write_arrays
 from graphcore.formats.paddle.program_writer import serialize
 from graphcore.lowering.inputs import check_state

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import error_at, fail
-from graphcore.fluid.io.decorators import Reader, batch, map_readers
 from graphcore.fluid.framework import cpu_places
+from graphcore.fluid.io.decorators import Reader, batch, map_readers
 from graphcore.lowering.inputs import convert
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Variable

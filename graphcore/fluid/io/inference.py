@@ -5,27 +5,29 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from graphcore.arguments import listed
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.io import state
-from graphcore.fluid.io.checkpoints import scope_for
 from graphcore.fluid.compiler import AnyProgram, plain_program
 from graphcore.fluid.data_parallel import reading, saving
 from graphcore.fluid.executor import Executor
-from graphcore.fluid.layer_helper import Layer, listed
-from graphcore.formats.paddle.checksums import sign_program
+from graphcore.fluid.io import state
+from graphcore.fluid.io.checkpoints import scope_for
+from graphcore.fluid.layer_helper import Layer
 from graphcore.formats.folders import PathLike
+from graphcore.formats.paddle.checksums import sign_program
 from graphcore.formats.paddle.program_reader import parse_program, read_program
 from graphcore.formats.paddle.program_writer import serialize
 from graphcore.formats.paddle.upgrades import restate_for_fluid
 from graphcore.formats.source import Damaged
+from graphcore.optypes.registry import OP_TYPES
 from graphcore.program import names
 from graphcore.program.loaded_weights import LoadedWeights
 from graphcore.program.operator import Role
 from graphcore.program.program import Program, program_guard
 from graphcore.program.pruning import keep_only, prune
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import OP_TYPES
 from graphcore_ops.interrupts import signals_deferred
+from graphcore_ops.ir.dtypes import is_bool
 from graphcore_runtime.state.scope import Scope
 
 __all__ = ["load_inference_model", "save_inference_model"]
@@ -82,7 +84,7 @@ def _add_output(program: Program, index: int, name: str) -> str:
     """A copy of the target under the name that Fluid gives it, and which clients of its predictor ask for."""
     target = program.global_block().var(name)
     with program_guard(program), names.guard():
-        copy = "assign" if target.layout.dtype.kind == "b" else "scale"
+        copy = "assign" if is_bool(target.layout.dtype) else "scale"
         return Layer(copy, f"save_infer_model/scale_{index}").op(copy, {"X": target}).name
 
 

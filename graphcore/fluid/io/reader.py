@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
+from graphcore.arguments import listed
 from graphcore.errors import EOFException, error_at, fail, unsupported
 from graphcore.fluid.io.data_feeder import DataFeeder
 from graphcore.fluid.io.decorators import Reader, batch, positive, require_reader
-from graphcore.fluid.layer_helper import listed
 from graphcore.fluid.io.prefetching import Backlog, prefetch
 from graphcore.lowering.inputs import convert
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_real
 from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.state.tensor import LoDTensor
 
@@ -131,7 +132,7 @@ def _feed_of(variables: list[Variable], entries: Any) -> Feed:
     feed = {}
     for variable, entry in zip(variables, entries, strict=True):
         array, lod = entry.contents if isinstance(entry, LoDTensor) else (entry, ())
-        is_numeric = hasattr(array, "dtype") and array.dtype.kind in "biuf"
+        is_numeric = hasattr(array, "dtype") and is_real(array.dtype)
         feed[variable.name] = LoDTensor((array, lod))
         feed[variable.name].set(array if is_numeric else convert(variable, array))
     return feed

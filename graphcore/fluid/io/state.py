@@ -10,12 +10,12 @@ from graphcore.dtypes import VarType
 from graphcore.errors import fail, suggestion
 from graphcore.formats.folders import Create, Folder
 from graphcore.formats.paddle.provenance import check_trainer
-from graphcore.formats.source import Damaged, Source, reading_from
 from graphcore.formats.paddle.tensors import read_tensor, write_tensor
+from graphcore.formats.source import Damaged, Source, reading_from
 from graphcore.lowering.inputs import check_state
 from graphcore.lowering.lower import RANDOM_STEP, RANDOM_STEP_LAYOUT
-from graphcore.program.variable import Parameter, Variable
 from graphcore.optypes.registry import OP_TYPES
+from graphcore.program.variable import Parameter, Variable
 from graphcore_ops.interrupts import signals_deferred
 from graphcore_runtime.computation import Layout
 from graphcore_runtime.state.scope import Scope

@@ -10,18 +10,18 @@ from graphcore.errors import fail
 from graphcore.fluid.initializer import Constant, Initializer, Normal, Uniform
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr, to_attr
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import from_sizes
-from graphcore_ops.primitives.elementwise.basic import where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.ir.sizes import larger
+from graphcore_ops.primitives.elementwise.basic import where
 from graphcore_ops.primitives.lambda_position import lambda_position
 from graphcore_ops.primitives.nn.normalization import normalize, normalize_with
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import concatenate, flatten, reshape, split, swap_axes, transpose
-from graphcore_ops.ir.sizes import larger
 from graphcore_ops.primitives.nn.softmax import softmax
+from graphcore_ops.primitives.tensor.creation import from_sizes
+from graphcore_ops.primitives.tensor.shaping import concatenate, flatten, reshape, split, swap_axes, transpose
 
 __all__ = ["lambda_layer"]
 

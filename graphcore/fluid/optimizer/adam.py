@@ -6,15 +6,15 @@ import numpy as np
 
 from graphcore.errors import fail
 from graphcore.fluid.backward import Named
-from graphcore.fluid.optimizer.clip import GradientClipBase
-from graphcore.fluid.optimizer.hyperparameters import fraction, number
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.optimizer.base import Optimizer, accumulator, blend, scalar, update_rows
+from graphcore.fluid.optimizer.clip import GradientClipBase
+from graphcore.fluid.optimizer.hyperparameters import fraction, number
 from graphcore.fluid.optimizer.regularizer import Regularizer
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise.basic import absolute, maximum, sqrt, square, where
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.elementwise.basic import absolute, maximum, sqrt, square, where
 from graphcore_ops.primitives.tensor.rows import sum_of_squares
 
 __all__ = ["Adam", "AdamOptimizer", "Adamax", "AdamaxOptimizer", "Lamb", "LambOptimizer"]

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from graphcore.fluid.backward import Named
+from graphcore.fluid.optimizer.base import Optimizer, accumulator, blend, scalar, update_rows
 from graphcore.fluid.optimizer.clip import GradientClipBase
 from graphcore.fluid.optimizer.hyperparameters import number
-from graphcore.fluid.optimizer.base import Optimizer, accumulator, blend, scalar, update_rows
 from graphcore.fluid.optimizer.regularizer import Regularizer
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise.basic import absolute, keep, maximum, sign, sqrt, square
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.elementwise.basic import absolute, keep, maximum, sign, sqrt, square
 
 __all__ = [
     "Adadelta",

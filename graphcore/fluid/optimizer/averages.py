@@ -7,25 +7,26 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from graphcore.errors import fail
-from graphcore.fluid.optimizer.clip import Pairs
 from graphcore.fluid.executor import Executor
-from graphcore.fluid.optimizer.hyperparameters import number
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._elementwise.arithmetic import sums
 from graphcore.fluid.layers._tensor.creation import assign, create_global_var
 from graphcore.fluid.layers.learning_rate_scheduler import autoincreased_step_counter, choose, named_state
 from graphcore.fluid.optimizer.base import Optimizer, accumulator
+from graphcore.fluid.optimizer.clip import Pairs
+from graphcore.fluid.optimizer.hyperparameters import number
 from graphcore.fluid.optimizer.regularizer import Regularizer
 from graphcore.lowering.transitions import transition_names
+from graphcore.optypes.registry import fluid_op
 from graphcore.program import names
 from graphcore.program.operator import Operator, Role
 from graphcore.program.program import Program, default_main_program, default_startup_program, program_guard
 from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Parameter, Variable
-from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.sequence.crf import FORBIDDEN
-from graphcore_ops.primitives.elementwise.basic import cast, equal, floor, fmod, minimum, where
+from graphcore_ops.ir.dtypes import is_float
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.elementwise.basic import cast, equal, floor, fmod, minimum, where
+from graphcore_ops.primitives.sequence.crf import FORBIDDEN
 
 __all__ = ["ExponentialMovingAverage", "LookaheadOptimizer", "ModelAverage"]
 
@@ -34,7 +35,7 @@ _STEPS_PER_SUM = 16384
 
 
 def _float_parameters() -> list[Parameter]:
-    return [parameter for parameter in default_main_program().all_parameters() if parameter.layout.dtype.kind == "f"]
+    return [parameter for parameter in default_main_program().all_parameters() if is_float(parameter.layout.dtype)]
 
 
 def _twin(variable: Variable, program: Program | None = None, name: str | None = None) -> Variable:

@@ -6,22 +6,22 @@ from typing import Any
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail
 from graphcore.fluid.backward import Named, append_backward
-from graphcore.fluid.optimizer.clip import GradientClipBase, Pairs, append_gradient_clip_ops, require_clip
-from graphcore.fluid.optimizer.hyperparameters import number
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._tensor.creation import create_global_var
+from graphcore.fluid.optimizer.clip import GradientClipBase, Pairs, append_gradient_clip_ops, require_clip
+from graphcore.fluid.optimizer.hyperparameters import number
 from graphcore.fluid.optimizer.regularizer import Regularizer, append_regularization_ops, require_regularizer
 from graphcore.program import names
 from graphcore.program.operator import Operator, Role
 from graphcore.program.program import Program, default_main_program, program_guard
 from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Variable
-from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.ir.sizes import static_size
+from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.primitives.tensor.rows import as_rows, put_rows, take_rows
 from graphcore_ops.primitives.tensor.shaping import reshape
-from graphcore_ops.ir.sizes import static_size
 
 __all__ = ["Optimizer"]
 

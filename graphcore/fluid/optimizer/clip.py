@@ -6,14 +6,14 @@ from typing import NoReturn
 
 from graphcore.errors import fail, unsupported
 from graphcore.fluid.backward import Named
-from graphcore.fluid.optimizer.hyperparameters import number, positive
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._elementwise.arithmetic import sums
 from graphcore.fluid.layers._tensor.creation import fill_constant
+from graphcore.fluid.optimizer.hyperparameters import number, positive
+from graphcore.optypes.registry import fluid_op
 from graphcore.program.operator import Role
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Parameter, Variable
-from graphcore.optypes.registry import fluid_op
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.tensor.rows import sum_of_squares
 

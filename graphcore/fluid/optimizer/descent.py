@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 
 from graphcore.fluid.backward import Named
+from graphcore.fluid.optimizer.base import Optimizer, scalar, update_rows
 from graphcore.fluid.optimizer.clip import GradientClipBase
 from graphcore.fluid.optimizer.hyperparameters import number
-from graphcore.fluid.optimizer.base import Optimizer, scalar, update_rows
 from graphcore.fluid.optimizer.regularizer import Regularizer
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise.basic import sqrt, where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_single_or_double
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.elementwise.basic import sqrt, where
 from graphcore_ops.primitives.tensor.row_descent import descend
 from graphcore_ops.primitives.tensor.rows import as_rows, sum_of_squares
 
@@ -20,7 +21,7 @@ __all__ = ["SGD", "LarsMomentum", "LarsMomentumOptimizer", "Momentum", "Momentum
 @fluid_op("sgd", output="ParamOut")
 def _sgd(Param: Value, Grad: Value, LearningRate: Value) -> Value:
     rate = scalar("the learning rate", LearningRate, Param)
-    if (sparse := as_rows(Grad)) and sparse.declared_sparse and Param.dtype.char in "fd":
+    if (sparse := as_rows(Grad)) and sparse.declared_sparse and is_single_or_double(Param.dtype):
         return descend(Param, sparse, rate)
     return update_rows(lambda g, p: [p - rate * g], Grad, Param)[0]
 

@@ -12,8 +12,8 @@ import numpy as np
 from graphcore.formats.paddle.dialect import LONG
 from graphcore.formats.paddle.schema import new_message
 from graphcore.formats.source import Damaged
-from graphcore.program.block import Block
 from graphcore.optypes.registry import OP_TYPES
+from graphcore.program.block import Block
 
 # The field that holds an attribute, by the number of its type.
 _FIELDS = ("int", "float", "string", "ints", "floats", "strings", "bool", "bools", "block", "long", "blocks", "longs")

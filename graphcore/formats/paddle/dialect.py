@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.optypes.matmul.vectors import NO_AXIS
+from graphcore.optypes.registry import OP_TYPES
 from graphcore.program.operator import Operator, Role
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import OP_TYPES
 from graphcore_ops.ir.sizes import positive_axis
 
 # Outputs that Fluid's kernels insist on, to keep things in for their gradients. Our layers leave them out.
@@ -67,8 +68,6 @@ NOTES = {"grad_inplace", "op_callstack", "op_device", "op_namescope", "op_role",
 # Marks an activation that Fluid would silently replace by another, so that it refuses the model instead.
 _OURS_ALONE = " (graphcore only)"
 
-# Fluid's `dim` for a `cross` that is to find its own axis.
-NO_AXIS = 9
 
 ROLE_NUMBERS = {Role.INITIALIZE: 0, Role.FORWARD: 0, Role.BACKWARD: 1, Role.OPTIMIZE: 2}
 _SCHEDULE_ROLE = 0x10

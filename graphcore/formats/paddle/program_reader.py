@@ -12,13 +12,13 @@ from graphcore.formats.paddle.attributes import check_attributes, read_attribute
 from graphcore.formats.paddle.checksums import check_program
 from graphcore.formats.paddle.dialect import imported_attributes, role_of
 from graphcore.formats.paddle.schema import parse_message
-from graphcore.formats.source import MAX_RANK, Damaged, Source, reading_from
 from graphcore.formats.paddle.tensors import MAX_LOD_LEVELS, element_type
+from graphcore.formats.source import MAX_RANK, Damaged, Source, reading_from
+from graphcore.optypes.registry import OP_TYPES
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import OP_TYPES
 
 MAX_PROGRAM_BYTES = 64 * 2**20
 MAX_BLOCK_DEPTH = 32

@@ -6,7 +6,8 @@ from graphcore.dtypes import VarType
 from graphcore.formats.paddle.attributes import write_attribute
 from graphcore.formats.paddle.dialect import OUTPUTS, exported_attributes
 from graphcore.formats.paddle.schema import new_message
-from graphcore.program.operator import PREVIOUS, Operator
+from graphcore.optypes.registry import PREVIOUS
+from graphcore.program.operator import Operator
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 

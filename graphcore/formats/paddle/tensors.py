@@ -18,7 +18,7 @@ from graphcore.formats.paddle.checksums import crc32, require_match
 from graphcore.formats.paddle.provenance import mark_foreign
 from graphcore.formats.paddle.schema import new_message, parse_message
 from graphcore.formats.source import Damaged, Source
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.places import to_host
 from graphcore_runtime.state.tensor import LoDTensor

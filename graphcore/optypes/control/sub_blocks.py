@@ -1,15 +1,14 @@
 """Blocks that an op repeats or skips. Each becomes a loop; a conditional is one that runs at most once."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from graphcore.program.operator import Operator
-from graphcore_ops.primitives.tensor.creation import full
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import Dim, ListType, Size, Symbol, Value
+from graphcore_ops.ir.primitive import made_by
 from graphcore_ops.primitives.control.lists import common_type, empty_list, lasting_type
 from graphcore_ops.primitives.control.loops import LoopBuilder
-from graphcore_ops.ir.primitive import made_by
+from graphcore_ops.primitives.tensor.creation import full
 from graphcore_runtime.computation import LoDValue
 
 Bindings = dict[str, LoDValue]
@@ -17,7 +16,14 @@ Bindings = dict[str, LoDValue]
 Types = tuple[Any, ...]
 
 
-class Step(NamedTuple):
+class Wiring(Protocol):
+    """The names of the variables in each of an op's slots."""
+
+    def input(self, name: str) -> list[str]: ...
+    def output(self, name: str) -> list[str]: ...
+
+
+class Iteration(NamedTuple):
     """What one pass through the block gives: the next carried values, whether to go on, and values to collect."""
 
     updated: Bindings
@@ -30,13 +36,13 @@ class SubBlock:
 
     def __init__(
         self,
-        op: Operator,
+        op: Wiring,
         inputs: Bindings,
         lower: Callable[[Bindings, Size], tuple[Mapping[str, LoDValue], list[Value]]],
-        settled: dict[str, Types],
+        known_types: dict[str, Types],
     ) -> None:
-        """`settled` keeps what was learned of the carried types, so that nested loops do not learn it anew."""
-        self.op, self.inputs, self._lower, self._settled = op, inputs, lower, settled
+        """`known_types` keeps what was learned of the carried types, so that nested loops do not learn it anew."""
+        self.op, self.inputs, self._lower, self._known_types = op, inputs, lower, known_types
         self.effects: list[Value] = []
 
     def run(self, loop: LoopBuilder, given: Bindings) -> Mapping[str, LoDValue]:
@@ -47,7 +53,7 @@ class SubBlock:
     def repeat(
         self,
         initial: Bindings,
-        step: Callable[[LoopBuilder, Bindings], Step],
+        step: Callable[[LoopBuilder, Bindings], Iteration],
         going: Value | bool = True,
         count: Dim | None = None,
         backwards: bool = False,
@@ -59,7 +65,7 @@ class SubBlock:
         """
         known = {name: value for name, value in initial.items() if not made_by(value.value, empty_list)}
         exact = {name: tuple(part.type for part in _parts(x)) for name, x in known.items()}
-        types = _widened(exact | self._settled, known.items())
+        types = _widened(exact | self._known_types, known.items())
         while True:
             loop = LoopBuilder()
             inner = {name: _carry(loop, known.get(name), each) for name, each in types.items()}
@@ -71,7 +77,7 @@ class SubBlock:
             ):
                 break
             types = wider
-        self._settled.update(wider)
+        self._known_types.update(wider)
         inner |= {name: _carry(loop, None, each) for name, each in wider.items() if name not in inner}
         return self._finish(loop, inner, result, going, count, backwards)
 
@@ -83,13 +89,13 @@ class SubBlock:
         known = {name: x for name, x in self.inputs.items() if name in updated and not made_by(x.value, empty_list)}
         types = _widened({}, [*known.items(), *updated.items()])
         inner = {name: _carry(loop, known.get(name), each) for name, each in types.items()}
-        return self._finish(loop, inner, Step(updated, False), condition)[0]
+        return self._finish(loop, inner, Iteration(updated, False), condition)[0]
 
     def _finish(
         self,
         loop: LoopBuilder,
         inner: Bindings,
-        result: Step,
+        result: Iteration,
         going: Value | bool,
         count: Dim | None = None,
         backwards: bool = False,

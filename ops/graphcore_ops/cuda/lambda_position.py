@@ -8,8 +8,8 @@ from typing import Any
 
 from graphcore_ops.cuda.launch import for_each, kernels
 from graphcore_ops.ir.errors import require
-from graphcore_ops.primitives.lambda_position import require_fit
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.lambda_position import require_fit
 
 # Images go through together, as many as keep their weights within this many bytes.
 _WEIGHT_BYTES = 1 << 28

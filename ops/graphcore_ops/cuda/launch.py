@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import ArrayModule
 
 WARP, BLOCK = 32, 256

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from graphcore_ops.ir.dtypes import is_float
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import Node, Symbol, Value, ancestors, substitute, symbols_in
 from graphcore_ops.primitives.tensor.shaping import identity, sum_to
 
 
 def is_differentiable(symbol: object) -> bool:
-    return isinstance(symbol, Value) and symbol.dtype.kind == "f"
+    return isinstance(symbol, Value) and is_float(symbol.dtype)
 
 
 def backpropagate(

@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import DType
+
 if TYPE_CHECKING:
     from graphcore_ops.ir.primitive import Primitive
 
-DType: TypeAlias = np.dtype[Any]
 
 PRIMITIVES: dict[str, Primitive[Any]] = {}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import inspect
 from collections.abc import Callable
 from types import MethodType
@@ -21,8 +20,6 @@ Result = TypeVar("Result")
 class Traits(TypedDict, total=False):
     """What the compiler may assume of a primitive."""
 
-    # Module under graphcore_ops.<device> that holds a faster kernel of the same name.
-    tuned: str
     # The result may share memory with an operand. Otherwise kernels return new arrays.
     view: bool
     # Each application gives a new result, so it is never merged with another or folded.
@@ -36,7 +33,7 @@ class Traits(TypedDict, total=False):
     # These operands stay on the host, where they steer the kernel's loops.
     steered_by: tuple[str, ...]
     # The kernel is told the positions of the results that nothing reads, as `unused`, and may give None for them.
-    sparing: bool
+    skips_unused: bool
     # It puts operands into lists or takes them out, so its results may share memory with anything.
     container: bool
     # On the CPU it reads and writes small tensors only in compiled tasks, so a run of it can be recorded.
@@ -45,6 +42,8 @@ class Traits(TypedDict, total=False):
     sequential: bool
     # The function is no kernel: it spells the primitive out in other primitives.
     composite: bool
+    # The function only gives the signature, and each backend has its own kernel.
+    abstract: bool
 
 
 class Primitive(Generic[Result]):
@@ -84,15 +83,10 @@ class Primitive(Generic[Result]):
         self.rewrites.append(rule)
         return rule
 
-    def tuned_module(self, device: str) -> str | None:
-        """The module that holds this primitive's kernel for `device`, if there is one."""
-        module = f"graphcore_ops.{device}.{self.traits.get('tuned')}"
-        return module if "tuned" in self.traits and importlib.util.find_spec(module) else None
-
-    def kernel(self, device: str, xp: ArrayModule) -> Rule:
-        """The function that computes this primitive on arrays. Tuned kernels are imported only now."""
-        if module := self.tuned_module(device):
-            return MethodType(getattr(importlib.import_module(module), self.name), xp)
+    def portable_kernel(self, xp: ArrayModule) -> Rule:
+        """The function that computes this primitive on the arrays of `xp`. A backend may have a faster one."""
+        if self.traits.get("abstract"):
+            raise NotImplementedError(f"{self.name} has no portable kernel, and this device has none of its own")
         return MethodType(self.function, xp)
 
 

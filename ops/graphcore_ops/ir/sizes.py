@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
+from graphcore_ops.ir.dtypes import is_of_kind
 from graphcore_ops.ir.errors import DtypeError, OperandError, require
 from graphcore_ops.ir.graph import Dim, Node, Shape, Size, Symbol, TensorType, Value, current_builder
 from graphcore_ops.ir.primitive import Array, ArrayModule, Primitive, Rule, Traits
@@ -61,7 +62,7 @@ class _Arithmetic(Primitive[Dim]):
         size: Size = derived[self, a, b]
         return size
 
-    def kernel(self, device: str, xp: ArrayModule) -> Rule:
+    def portable_kernel(self, xp: ArrayModule) -> Rule:
         return self.compute
 
 
@@ -162,5 +163,5 @@ def require_dtype(kinds: str, *values: Value) -> None:
     for value in values[1:]:
         if value.dtype != dtype:
             raise DtypeError(f"{dtype} and {value.dtype} do not mix; cast one of them")
-    if kinds and dtype.kind not in kinds:
+    if kinds and not is_of_kind(dtype, kinds):
         raise DtypeError(f"expected {_KINDS[kinds]} data, not {dtype}")

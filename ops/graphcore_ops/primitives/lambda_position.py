@@ -34,12 +34,12 @@ def _position_type(queries: Value, position: Value, values: Value, local: bool) 
     return TensorType((*queries.shape[:2], values.shape[1], *queries.shape[3:]), queries.dtype)
 
 
-@primitive(infer=_position_type)
+@primitive(infer=_position_type, abstract=True)
 def lambda_position(xp: ArrayModule, queries: Array, position: Array, values: Array, *, local: bool) -> None:
     """The position term, [batch, heads, v, height, width]."""
 
 
-@primitive(infer=lambda g, *operands, local: [x.type for x in operands], several=True)
+@primitive(infer=lambda g, *operands, local: [x.type for x in operands], several=True, abstract=True)
 def lambda_position_backward(
     xp: ArrayModule, g: Array, queries: Array, position: Array, values: Array, *, local: bool
 ) -> None:

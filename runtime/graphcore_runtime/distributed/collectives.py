@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.elementwise.basic import cast
-from graphcore_ops.ir.graph import DType, TensorType, Value
+from graphcore_ops.cpu.backend import CPU
+from graphcore_ops.ir.dtypes import INDEX, DType
+from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX, as_rows, distinct, spread_rows
+from graphcore_ops.primitives.control.validation import check_failed
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.tensor.rows import as_rows, distinct, spread_rows
 from graphcore_ops.primitives.tensor.shaping import concatenate, flatten, reshape, split
-from graphcore_ops.primitives.control.validation import doomed
 from graphcore_runtime.distributed.ranks import World
 
 # Before MPI 4, counts and offsets are 32-bit integers, so anything larger travels in pieces of this many bytes.
@@ -28,7 +30,7 @@ def all_reduce(
     xp: ArrayModule, world: World, buckets: Sequence[Array], tables: Sequence[tuple[Array, Array]], *, purpose: str
 ) -> list[Array]:
     """Sums over the ranks: of each vector in `buckets`, then of each pair of ids and rows in `tables`."""
-    if doomed.get()():  # this rank is to report its failure instead
+    if check_failed.get()():  # this rank is to report its failure instead
         return [xp.copy(each) for each in (*buckets, *(part for table in tables for part in table))]
     buckets = [xp.ascontiguousarray(bucket) for bucket in buckets]
     sums = [xp.empty(bucket.shape, bucket.dtype) for bucket in buckets]
@@ -42,8 +44,8 @@ def all_reduce(
         joined = [[_join(xp, everyone, part, counts[:, k]) for part in table] for k, table in enumerate(tables)]
     # Added here, in the order of the ranks: a GPU's atomic additions would round differently on each.
     for ids, rows in joined:
-        merged, positions = distinct.kernel("cpu", xp)(ids)
-        sums += [merged, spread_rows.kernel("cpu", xp)(rows, positions, len(merged))]
+        merged, positions = CPU.kernel(distinct, xp)(ids)
+        sums += [merged, CPU.kernel(spread_rows, xp)(rows, positions, len(merged))]
     return sums
 
 

@@ -21,8 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphcore_ops.cpu.native import cores
-from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.backend import cores, threads
 from graphcore_runtime.distributed import launchers
 
 _COMMIT = "finishes a step"

@@ -14,25 +14,24 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.elementwise.fused import fused_in_place
-from graphcore_ops.cpu.native.threads import Once, together
-from graphcore_ops.primitives.tensor.creation import literal
+from graphcore_ops.cpu.backend import fused_in_place, threads
 from graphcore_ops.ir.graph import Node, Size, Symbol, Value, symbols_in
-from graphcore_ops.primitives.control.loops import Body
 from graphcore_ops.ir.primitive import Primitive, made_by
 from graphcore_ops.ir.sizes import dimension, is_derived_size, static_size
-from graphcore_runtime.passes.bodies import open_body
-from graphcore_runtime.schedule.forks import Fork, with_forks
+from graphcore_ops.primitives.control.loops import Body
+from graphcore_ops.primitives.tensor.creation import literal
 from graphcore_runtime.computation import Computation, LoDValue
-from graphcore_runtime.execute.guards import StateGuard, settled_state
-from graphcore_runtime.places import CPUPlace, Place
-from graphcore_runtime.passes.hoisting import Prelude
+from graphcore_runtime.execute.guards import StateGuard, fixed_state
 from graphcore_runtime.execute.replay import Replays
-from graphcore_runtime.schedule.steps import Handover, Schedule, Step, schedule
+from graphcore_runtime.passes.bodies import open_body
+from graphcore_runtime.passes.hoisting import Hoisted
+from graphcore_runtime.places import CPUPlace, Place
+from graphcore_runtime.schedule.forks import Fork, with_forks
 from graphcore_runtime.schedule.regions import Segment, find_segments, is_replayable, is_worth_replaying, segment_of
+from graphcore_runtime.schedule.steps import Delivery, Schedule, Step, schedule
 from graphcore_runtime.state.tensor import LoDTensor
 
-_HANDOVER_CALLS = {"as is": "{}", "made dense": "dense({})", "copied": "copy({})", "items copied": "{}.copy()"}
+_DELIVERY_CALLS = {"as is": "{}", "made dense": "dense({})", "copied": "copy({})", "items copied": "{}.copy()"}
 
 # A line of source, and the node that it computes.
 Line = tuple[str, Node | None]
@@ -44,7 +43,7 @@ def _indented(lines: Sequence[Line]) -> list[Line]:
     return [("    " + text, node) for text, node in lines]
 
 
-class Source:
+class PlanSource:
     """The text of `run(feed, state)` and its globals.
 
     The function returns None if its inputs do not have the layouts it was compiled for. Otherwise it
@@ -64,22 +63,22 @@ class Source:
             "ndarray": np.ndarray,
             "device_array": xp.ndarray,
             "LoDTensor": LoDTensor,
-            "Once": Once,
-            "together": together,
+            "Once": threads.Once,
+            "together": threads.together,
         }
-        self._replays = self.may_replay and place.device == "cpu"
+        self._replays = self.may_replay and place.backend.compiles_regions
         self.lines: list[Line] = []
         self._names: dict[object, str] = {}
         guards: list[str] = []
         for name, given in computation.feeds:
             guards.append(f"t = feed[{self._global(name, 'name')}]")
             guards += self._input(given, "t.contents if type(t) is LoDTensor else (t, ())")
-        steps = schedule(computation, place.device, self._replays)
-        if settled := settled_state(computation, steps.updates):
-            guards.append(f"if not (t := {self._global(StateGuard(settled).arrays, 'checked')}(state)): return None")
-            guards.append(f"{self._format(tuple(settled.values()))} = t")
+        steps = schedule(computation, place.backend, self._replays)
+        if fixed := fixed_state(computation, steps.updates):
+            guards.append(f"if not (t := {self._global(StateGuard(fixed).arrays, 'checked')}(state)): return None")
+            guards.append(f"{self._format(tuple(fixed.values()))} = t")
         for name, given in computation.reads:
-            if name not in settled:
+            if name not in fixed:
                 guards += self._input(given, f"state[{self._global(name, 'name')}].contents")
         body = [*[(text, None) for text in guards], *self._steps(steps), *self._overwrites(steps)]
         self._function("run(feed, state)", body, self._results(computation, steps))
@@ -174,14 +173,14 @@ class Source:
         return [test, ("    tasks = t", None), ("else:", None), *_indented(stepped), *lines.values()]
 
     def _body(self, body: Body) -> str:
-        return self._subroutine(open_body(body, self._place.device), "body")
+        return self._subroutine(open_body(body, self._place.backend), "body")
 
     def _subroutine(self, computation: Computation, stem: str) -> str:
         computation, name = self._optimise(computation), self._global(None, stem)
         header = f"{name}({', '.join(map(self._format, computation.parameters))})"
         self._function(
             header,
-            self._steps(schedule(computation, self._place.device, self._replays)),
+            self._steps(schedule(computation, self._place.backend, self._replays)),
             self._format(computation.results),
         )
         return name
@@ -215,17 +214,17 @@ class Source:
         return f"{results} = {self._kernel(node.primitive)}({', '.join(arguments)})"
 
     def _results(self, computation: Computation, steps: Schedule) -> str:
-        def contents(result: LoDValue, handover: Handover) -> str:
-            return f"({_HANDOVER_CALLS[handover].format(self._format(result.value))}, {self._format(result.lod)})"
+        def contents(result: LoDValue, delivery: Delivery) -> str:
+            return f"({_DELIVERY_CALLS[delivery].format(self._format(result.value))}, {self._format(result.lod)})"
 
-        handovers = iter(steps.handovers)
-        fetches = [contents(result, next(handovers)) for result in computation.fetches]
+        deliveries = iter(steps.deliveries)
+        fetches = [contents(result, next(deliveries)) for result in computation.fetches]
         writes, updates = [], []
-        for (name, result), handover in zip(computation.writes, handovers, strict=True):
+        for (name, result), delivery in zip(computation.writes, deliveries, strict=True):
             if node := steps.updates.get(name):
                 updates += [] if node in steps.overwritten else [self._update(node)]
             else:
-                writes.append(f"({self._global(name, 'name')}, {contents(result, handover)})")
+                writes.append(f"({self._global(name, 'name')}, {contents(result, delivery)})")
         if steps.overwritten:
             size = sum(static_size(x.shape) or 0 for targets in steps.overwritten.values() for x in targets)
             updates.append(f"partial(Once(tasks).finish, {size >= _SHARED_UPDATE})")
@@ -246,7 +245,7 @@ class Source:
     def _kernel(self, primitive: Primitive[Any]) -> str:
         if primitive not in self._names:
             place = CPUPlace() if primitive.traits.get("host") else self._place
-            kernel = primitive.kernel(place.device, place.xp)
+            kernel = place.kernel(primitive)
             self._names[primitive] = self._global(kernel, re.sub(r"[^a-zA-Z0-9_]", "_", primitive.name))
         return self._names[primitive]
 
@@ -266,8 +265,8 @@ class Source:
             return self._names[item]
         if isinstance(item, Body):
             return self._body(item)
-        if isinstance(item, Prelude):
-            function = self._subroutine(item.computation, "prelude")
+        if isinstance(item, Hoisted):
+            function = self._subroutine(item.computation, "hoisted")
             return f"partial({self._global(item.cache.results, 'cached')}, {function}, state.gate)"
         if isinstance(item, tuple):
             return f"({', '.join(map(self._format, item))}{',' if len(item) == 1 else ''})"

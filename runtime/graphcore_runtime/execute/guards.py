@@ -19,7 +19,7 @@ _FEWEST, _LARGEST = 6, 1 << 16
 _contents = operator.attrgetter("contents")
 
 
-def settled_state(computation: Computation, updated_in_place: Collection[str]) -> dict[str, Value]:
+def fixed_state(computation: Computation, updated_in_place: Collection[str]) -> dict[str, Value]:
     """The small host tensors of one shape that a run leaves in the arrays where it found them."""
     replaced = {name for name, _ in computation.writes if name not in updated_in_place}
     found = {

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from graphcore_ops.ir.graph import Node, Size
-from graphcore_runtime.execute.codegen import Line, Source
 from graphcore_runtime.computation import Computation
+from graphcore_runtime.execute.codegen import Line, PlanSource
 from graphcore_runtime.places import Place, to_host
 from graphcore_runtime.schedule.steps import Schedule, Step
 
@@ -45,7 +45,7 @@ def _clock(place: Place) -> Callable[[], int]:
     return now
 
 
-class ObservedSource(Source):
+class ObservedSource(PlanSource):
     """The same source, with a clock read around each origin's steps."""
 
     may_replay = False

@@ -12,21 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.backend import Backend
 from graphcore_ops.interrupts import signals_deferred
-from graphcore_runtime.passes.epilogues import absorb
-from graphcore_runtime.passes.bodies import trim_loops
-from graphcore_runtime.state.buffers import POOL
-from graphcore_runtime.execute.codegen import Source
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
-from graphcore_runtime.passes.fusion import fuse
-from graphcore_runtime.state.gate import Commit
+from graphcore_runtime.execute.codegen import PlanSource
 from graphcore_runtime.execute.observing import ObservedSource, Observer
-from graphcore_runtime.passes.placement import place_values
-from graphcore_runtime.places import Place
+from graphcore_runtime.passes.bodies import trim_loops
+from graphcore_runtime.passes.epilogues import fold_epilogues
+from graphcore_runtime.passes.fusion import fuse
 from graphcore_runtime.passes.hoisting import hoist
-from graphcore_runtime.state.scope import Scope, Tensors
+from graphcore_runtime.passes.placement import place_values
 from graphcore_runtime.passes.simplify import simplify
+from graphcore_runtime.places import Place
+from graphcore_runtime.state.buffers import POOL
+from graphcore_runtime.state.gate import Commit
+from graphcore_runtime.state.scope import Scope, Tensors
 from graphcore_runtime.state.tensor import Contents, LoDTensor
 
 _plan_numbers = itertools.count()
@@ -35,8 +36,9 @@ _plan_numbers = itertools.count()
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
-Pass = Callable[[Computation, str], Computation]
-PASSES: tuple[Pass, ...] = (simplify, absorb, hoist, fuse)
+Pass = Callable[[Computation, Backend], Computation]
+# Each backend lists the ones that suit it.
+PASSES: dict[str, Pass] = {each.__name__: each for each in (simplify, fold_epilogues, hoist, fuse, place_values)}
 
 
 class Plan:
@@ -49,22 +51,23 @@ class Plan:
         place: Place,
         observer: Observer | None = None,
         confirm: Callable[[], None] | None = None,
-        passes: Sequence[Pass] = PASSES,
+        passes: Sequence[Pass] | None = None,
     ) -> None:
         """An `observer` is told what each origin costs. The passes that would mix origins are then left out.
 
         `confirm` is called when all is computed and checked, and nothing is committed. It may still raise.
         """
-        passes = [each for each in passes if not (observer and each in (absorb, hoist, fuse))]
+        chosen = [PASSES[name] for name in place.backend.passes] if passes is None else passes
+        chosen = [each for each in chosen if not (observer and each in (fold_epilogues, hoist, fuse))]
 
         def optimise(graph: Computation) -> Computation:
-            for transform in (*passes, place_values) if place.has_own_memory else passes:
-                graph = transform(graph, place.device)
+            for transform in chosen:
+                graph = transform(graph, place.backend)
             return graph
 
-        computation = optimise(trim_loops(computation, place.device))
+        computation = optimise(trim_loops(computation, place.backend))
         arguments = computation, place, optimise
-        source = ObservedSource(*arguments, observer) if observer else Source(*arguments)
+        source = ObservedSource(*arguments, observer) if observer else PlanSource(*arguments)
         self.source = "".join(text + "\n" for text, _ in source.lines)
         self._origins = {
             number: node.origin for number, (_, node) in enumerate(source.lines, 1) if node and node.origin

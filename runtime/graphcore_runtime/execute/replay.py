@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.cpu.backend import CPU
 from graphcore_ops.cpu.native.threads import recording, together
-from graphcore_ops.primitives.tensor.creation import literal, parameter
-from graphcore_ops.primitives.elementwise.fused import fused
-from graphcore_ops.ir.graph import Node, Symbol, TensorType, Value, substitute
 from graphcore_ops.interrupts import signals_deferred
+from graphcore_ops.ir.graph import Node, Symbol, TensorType, Value, substitute
 from graphcore_ops.ir.primitive import Array, made_by
+from graphcore_ops.primitives.elementwise.fused import fused
+from graphcore_ops.primitives.tensor.creation import literal, parameter
 from graphcore_ops.primitives.tensor.shaping import reshape
-from graphcore_runtime.schedule.forks import Fork, arrange_forks, with_forks
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
 from graphcore_runtime.passes.fusion import fuse
-from graphcore_runtime.places import CPUPlace, overriding
-from graphcore_runtime.schedule.regions import Segment, is_small, known_bytes
 from graphcore_runtime.passes.simplify import Simplifier
+from graphcore_runtime.places import CPUPlace, overriding
+from graphcore_runtime.schedule.forks import Fork, arrange_forks, with_forks
+from graphcore_runtime.schedule.regions import Segment, is_small, known_bytes
 
 # A segment's first tape costs about as much as this many runs of it save. Those for other sizes cost a fifth of that.
 HOT = 100
@@ -68,14 +69,14 @@ class Replays(dict[tuple[int, ...], Callable[..., Any] | None]):
 
 def _specialised(segment: Segment, sizes: tuple[int, ...]) -> Computation:
     """The segment for just these sizes, with every elementwise step in a compiled loop."""
-    copier = Simplifier("cpu")
+    copier = Simplifier(CPU)
     copier.rebuilt.update(zip(segment.sizes, sizes, strict=True))
     for x in segment.operands:
         copier.rebuilt[x] = parameter(TensorType(substitute(x.shape, copier.rebuilt), x.dtype))
     nodes = [step.node for step in segment.steps]
     constants = dict.fromkeys(x.node for node in nodes for x in node.inputs if made_by(x, literal))
     whole = Computation(parameters=segment.operands, results=segment.results)
-    return fuse(copier.rebuild(whole, [*constants, *nodes]), "cpu", even_alone=True)
+    return fuse(copier.rebuild(whole, [*constants, *nodes]), CPU, even_alone=True)
 
 
 def _verified_tape(
@@ -143,5 +144,5 @@ def _run(node: Node, arrays: dict[Symbol, Any], recorder: Any, xp: Any, targets:
         attrs = {name: substitute(attr, arrays) for name, attr in node.attrs.items()}
         if node.primitive is reshape:  # which would copy a strided array by itself
             arguments = (recorder.dense(arguments[0]), arguments[1])
-        results = node.primitive.kernel("cpu", xp)(*arguments, **attrs)
+        results = CPU.kernel(node.primitive, xp)(*arguments, **attrs)
     arrays.update(zip(node.outputs, results if node.primitive.several else [results], strict=True))

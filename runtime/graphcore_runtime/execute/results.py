@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.ir.primitive import Array
+from graphcore_ops.primitives.control.lists import Items
 from graphcore_runtime.places import to_host
+from graphcore_runtime.state.tensor import LoDTensor
 
 
 class Single(np.ndarray[Any, Any]):
@@ -31,3 +33,15 @@ def as_result(array: Array) -> Any:
     """A host array, which converts to a number if it holds just one."""
     array = array if type(array) is np.ndarray else to_host(array)
     return array.view(Single) if array.size == 1 else array
+
+
+def as_fetched(array: Any, lod: Any, as_array: bool) -> Any:
+    """A tensor array comes back as a list, with None where nothing was written."""
+    if isinstance(array, Items):
+        return [
+            None
+            if (item := array.get(index)) is None
+            else as_fetched(item, [to_host(level.get(index)) for level in lod], as_array)
+            for index in range(array.length)
+        ]
+    return as_result(array) if as_array else LoDTensor((array, tuple(lod)))

@@ -5,9 +5,10 @@ import itertools
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from graphcore_ops.primitives.tensor.creation import parameter
+from graphcore_ops.backend import Backend
 from graphcore_ops.ir.graph import Node, Size, Symbol, TensorList, TensorType, Value, substitute, symbols_in
 from graphcore_ops.primitives.control.loops import Body, loop
+from graphcore_ops.primitives.tensor.creation import parameter
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.passes.simplify import Expander
 
@@ -61,8 +62,8 @@ def _shape_givers(body: Body, used: set[Symbol]) -> set[Symbol]:
 class _Trimmer(Expander):
     """Copies only what is live."""
 
-    def __init__(self, device: str, nodes: list[Node], results: Iterable[Symbol]) -> None:
-        super().__init__(device)
+    def __init__(self, backend: Backend, nodes: list[Node], results: Iterable[Symbol]) -> None:
+        super().__init__(backend)
         self._liveness = _Liveness(nodes, results)
 
     def visit(self, node: Node) -> None:
@@ -74,16 +75,16 @@ class _Trimmer(Expander):
             super().visit(node)
 
 
-def trim_loops(computation: Computation, device: str) -> Computation:
+def trim_loops(computation: Computation, backend: Backend) -> Computation:
     nodes = computation.nodes()
     if not any(node.primitive is loop for node in nodes):
         return computation
-    return _Trimmer(device, nodes, symbols_in(computation)).rebuild(computation, nodes)
+    return _Trimmer(backend, nodes, symbols_in(computation)).rebuild(computation, nodes)
 
 
-def open_body(body: Body, device: str) -> Computation:
+def open_body(body: Body, backend: Backend) -> Computation:
     """A copy of the body that stands alone, with new parameters in place of all its inputs."""
-    trimmer = _Trimmer(device, body.nodes, symbols_in(body.results))
+    trimmer = _Trimmer(backend, body.nodes, symbols_in(body.results))
     copies = trimmer.rebuilt
     copies.update((size, parameter(None)) for size in body.parameters if isinstance(size, Size))
     for x in body.parameters:

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphcore_ops.primitives.convolution.convolve import convolve
-from graphcore_ops.primitives.tensor.creation import constant, known_number
-from graphcore_ops.primitives.elementwise.basic import add, divide, maximum, minimum, multiply, subtract
-from graphcore_ops.primitives.matmul.epilogues import Channels, channel_axes, matmul_biased, with_epilogue
+from graphcore_ops.backend import Backend
+from graphcore_ops.ir.dtypes import is_single_or_double
 from graphcore_ops.ir.graph import Node, Symbol, Value, substitute, symbols_in
-from graphcore_ops.primitives.tensor.shaping import flatten, reshape
 from graphcore_ops.ir.sizes import product, static_size
+from graphcore_ops.primitives.convolution.convolve import convolve
+from graphcore_ops.primitives.elementwise.basic import add, divide, maximum, minimum, multiply, subtract
+from graphcore_ops.primitives.matmul.epilogues import Channels, channel_axes, with_epilogue
+from graphcore_ops.primitives.tensor.creation import constant, known_number
+from graphcore_ops.primitives.tensor.shaping import flatten, reshape
 from graphcore_runtime.computation import Computation
-from graphcore_runtime.passes.hoisting import steady_values
+from graphcore_runtime.passes.hoisting import invariant_values
 from graphcore_runtime.passes.simplify import Simplifier
 
 _SHIFTS, _SCALES, _BOUNDS = (add, subtract), (multiply, divide), {maximum: max, minimum: min}
@@ -35,21 +37,21 @@ class _Chain(NamedTuple):
     end: Value
 
 
-def absorb(computation: Computation, device: str) -> Computation:
+def fold_epilogues(computation: Computation, backend: Backend) -> Computation:
     nodes = computation.nodes()
-    heads = [node for node in nodes if any(channel_axes(node)) and node.outputs[0].dtype.char in "fd"]
-    if not (heads and matmul_biased.tuned_module(device)):
+    heads = [node for node in nodes if any(channel_axes(node)) and is_single_or_double(node.outputs[0].dtype)]
+    if not heads:
         return computation
     readers: dict[Symbol, list[Node | None]] = collections.defaultdict(list)
     for reader, symbols in [(None, symbols_in(computation)), *[(node, node.inputs) for node in nodes]]:
         for symbol in symbols:
             readers[symbol].append(reader)
-    steady, chains = steady_values(computation, nodes, device), {}
+    invariant, chains = invariant_values(computation, nodes), {}
     for head in heads:
-        found = [_follow(head, axis, readers, steady) for axis in channel_axes(head) if isinstance(axis.length, int)]
-        if found and _pays(chain := max(found, key=lambda each: len(each.links)), readers, steady):
+        found = [_follow(head, axis, readers, invariant) for axis in channel_axes(head) if isinstance(axis.length, int)]
+        if found and _pays(chain := max(found, key=lambda each: len(each.links)), readers, invariant):
             chains[chain.end.node] = chain
-    return _Absorber(device, chains).rebuild(computation, nodes) if chains else computation
+    return _Folder(backend, chains).rebuild(computation, nodes) if chains else computation
 
 
 def _is_per_channel(operand: Any, y: Value, channels: Channels) -> bool:
@@ -59,7 +61,7 @@ def _is_per_channel(operand: Any, y: Value, channels: Channels) -> bool:
     return any(product(y.shape[axis:][1:]) == channels.inner for axis in axes)
 
 
-def _follow(head: Node, channels: Channels, readers: Readers, steady: Collection[Symbol]) -> _Chain:
+def _follow(head: Node, channels: Channels, readers: Readers, invariant: Collection[Symbol]) -> _Chain:
     """Go on for as long as each result has one reader, and that reader fits the epilogue."""
     y, links = head.outputs[0], list[tuple[Node, Any]]()
     while len(readers[y]) == 1 and (node := readers[y][0]):
@@ -75,7 +77,7 @@ def _follow(head: Node, channels: Channels, readers: Readers, steady: Collection
                 fits = _is_per_channel(other, y, channels) and not (links and links[-1][0].primitive in _BOUNDS)
                 fits &= node.args[0] is y or operation in (add, multiply)
                 # Scaling the weights on every run could cost more than it saves.
-                fits &= operation in _SHIFTS or (other in steady and head.args[channels.weights] in steady)
+                fits &= operation in _SHIFTS or (other in invariant and head.args[channels.weights] in invariant)
             if not fits:
                 break
             links.append((node, other))
@@ -83,22 +85,22 @@ def _follow(head: Node, channels: Channels, readers: Readers, steady: Collection
     return _Chain(head, channels, links, y)
 
 
-def _pays(chain: _Chain, readers: Readers, steady: Collection[Symbol]) -> bool:
+def _pays(chain: _Chain, readers: Readers, invariant: Collection[Symbol]) -> bool:
     head = chain.head
-    if head.outputs[0] in steady:
+    if head.outputs[0] in invariant:
         return False
     if head.primitive is convolve and (symbols_in((head.args[1].shape, head.attrs["groups"]))):
         return False
-    if head.primitive is convolve and head.args[1] in steady:
+    if head.primitive is convolve and head.args[1] in invariant:
         return True
     # Fusion would do as well, if the result has to go through an elementwise loop anyway.
     is_fused_anyway = all(node and "scalar" in node.primitive.traits for node in readers[chain.end])
     return any(node.primitive in _SCALES or not is_fused_anyway for node, _ in chain.links)
 
 
-class _Absorber(Simplifier):
-    def __init__(self, device: str, chains: dict[Node, _Chain]) -> None:
-        super().__init__(device)
+class _Folder(Simplifier):
+    def __init__(self, backend: Backend, chains: dict[Node, _Chain]) -> None:
+        super().__init__(backend)
         self._chains = chains
 
     def visit(self, node: Node) -> None:

@@ -2,40 +2,38 @@
 
 import collections
 import functools
-import importlib
 import itertools
 from collections.abc import Callable
 from typing import Any
 
-from graphcore_ops.primitives.elementwise.fused import Body, Input, Step, fused
-from graphcore_ops.ir.graph import DType, Node, Symbol, Value, substitute, symbols_in
-from graphcore_ops.primitives.tensor.shaping import broadcast_to
+from graphcore_ops.backend import Backend
+from graphcore_ops.ir.dtypes import DType
+from graphcore_ops.ir.graph import Node, Symbol, Value, substitute, symbols_in
 from graphcore_ops.ir.sizes import product
+from graphcore_ops.primitives.elementwise.fused import Formula, Input, Term, fused
+from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.passes.simplify import Simplifier
 
-# Longer bodies gain little more, and take longer to compile.
+# Longer formulas gain little more, and take longer to compile.
 _LARGEST_GROUP = 32
 
-_shared_body = functools.lru_cache(maxsize=1024)(Body)
+_shared_formula = functools.lru_cache(maxsize=1024)(Formula)
 
 
-def fuse(computation: Computation, device: str, even_alone: bool = False) -> Computation:
-    if not (module := fused.tuned_module(device)):
-        return computation
+def fuse(computation: Computation, backend: Backend, even_alone: bool = False) -> Computation:
     nodes = computation.nodes()
     consumers: dict[Symbol, list[Node]] = collections.defaultdict(list)
     for node in nodes:
         for symbol in node.inputs:
             consumers[symbol].append(node)
-    kernels = importlib.import_module(module)
-    groups = _form_groups(nodes, consumers, kernels.can_fuse)
+    groups = _form_groups(nodes, consumers, backend.can_fuse)
     # Only a fused node can update state in place.
-    state = {new.value.node for _, new in computation.writes} if device == "cpu" and computation.reads else ()
+    state = {new.value.node for _, new in computation.writes} if backend.fuses_in_place and computation.reads else ()
     groups = {
         node: group
         for node, group in groups.items()
-        if len(group) > 1 or even_alone or node in state or kernels.pays_alone(node)
+        if len(group) > 1 or even_alone or node in state or backend.pays_alone(node)
     }
     results = set(symbols_in(computation))
     escaping = {
@@ -43,7 +41,7 @@ def fuse(computation: Computation, device: str, even_alone: bool = False) -> Com
         for node, group in groups.items()
         if node.outputs[0] in results or any(groups.get(user) is not group for user in consumers[node.outputs[0]])
     }
-    return _Fuser(device, groups, escaping).rebuild(computation) if groups else computation
+    return _Fuser(backend, groups, escaping).rebuild(computation) if groups else computation
 
 
 def _form_groups(
@@ -72,8 +70,8 @@ def _form_groups(
 
 
 class _Fuser(Simplifier):
-    def __init__(self, device: str, groups: dict[Node, list[Node]], escaping: set[Node]) -> None:
-        super().__init__(device)
+    def __init__(self, backend: Backend, groups: dict[Node, list[Node]], escaping: set[Node]) -> None:
+        super().__init__(backend)
         self._groups, self._escaping = groups, escaping
 
     def visit(self, node: Node) -> None:
@@ -89,8 +87,8 @@ class _Fuser(Simplifier):
         keys = [[_key(node, index, outer, inner) for index in range(len(node.args))] for node in members]
         outer = dict(sorted(outer.items(), key=lambda entry: not isinstance(entry[0], Value)))
         positions = {key: position for position, key in enumerate((*outer, *inner))}
-        steps = tuple(
-            Step(node.primitive, tuple(positions.get(key, key) for key in own), node.outputs[0].dtype)
+        terms = tuple(
+            Term(node.primitive, tuple(positions.get(key, key) for key in own), node.outputs[0].dtype)
             for node, own in zip(members, keys, strict=True)
         )
         shape = substitute(inner[-1].shape, self.rebuilt)
@@ -100,8 +98,8 @@ class _Fuser(Simplifier):
             Input(dtype, patterns.get(operand)) for operand, (_, dtype) in zip(operands, outer.values(), strict=True)
         )
         results = [value for value in inner if value.node in self._escaping]
-        body = _shared_body(inputs, steps, tuple(positions[value] for value in results))
-        self.rebuilt.update(zip(results, fused(body, loops, shape, *operands), strict=True))
+        formula = _shared_formula(inputs, terms, tuple(positions[value] for value in results))
+        self.rebuilt.update(zip(results, fused(formula, loops, shape, *operands), strict=True))
 
 
 def _key(node: Node, index: int, outer: dict[Any, tuple[Any, DType]], inner: list[Value]) -> Any:

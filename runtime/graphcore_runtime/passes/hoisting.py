@@ -10,14 +10,15 @@ import weakref
 from collections.abc import Callable, Container, Hashable
 from typing import Any
 
-from graphcore_ops.primitives.tensor.creation import literal, parameter
+from graphcore_ops.backend import Backend
 from graphcore_ops.ir.graph import Node, Symbol, Value, ancestors, symbols_in
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.shaping import reshape, window
 from graphcore_ops.ir.sizes import static_size
+from graphcore_ops.primitives.tensor.creation import literal, parameter
+from graphcore_ops.primitives.tensor.shaping import reshape, window
 from graphcore_runtime.computation import Computation
-from graphcore_runtime.state.gate import Gate
 from graphcore_runtime.passes.simplify import Expander, structure
+from graphcore_runtime.state.gate import Gate
 
 # Work is counted in elements. A call costs about as much as this many, and asking the cache as a few calls.
 _CALL = 2_000
@@ -45,7 +46,7 @@ class Cache:
 _caches: weakref.WeakValueDictionary[Hashable, Cache] = weakref.WeakValueDictionary()
 
 
-class Prelude:
+class Hoisted:
     """A computation from the state of these names."""
 
     def __init__(self, computation: Computation, names: tuple[str, ...]) -> None:
@@ -54,40 +55,37 @@ class Prelude:
 
 
 # As a container's, its results are never written over, and are copied if they are fetched.
-@primitive(infer=lambda prelude, *_: [x.type for x in prelude.computation.results], several=True, container=True)
-def recall(xp: ArrayModule, prelude: Callable[..., Any], *state: Array) -> Any:
-    return prelude(xp, *state)
+@primitive(infer=lambda hoisted, *_: [x.type for x in hoisted.computation.results], several=True, container=True)
+def cached_results(xp: ArrayModule, hoisted: Callable[..., Any], *state: Array) -> Any:
+    return hoisted(xp, *state)
 
 
 def _is_fixed(x: Symbol) -> bool:
     return type(x) is Value and static_size(x.shape) is not None
 
 
-def steady_values(computation: Computation, nodes: list[Node], device: str) -> set[Symbol]:
-    """What stays the same from run to run, for as long as the state does.
-
-    There is none on a GPU, whose tensors other libraries may write to unnoticed.
-    """
-    if computation.writes or not computation.reads or device != "cpu":
+def invariant_values(computation: Computation, nodes: list[Node]) -> set[Symbol]:
+    """What stays the same from run to run, for as long as the state does."""
+    if computation.writes or not computation.reads:
         return set()
-    steady: set[Symbol] = {x for _, (x, _) in computation.reads if _is_fixed(x)}
+    invariant: set[Symbol] = {x for _, (x, _) in computation.reads if _is_fixed(x)}
     for node in nodes:
         is_pure = not node.primitive.traits.keys() & {"impure", "container"}
-        if is_pure and steady.issuperset(node.inputs) and all(map(_is_fixed, node.outputs)):
-            steady.update(node.outputs)
-    return steady
+        if is_pure and invariant.issuperset(node.inputs) and all(map(_is_fixed, node.outputs)):
+            invariant.update(node.outputs)
+    return invariant
 
 
-def hoist(computation: Computation, device: str) -> Computation:
+def hoist(computation: Computation, backend: Backend) -> Computation:
     if computation.writes or not computation.reads:
         return computation
     nodes = computation.nodes()
-    steady = steady_values(computation, nodes, device)
+    invariant = invariant_values(computation, nodes)
     state = {read.value: name for name, read in computation.reads}
     working = [
         node
         for node in nodes
-        if node.outputs[0] in steady
+        if node.outputs[0] in invariant
         and node.outputs[0] not in state
         and node.primitive is not literal
         and (node.primitive in (reshape, window) or not node.primitive.traits.get("view"))
@@ -98,18 +96,18 @@ def hoist(computation: Computation, device: str) -> Computation:
     made = {x for node in working for x in node.outputs}
     rest = ancestors(symbols_in(computation), stop=made)
     read = [*symbols_in(computation), *[x for node in rest for x in node.inputs]]
-    outer = Expander(device)
+    outer = Expander(backend)
     outer.rebuilt.update((x, x) for x in state)
     for results in _independent_groups(list(dict.fromkeys(x for x in read if x in made)), state):
         own = ancestors(results, stop=state)
         if sum(_work(node) for node in own if node.primitive is not literal) <= _CALL:
             continue
         sources = tuple(dict.fromkeys(x for node in own for x in node.inputs if x in state))
-        inner = Expander(device)
+        inner = Expander(backend)
         inner.rebuilt.update((x, parameter(x.type)) for x in sources)
         graph = inner.rebuild(Computation(parameters=sources, results=results), own)
-        outer.origin, prelude = own[-1].origin, Prelude(graph, tuple(state[x] for x in sources))
-        outer.rebuilt.update(zip(results, outer.apply(recall, (prelude, *sources), {}), strict=True))
+        outer.origin, hoisted = own[-1].origin, Hoisted(graph, tuple(state[x] for x in sources))
+        outer.rebuilt.update(zip(results, outer.apply(cached_results, (hoisted, *sources), {}), strict=True))
     rest = ancestors(symbols_in(computation), stop=outer.rebuilt)
     return outer.rebuild(computation, rest)
 

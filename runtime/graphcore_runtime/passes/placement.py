@@ -9,14 +9,16 @@ import functools
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from graphcore_ops.primitives.tensor.creation import literal, placeholder
-from graphcore_ops.ir.graph import DType, TensorList, TensorType, Value, substitute, symbols_in
+from graphcore_ops.backend import Backend
+from graphcore_ops.ir.dtypes import DType, is_float
+from graphcore_ops.ir.graph import TensorList, TensorType, Value, substitute, symbols_in
 from graphcore_ops.ir.primitive import Array, ArrayModule, Primitive, made_by, primitive
-from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_ops.ir.sizes import same_type
+from graphcore_ops.primitives.tensor.creation import literal, placeholder
+from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_runtime.computation import Computation, LoDValue
-from graphcore_runtime.places import to_host
 from graphcore_runtime.passes.simplify import Simplifier
+from graphcore_runtime.places import to_host
 
 
 @primitive(infer=same_type, view=True)
@@ -31,7 +33,7 @@ def download(xp: ArrayModule, x: Array) -> Any:
 
 def is_counter(shape: tuple[Any, ...], dtype: DType) -> bool:
     """Whether this is state that may stay on the host, since it picks random streams and steers loops."""
-    return dtype.kind != "f" and shape == (1,)
+    return not is_float(dtype) and shape == (1,)
 
 
 def _residence(x: Value) -> Literal["host", "device", "either"]:
@@ -39,7 +41,7 @@ def _residence(x: Value) -> Literal["host", "device", "either"]:
     if node.primitive in (placeholder, literal):
         return "device" if node.attrs["on_device"] else "host"
     if node.primitive.traits.get("container"):  # integers go into lists and loops from wherever they are
-        return "device" if x.dtype.kind == "f" else "either"
+        return "device" if is_float(x.dtype) else "either"
     return "host" if node.primitive.traits.get("host") else "device"
 
 
@@ -56,7 +58,7 @@ def _on_host(x: Value) -> Value:
 
 
 def _floats_on_device(x: Any) -> Any:
-    return _on_device(x) if isinstance(x, Value) and x.dtype.kind == "f" else x
+    return _on_device(x) if isinstance(x, Value) and is_float(x.dtype) else x
 
 
 @functools.cache
@@ -68,10 +70,10 @@ def _host_twin(original: Primitive[Any]) -> Primitive[Any]:
 
 def _suits_host(operation: Primitive[Any], tensors: list[Value], types: list[TensorType]) -> bool:
     """Whether it makes vectors of integers, or views of them, out of integers that the host has."""
-    if any(x.dtype.kind == "f" or _residence(x) == "device" for x in tensors):
+    if any(is_float(x.dtype) or _residence(x) == "device" for x in tensors):
         return False
     is_view = operation.traits.get("view")
-    return all(dtype.kind != "f" and (is_view or sum(dim != 1 for dim in shape) <= 1) for shape, dtype in types)
+    return all(not is_float(dtype) and (is_view or sum(dim != 1 for dim in shape) <= 1) for shape, dtype in types)
 
 
 class _Placer(Simplifier):
@@ -96,11 +98,11 @@ class _Placer(Simplifier):
         return super().apply(primitive, substitute(args, moved), moved_attrs)
 
 
-def place_values(computation: Computation, device: str) -> Computation:
-    placer = _Placer(device)
+def place_values(computation: Computation, backend: Backend) -> Computation:
+    placer = _Placer(backend)
     placed = placer.rebuild(computation)
 
-    def settled(result: LoDValue, is_state: bool) -> LoDValue:
+    def delivered(result: LoDValue, is_state: bool) -> LoDValue:
         if isinstance(x := result.value, TensorList):
             return result
         stays = not is_state or is_counter(x.shape, x.dtype)
@@ -108,7 +110,7 @@ def place_values(computation: Computation, device: str) -> Computation:
 
     with placer.active():
         return placed._replace(
-            fetches=tuple(settled(result, False) for result in placed.fetches),
-            writes=tuple((name, settled(result, True)) for name, result in placed.writes),
+            fetches=tuple(delivered(result, False) for result in placed.fetches),
+            writes=tuple((name, delivered(result, True)) for name, result in placed.writes),
             results=tuple(map(_floats_on_device, placed.results)),
         )

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.tensor.creation import literal
+from graphcore_ops.backend import Backend
+from graphcore_ops.cpu.backend import CPU
 from graphcore_ops.ir.graph import Builder, Node, Symbol, Value, substitute, symbols_in
 from graphcore_ops.ir.primitive import Primitive, made_by
-from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_ops.ir.sizes import static_size
+from graphcore_ops.primitives.tensor.creation import literal
+from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, blaming
 from graphcore_runtime.places import CPUPlace
@@ -18,20 +20,20 @@ from graphcore_runtime.places import CPUPlace
 _LARGEST_FOLDED = 256
 
 
-def simplify(computation: Computation, device: str) -> Computation:
-    return Simplifier(device).rebuild(computation)
+def simplify(computation: Computation, backend: Backend) -> Computation:
+    return Simplifier(backend).rebuild(computation)
 
 
-def expand(computation: Computation, device: str) -> Computation:
+def expand(computation: Computation, backend: Backend) -> Computation:
     """The least that makes a graph runnable, with no optimisation."""
-    return Expander(device).rebuild(computation)
+    return Expander(backend).rebuild(computation)
 
 
 class Expander(Builder):
     """Copies a graph, spelling out each composite primitive that has no kernel for the device."""
 
-    def __init__(self, device: str) -> None:
-        self._device = device
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self.rebuilt: dict[Symbol, Any] = {}
         self._read: set[Symbol] = set()
 
@@ -47,13 +49,13 @@ class Expander(Builder):
 
     def visit(self, node: Node) -> None:
         attrs = {name: substitute(attr, self.rebuilt) for name, attr in node.attrs.items()}
-        if node.primitive.traits.get("sparing"):
+        if node.primitive.traits.get("skips_unused"):
             attrs["unused"] = tuple(position for position, each in enumerate(node.outputs) if each not in self._read)
         outputs = self.apply(node.primitive, substitute(node.args, self.rebuilt), attrs)
         self.rebuilt.update(zip(node.outputs, outputs, strict=True))
 
     def apply(self, primitive: Primitive[Any], args: tuple[Any, ...], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
-        if primitive.traits.get("composite") and not primitive.tuned_module(self._device):
+        if primitive.traits.get("composite") and not self._backend.has_kernel(primitive):
             result = primitive.function(*args, **attrs)
             return tuple(result) if primitive.several else (result,)
         return super().apply(primitive, args, attrs)
@@ -62,8 +64,8 @@ class Expander(Builder):
 class Simplifier(Expander):
     """Whatever a rule builds comes through here too, so one pass reaches a fixed point."""
 
-    def __init__(self, device: str) -> None:
-        super().__init__(device)
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
         self._seen: dict[object, tuple[Any, ...]] = {}
 
     def apply(self, primitive: Primitive[Any], args: tuple[Any, ...], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -117,12 +119,13 @@ def _identify(item: Any) -> object:
 
 
 def _fold(outputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Compute a small result now if its operands are all known. Tuned kernels are too slow to load for this."""
+    """Compute a small result now if its operands are all known. A backend's own kernels are too slow to load for this."""
     output, node = outputs[0], outputs[0].node
     if (
         len(outputs) > 1
         or node.primitive in (literal, broadcast_to)
-        or node.primitive.traits.keys() & {"tuned", "impure", "container"}
+        or node.primitive.traits.keys() & {"impure", "container"}
+        or CPU.has_kernel(node.primitive)
     ):
         return outputs
     known = {symbol: _known_array(symbol) for symbol in node.inputs}
@@ -131,7 +134,7 @@ def _fold(outputs: tuple[Any, ...]) -> tuple[Any, ...]:
     attrs = {name: substitute(attr, known) for name, attr in node.attrs.items()}
     try:
         with np.errstate(all="ignore"):
-            result = node.primitive.kernel("cpu", CPUPlace().xp)(*substitute(node.args, known), **attrs)
+            result = node.primitive.portable_kernel(CPUPlace().xp)(*substitute(node.args, known), **attrs)
     except DATA_ERRORS:
         return outputs  # it may be in a branch that is never taken
     return (literal(np.array(result, order="C")),) if isinstance(output, Value) else (result,)

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from graphcore_ops.cpu.elementwise.fused import can_fuse
-from graphcore_ops.primitives.tensor.creation import literal
+from graphcore_ops.cpu.backend import CPU
 from graphcore_ops.ir.graph import Node, Size, Symbol, Value, symbols_in
 from graphcore_ops.ir.primitive import made_by
+from graphcore_ops.ir.sizes import is_derived_size, static_size
+from graphcore_ops.primitives.tensor.creation import literal
 from graphcore_ops.primitives.tensor.rows import take_rows
 from graphcore_ops.primitives.tensor.shaping import broadcast_to, reshape, transpose, window
-from graphcore_ops.ir.sizes import is_derived_size, static_size
 from graphcore_runtime.schedule.steps import Schedule, Step
 
 # Beside a larger tensor's arithmetic, Python costs little.
@@ -47,7 +47,7 @@ def is_replayable(node: Node) -> bool:
         return False
     # A Size that is read off its own result is not known beforehand.
     is_measured = any(size.node.serial > node.serial for x in tensors for size in symbols_in(x.shape))
-    return not is_measured and bool(traits.get("replayable") or ("scalar" in traits and can_fuse(node)))
+    return not is_measured and bool(traits.get("replayable") or ("scalar" in traits and CPU.can_fuse(node)))
 
 
 def _is_free(node: Node) -> bool:
@@ -75,8 +75,8 @@ def segment_of(steps: list[Step], read_later: Collection[Symbol]) -> Segment:
 
 
 def is_worth_replaying(steps: Sequence[Step]) -> bool:
-    kinds = [step.node.primitive.traits for step in steps]
-    return sum(3 if "tuned" in traits else 1 for traits in kinds if not traits.get("view")) >= _LEAST_OVERHEAD
+    kinds = [step.node.primitive for step in steps]
+    return sum(3 if CPU.has_kernel(each) else 1 for each in kinds if not each.traits.get("view")) >= _LEAST_OVERHEAD
 
 
 def find_segments(schedule: Schedule) -> list[Step | Segment]:

@@ -4,16 +4,17 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from graphcore_ops.primitives.tensor.creation import is_foreign, literal, parameter, placeholder, viewed
-from graphcore_ops.primitives.elementwise.fused import fused
+from graphcore_ops.backend import Backend
 from graphcore_ops.ir.graph import Node, Symbol, TensorList, Value, symbols_in
 from graphcore_ops.ir.sizes import dimension, is_derived_size, static_size
+from graphcore_ops.primitives.elementwise.fused import fused
+from graphcore_ops.primitives.tensor.creation import is_foreign, literal, parameter, placeholder, viewed
+from graphcore_runtime.computation import Computation
 from graphcore_runtime.schedule.forks import Fork, arrange_forks
 from graphcore_runtime.state.buffers import SMALLEST_POOLED_BYTES
-from graphcore_runtime.computation import Computation
 
 # How a result becomes the caller's or the scope's own array.
-Handover = Literal["as is", "made dense", "copied", "items copied"]
+Delivery = Literal["as is", "made dense", "copied", "items copied"]
 
 _GIVEN = (placeholder, parameter, literal)
 
@@ -35,15 +36,15 @@ class Schedule:
     # The fused nodes among those, each with the old state that its results go over.
     overwritten: dict[Node, tuple[Value, ...]]
     # For each fetch, then each write.
-    handovers: list[Handover]
+    deliveries: list[Delivery]
     # What is read after the last step.
     kept: set[Symbol]
     forks: list[Fork]
 
 
-def schedule(computation: Computation, device: str, side_by_side: bool) -> Schedule:
+def schedule(computation: Computation, backend: Backend, side_by_side: bool) -> Schedule:
     nodes = computation.nodes()
-    updates, overwritten = _updates_in_place(computation, nodes, device)
+    updates, overwritten = _updates_in_place(computation, nodes, backend)
     deferred = set(updates.values())
     kept = set(symbols_in(computation)).union(*(node.inputs for node in deferred))
     order = [node for node in nodes if node not in deferred and node.primitive not in _GIVEN]
@@ -70,7 +71,7 @@ def schedule(computation: Computation, device: str, side_by_side: bool) -> Sched
             dying = [v for v in _overwritable(step.node, owners) if memory_last_use[v] == index]
             step.overwrites = dying[0] if dying else None
             step.pooled = not dying and _worth_pooling(step.node.outputs[0])
-    return Schedule(steps, updates, overwritten, _handovers(computation, owners), kept, forks)
+    return Schedule(steps, updates, overwritten, _deliveries(computation, owners), kept, forks)
 
 
 def _offsets_first(order: list[Node]) -> list[Node]:
@@ -85,7 +86,7 @@ def _offsets_first(order: list[Node]) -> list[Node]:
 
 
 def _updates_in_place(
-    computation: Computation, nodes: list[Node], device: str
+    computation: Computation, nodes: list[Node], backend: Backend
 ) -> tuple[dict[str, Node], dict[Node, tuple[Value, ...]]]:
     """The writes that can go over the old state, as nothing else needs their results or, by then, that state."""
     uses = Counter(symbols_in(computation) + [symbol for node in nodes for symbol in node.inputs])
@@ -94,7 +95,9 @@ def _updates_in_place(
     rows = {
         n: x.node for n, x in new.items() if x.node.primitive.traits.get("updates") and x.node.args[0] is old[n].value
     }
-    replaced = {x: old[name].value for name, x in new.items() if x.type == old[name].value.type and device == "cpu"}
+    replaced = {
+        x: old[name].value for name, x in new.items() if x.type == old[name].value.type and backend.fuses_in_place
+    }
     whole = {
         x.node: tuple(replaced[output] for output in x.node.outputs)
         for x in replaced
@@ -157,15 +160,15 @@ def _worth_pooling(value: Value) -> bool:
     return not measured_afterwards and not _is_small(value)
 
 
-def _handovers(computation: Computation, owners: dict[Value, Value | None]) -> list[Handover]:
+def _deliveries(computation: Computation, owners: dict[Value, Value | None]) -> list[Delivery]:
     """No two results may share memory, nor may one share it with a feed, a constant or the old state."""
-    handovers: list[Handover] = []
+    deliveries: list[Delivery] = []
     taken: set[Value | None] = {None}
     for value, _ in (*computation.fetches, *(new for _, new in computation.writes)):
         owner = owners[value]
         if isinstance(value, TensorList):
-            handovers.append("items copied")
+            deliveries.append("items copied")
         else:
-            handovers.append("copied" if owner in taken else "as is" if owner is value else "made dense")
+            deliveries.append("copied" if owner in taken else "as is" if owner is value else "made dense")
         taken.add(owner)
-    return handovers
+    return deliveries

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array
 
 # The C allocator recycles smaller blocks by itself.

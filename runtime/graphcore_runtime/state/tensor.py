@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from graphcore_ops.ir.dtypes import is_integer, is_real
 from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.cuda import CUDAPlace
 from graphcore_runtime.places import CPUPlace, Place, is_on_device, to_host
@@ -32,7 +33,7 @@ class LoDTensor:
         """Hold a copy of `array`, on `place` or else where the array is. The LoD stays as it is."""
         given: Any = array.contents[0] if isinstance(array, LoDTensor) else array
         copy = given.reshape(given.shape or 1).copy() if is_on_device(given) else np.array(array, order="C", ndmin=1)
-        if copy.dtype.kind not in "biuf":
+        if not is_real(copy.dtype):
             raise TypeError(f"a tensor holds numbers, not {reprlib.repr(array)}")
         self.contents = copy if place is None else place.adopt(copy), self.contents[1]
 
@@ -119,6 +120,6 @@ def _offsets(lengths: Array) -> Array:
 
 def _integers(level: Any) -> Array:
     array = np.asarray(level)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+    if array.ndim != 1 or (array.size and not is_integer(array.dtype)):
         raise ValueError(f"a LoD is a list of lists of integers, but one level is {reprlib.repr(level)}")
     return array.astype(np.int64)

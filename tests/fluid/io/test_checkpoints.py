@@ -15,8 +15,7 @@ from support.saving import CHECKPOINTS, Model
 from graphcore import fluid
 from graphcore.fluid import io, layers
 from graphcore.fluid.core import EnforceNotMet
-from graphcore.formats.paddle import latin1
-from graphcore.formats.paddle import pickles
+from graphcore.formats.paddle import latin1, pickles
 
 every_format = pytest.mark.parametrize(("save", "load"), CHECKPOINTS.values(), ids=CHECKPOINTS)
 STRICT = ["separate", "combined", "pickled"]

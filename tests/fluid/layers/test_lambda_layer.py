@@ -90,11 +90,9 @@ def test_every_kernel_equals_the_obvious_sum(batch, heads, k, u, v, height, widt
         patch.setattr(threads, "WORK_PER_TASK", 1)
         patch.setattr("graphcore_ops.cuda.lambda_position._WEIGHT_BYTES", 50_000 * tasks)
         g, *operands = map(PLACE.adopt, (g, *operands))
-        for method in [lambda_tiles, lambda_taps][: 2 if r and PLACE.device == "cpu" else 1]:
+        for method in [lambda_tiles, lambda_taps][: 2 if r and PLACE.is_cpu_place() else 1]:
             patch.setattr("graphcore_ops.cpu.lambda_position.choice._method", lambda *_, method=method: method)
-            forward, backward = (
-                each.kernel(PLACE.device, PLACE.xp) for each in (lambda_position, lambda_position_backward)
-            )
+            forward, backward = (PLACE.kernel(each) for each in (lambda_position, lambda_position_backward))
             results = forward(*operands, local=bool(r)), *backward(g, *operands, local=bool(r))
             for actual, wanted in zip(results, expected, strict=True):
                 np.testing.assert_allclose(to_host(actual), wanted, atol=1e-9)

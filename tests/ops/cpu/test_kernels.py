@@ -9,20 +9,22 @@ from hypothesis import strategies as st
 from support import PLACE, evaluate
 
 from graphcore.fluid import layers
-from graphcore_ops.cpu.tensor import coin_flips
-from graphcore_ops.cpu.tensor import indexing
-from graphcore_ops.cpu.tensor import joining
-from graphcore_ops.cpu.matmul import product as matmul
-from graphcore_ops.cpu.tensor import norms
-from graphcore_ops.cpu.tensor import random
-from graphcore_ops.cpu.tensor import reduction
-from graphcore_ops.cpu.tensor import rows
-from graphcore_ops.cpu.tensor import runs
-from graphcore_ops.cpu.tensor import scan
-from graphcore_ops.cpu.tensor import searching
-from graphcore_ops.cpu.nn import softmax
-from graphcore_ops.cpu.native import threads
 from graphcore_ops.cpu.elementwise.fused import _one_step
+from graphcore_ops.cpu.matmul import product as matmul
+from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.nn import softmax
+from graphcore_ops.cpu.tensor import (
+    coin_flips,
+    indexing,
+    joining,
+    norms,
+    random,
+    reduction,
+    rows,
+    runs,
+    scan,
+    searching,
+)
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.primitives.elementwise.special import expm1
 

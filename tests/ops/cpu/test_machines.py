@@ -14,8 +14,7 @@ from support.scripts import run_script
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.native import cores
-from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.native import cores, threads
 
 pytestmark = pytest.mark.cpu_only
 

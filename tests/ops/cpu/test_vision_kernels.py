@@ -6,14 +6,13 @@ from support import started
 
 from graphcore import fluid
 from graphcore.fluid import layers
+from graphcore_ops.cpu.convolution import convolve as tuned
+from graphcore_ops.cpu.convolution.pooling import max_pool
+from graphcore_ops.cpu.matmul import product as matmul
+from graphcore_ops.cpu.native import tape, threads
+from graphcore_ops.cpu.nn import normalization
 from graphcore_ops.primitives.convolution import convolve as convolution
 from graphcore_ops.primitives.convolution import pooling
-from graphcore_ops.cpu.convolution import convolve as tuned
-from graphcore_ops.cpu.matmul import product as matmul
-from graphcore_ops.cpu.nn import normalization
-from graphcore_ops.cpu.native import tape
-from graphcore_ops.cpu.native import threads
-from graphcore_ops.cpu.convolution.pooling import max_pool
 from graphcore_runtime.execute import replay
 from graphcore_runtime.places import overriding
 

@@ -9,13 +9,13 @@ from support import evaluate, fresh, sequences
 
 from graphcore import extend, fluid
 from graphcore.fluid import layers
+from graphcore_ops.cuda import launch
+from graphcore_ops.cuda.elementwise import fused
+from graphcore_ops.cuda.sequence import chains
+from graphcore_ops.ir.graph import PRIMITIVES
 from graphcore_ops.primitives.elementwise import basic as elementwise
 from graphcore_ops.primitives.elementwise import special
-from graphcore_ops.cuda.sequence import chains
-from graphcore_ops.cuda.elementwise import fused
-from graphcore_ops.cuda import launch
-from graphcore_ops.primitives.elementwise.fused import Body, Input, Step
-from graphcore_ops.ir.graph import PRIMITIVES
+from graphcore_ops.primitives.elementwise.fused import Formula, Input, Term
 
 pytestmark = pytest.mark.standin_only
 
@@ -39,14 +39,14 @@ def test_every_source_compiles_to_machine_code(name):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_every_scalar_expression_compiles_to_machine_code(dtype):
     assert special.erf in PRIMITIVES.values()
-    steps, dtype, flag = [], np.dtype(dtype), np.dtype(bool)
+    terms, dtype, flag = [], np.dtype(dtype), np.dtype(bool)
     for each in PRIMITIVES.values():
         if "scalar" in each.traits and each is not elementwise.floor_divide:
             is_logic = each.name.startswith("logical")
             arguments = [0 if is_logic or name == "condition" else 1 for name in each.operands]
-            steps.append(Step(each, tuple(arguments), flag if is_logic else dtype))
+            terms.append(Term(each, tuple(arguments), flag if is_logic else dtype))
     inputs = (Input(flag, (True, False)), Input(dtype, (True, True)))
-    compile_for_hardware(fused.kernel_source(Body(inputs, tuple(steps), tuple(range(2, 2 + len(steps))))))
+    compile_for_hardware(fused.kernel_source(Formula(inputs, tuple(terms), tuple(range(2, 2 + len(terms))))))
 
 
 def test_nvrtc_refuses_what_only_a_host_compiler_takes():

@@ -3,15 +3,13 @@
 import numpy as np
 from table import case
 
-from graphcore_ops.primitives.control import beams
-from graphcore_ops.primitives.control import lists
-from graphcore_ops.primitives.control import ranking
-from graphcore_ops.primitives.control.callbacks import Callback, call_python
-from graphcore_ops.primitives.tensor.creation import from_sizes
-from graphcore_ops.primitives.elementwise.basic import cos, sin, tanh
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.graph import TensorType
+from graphcore_ops.primitives.control import beams, lists, ranking
+from graphcore_ops.primitives.control.callbacks import Callback, call_python
 from graphcore_ops.primitives.control.loops import LoopBuilder
-from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.primitives.elementwise.basic import cos, sin, tanh
+from graphcore_ops.primitives.tensor.creation import from_sizes
 
 
 def matrix(draw, n):

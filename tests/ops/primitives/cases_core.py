@@ -3,20 +3,17 @@
 import numpy as np
 from table import case
 
-from graphcore_ops.primitives.elementwise import basic as ew
-from graphcore_ops.primitives.tensor import random
-from graphcore_ops.primitives.tensor import reduction
-from graphcore_ops.primitives.tensor import rows
-from graphcore_ops.primitives.sequence import offsets as sequence
-from graphcore_ops.primitives.tensor import shaping
 from graphcore_ops.ir import sizes
-from graphcore_ops.primitives.tensor.creation import arange, from_sizes
-from graphcore_ops.primitives.sequence.crf import best_paths, crf_cost, forbid, viterbi
+from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.primitives.lambda_position import lambda_position
 from graphcore_ops.primitives.nn.normalization import normalize
+from graphcore_ops.primitives.nn.softmax import floored, log_softmax, refined, softmax
+from graphcore_ops.primitives.sequence import offsets as sequence
+from graphcore_ops.primitives.sequence.crf import best_paths, crf_cost, forbid, viterbi
+from graphcore_ops.primitives.tensor import random, reduction, rows, shaping
+from graphcore_ops.primitives.tensor.creation import arange, from_sizes
 from graphcore_ops.primitives.tensor.row_descent import descend
 from graphcore_ops.primitives.tensor.runs import take_runs
-from graphcore_ops.primitives.nn.softmax import floored, log_softmax, refined, softmax
 
 
 def matrix(draw, n):

@@ -3,11 +3,10 @@
 import numpy as np
 from table import case
 
-from graphcore_ops.primitives.nn import labels
-from graphcore_ops.primitives.tensor import reduction
-from graphcore_ops.primitives.tensor import scan
-from graphcore_ops.primitives.elementwise import special
 from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise import special
+from graphcore_ops.primitives.nn import labels
+from graphcore_ops.primitives.tensor import reduction, scan
 
 
 def matrix(draw, n):

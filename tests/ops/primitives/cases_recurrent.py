@@ -3,9 +3,9 @@
 import numpy as np
 from table import case
 
-from graphcore_ops.primitives.sequence.recurrent import run_cell
-from graphcore_ops.primitives.sequence.cells import ACTIVATIONS, GRU, LSTM, ProjectedLSTM
 from graphcore_ops.primitives.sequence.cell_graph import join_gates, split_gates
+from graphcore_ops.primitives.sequence.cells import ACTIVATIONS, GRU, LSTM, ProjectedLSTM
+from graphcore_ops.primitives.sequence.recurrent import run_cell
 from graphcore_ops.primitives.tensor.shaping import expect_shape
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 from table import case
 
-from graphcore_ops.primitives.sequence import scoring
 from graphcore_ops.primitives.sequence import offsets as sequence
 from graphcore_ops.primitives.sequence import row_indices as sequence_rows
-from graphcore_ops.primitives.tensor.creation import constant
+from graphcore_ops.primitives.sequence import scoring
 from graphcore_ops.primitives.sequence.ctc import ctc_cost
-from graphcore_ops.primitives.sequence.segments import copy_rows, merge_rows, segment_max, sum_rows
 from graphcore_ops.primitives.sequence.filters import lookahead, segment_softmax, step_windows
+from graphcore_ops.primitives.sequence.segments import copy_rows, merge_rows, segment_max, sum_rows
+from graphcore_ops.primitives.tensor.creation import constant
 
 
 def offsets(n, lengths=(4, 0, 2)):

@@ -3,11 +3,8 @@
 import numpy as np
 from table import case
 
-from graphcore_ops.primitives.tensor import integers
-from graphcore_ops.primitives.tensor import pieces
-from graphcore_ops.primitives.tensor import searching
-from graphcore_ops.primitives.tensor import shaping
 from graphcore_ops.ir import sizes
+from graphcore_ops.primitives.tensor import integers, pieces, searching, shaping
 
 
 def cube(draw, n):

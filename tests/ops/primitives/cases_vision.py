@@ -4,11 +4,11 @@ import functools
 
 from table import case
 
-from graphcore_ops.primitives.convolution.convolve import convolve, convolve_transposed
 from graphcore_ops.cpu.convolution.convolve import panel_width
+from graphcore_ops.primitives.convolution.convolve import convolve, convolve_transposed
+from graphcore_ops.primitives.convolution.pooling import max_pool, take_chosen
 from graphcore_ops.primitives.matmul.epilogues import convolve_packed, matmul_biased, pack_filters
 from graphcore_ops.primitives.nn.normalization import normalize, normalize_rows
-from graphcore_ops.primitives.convolution.pooling import max_pool, take_chosen
 
 
 def convolution(name, primitive, image, filters, size, **changes):

@@ -1,5 +1,6 @@
 """Every primitive gets the same checks, from its rows in the table."""
 
+import dataclasses
 import importlib
 import pkgutil
 from pathlib import Path
@@ -11,18 +12,18 @@ from table import CASES, Draw
 
 from graphcore_ops import primitives
 from graphcore_ops.ir.autodiff import backpropagate, is_differentiable
-from graphcore_ops.primitives.tensor.creation import from_sizes, full
-from graphcore_ops.primitives.elementwise.basic import sin
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import PRIMITIVES, Value, ancestors
+from graphcore_ops.primitives.elementwise.basic import sin
+from graphcore_ops.primitives.tensor.creation import from_sizes, full
 from graphcore_ops.primitives.tensor.reduction import all_axes, reduce_sum
-from graphcore_ops.primitives.tensor.rows import INDEX
 from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_runtime.computation import Computation, Layout, LoDValue
-from graphcore_runtime.places import CPUPlace, to_host
 from graphcore_runtime.execute.plan import Plan
-from graphcore_runtime.state.scope import Scope
 from graphcore_runtime.passes.simplify import expand
+from graphcore_runtime.places import CPUPlace, to_host
+from graphcore_runtime.state.scope import Scope
 
 for path in sorted(Path(__file__).parent.glob("cases_*.py")):
     importlib.import_module(path.stem)
@@ -33,7 +34,7 @@ every_case = pytest.mark.parametrize("case", CASES, ids=[case.name for case in C
 class PortablePlace(CPUPlace):
     """A device with no tuned kernels, so that the `xp` kernels and the composites' definitions run."""
 
-    device = "portable"
+    backend = dataclasses.replace(CPUPlace.backend, kernels={}, passes=("simplify",), compiles_regions=False)
 
 
 def placeholders(arrays, known=True):
@@ -133,16 +134,12 @@ def test_single_precision_is_close_to_double(case):
     assert_all_close(*results, 1e-4)
 
 
-def _has_a_portable_form(primitive):
-    return primitive.traits.get("composite") or primitive.function.__annotations__.get("return") is not None
-
-
 def _has_a_second_opinion(case):
     nodes = ancestors(with_gradients(case, placeholders(case.inputs(Draw(), 3))))
-    tuned = [node.primitive for node in nodes if node.primitive.tuned_module(PLACE.device)]
+    tuned = [node.primitive for node in nodes if PLACE.backend.has_kernel(node.primitive)]
     if CPUPlace() != PLACE:  # each place has random streams of its own
-        return all(each.traits["tuned"] != "random" for each in tuned)
-    return tuned and all(map(_has_a_portable_form, tuned))
+        return all(each.name not in ("uniform", "normal") for each in tuned)
+    return tuned and not any(each.traits.get("abstract") for each in tuned)
 
 
 @pytest.mark.parametrize("case", list(filter(_has_a_second_opinion, CASES)), ids=lambda case: case.name)

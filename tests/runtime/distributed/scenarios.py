@@ -16,10 +16,9 @@ from graphcore import fluid
 from graphcore.fluid import layers, optimizer
 from graphcore.fluid.core import EnforceNotMet, EOFException
 from graphcore.fluid.distributed import all_gather, local_rank, rank, shard, world_size
-from graphcore_ops.cpu.native import cores
-from graphcore_ops.cpu.native import threads
-from graphcore_runtime.distributed import collectives
+from graphcore_ops.cpu.native import cores, threads
 from graphcore_runtime import cuda
+from graphcore_runtime.distributed import collectives
 
 SHARE, WORDS = 4, 50  # sentences for each rank, and the vocabulary
 FOLDER = Path(sys.argv[2])

@@ -5,17 +5,25 @@ import numpy as np
 from graphcore.dtypes import DTypeSpec, VarType
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import from_sizes
-from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, TensorList, Value
-from graphcore_ops.primitives.control.lists import empty_list, get_item, item_offsets, join_items, list_length, list_of, put_item
 from graphcore_ops.ir.primitive import made_by
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import narrow, reshape
 from graphcore_ops.ir.sizes import positive_axis, product, require_dtype, to_size
+from graphcore_ops.primitives.control.lists import (
+    empty_list,
+    get_item,
+    item_offsets,
+    join_items,
+    list_length,
+    list_of,
+    put_item,
+)
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.tensor.creation import from_sizes
+from graphcore_ops.primitives.tensor.shaping import narrow, reshape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["array_length", "array_read", "array_write", "create_array", "is_empty", "tensor_array_to_tensor"]

@@ -6,20 +6,20 @@ import numpy as np
 
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._control.rank_tables import join_steps, lod_with_level
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import Declared, fluid_op
-from graphcore_ops.primitives.control.beams import best_candidates, hypothesis_rows, trace_beams
-from graphcore_ops.primitives.tensor.creation import placeholder
-from graphcore_ops.primitives.elementwise.basic import cast, equal, log, where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.control.lists import list_length
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.searching import sorted_positions, take_positions
-from graphcore_ops.primitives.sequence.segments import copy_rows
-from graphcore_ops.primitives.sequence.offsets import row_owners
-from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten, reshape
 from graphcore_ops.ir.sizes import require_dtype, smaller
+from graphcore_ops.primitives.control.beams import best_candidates, hypothesis_rows, trace_beams
+from graphcore_ops.primitives.control.lists import list_length
+from graphcore_ops.primitives.elementwise.basic import cast, equal, log, where
+from graphcore_ops.primitives.sequence.offsets import row_owners
+from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.tensor.creation import placeholder
+from graphcore_ops.primitives.tensor.searching import sorted_positions, take_positions
+from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten, reshape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["beam_search", "beam_search_decode", "gather_tree"]

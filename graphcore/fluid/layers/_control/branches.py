@@ -9,20 +9,19 @@ from typing import Any
 from graphcore.dtypes import VarType
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid.layers._control.nesting import map_structure, require_condition, sub_block
 from graphcore.fluid.layers._elementwise.arithmetic import cast
 from graphcore.fluid.layers._elementwise.comparisons import logical_and, logical_not
 from graphcore.fluid.layers._tensor.creation import assign, fill_constant
-from graphcore.fluid.layers._control.nesting import map_structure, require_condition, sub_block
 from graphcore.optypes.control.sub_blocks import SubBlock
+from graphcore.optypes.registry import PREVIOUS, fluid_op
 from graphcore.program import names
 from graphcore.program.block import Block
-from graphcore.program.operator import PREVIOUS
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import from_sizes
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import reshape
+from graphcore_ops.ir.dtypes import INDEX, is_integer
 from graphcore_ops.ir.sizes import smaller
+from graphcore_ops.primitives.tensor.creation import from_sizes
+from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["ConditionalBlock", "Switch", "case", "cond", "switch_case"]
@@ -146,7 +145,7 @@ def switch_case(
     name: str | None = None,
 ) -> Any:
     """The function numbered `branch_index`; else `default`, or without one that with the highest number."""
-    if not isinstance(branch_index, Variable) or branch_index.layout.dtype.kind not in "iu":
+    if not isinstance(branch_index, Variable) or not is_integer(branch_index.layout.dtype):
         raise fail(f"switch_case: branch_index must be an integer Variable, not {branch_index!r}")
     given: Any = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
     pairs = list(enumerate(given)) if all(map(callable, given)) else given

@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.arguments import listed
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.optypes.control.python_calls import StartOver, journaled, may_start_over
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.control.callbacks import Callback, call_python
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_float, is_real
 from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array
+from graphcore_ops.primitives.control.callbacks import Callback, call_python
 from graphcore_ops.primitives.control.ranking import VECTOR
 from graphcore_runtime.computation import Layout, LoDValue
 from graphcore_runtime.state.tensor import LoDTensor
@@ -40,11 +42,11 @@ def _checked(result: Any, type_: Any, depth: int) -> list[Array]:
         require(None not in shape and not depth, "the function returned None for a result")
         return [np.zeros(shape, dtype)]
     given, lod = np.array(result, ndmin=1, copy=None), _lod_of(result)
-    require(given.dtype.kind in "biuf", f"the function returned {given.dtype} data, not numbers")
+    require(is_real(given.dtype), f"the function returned {given.dtype} data, not numbers")
     with np.errstate(all="ignore"):
         array = np.array(given, dtype, order="C")
     if given.dtype != dtype:  # as in a feed, floats may be rounded, but nothing else may change
-        lost = np.isinf(array) != np.isinf(given) if dtype.kind == "f" else array != given
+        lost = np.isinf(array) != np.isinf(given) if is_float(dtype) else array != given
         if lost.any():
             raise OperandError(f"the function returned {given[lost][0]} for a result that is declared as {dtype}")
     if not Layout(shape, dtype, 0).admits(array.shape):

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from graphcore.fluid.layer_helper import require_variable
+from graphcore.fluid.layers._control.decoding import Decoder
+from graphcore.fluid.layers._control.nesting import map_structure
+from graphcore.fluid.layers._control.static_rnn import swap_batch_and_time
 from graphcore.fluid.layers._elementwise.activations import softmax
 from graphcore.fluid.layers._elementwise.arithmetic import cast
 from graphcore.fluid.layers._sequence.cells import RNNCell
 from graphcore.fluid.layers._tensor.creation import fill_constant_batch_size_like
-from graphcore.fluid.layers._control.decoding import Decoder
 from graphcore.fluid.layers._tensor.indexing import gather
-from graphcore.fluid.layers._control.nesting import map_structure
 from graphcore.fluid.layers._tensor.sampling import sampling_id
 from graphcore.fluid.layers._tensor.searching import argmax
 from graphcore.fluid.layers._tensor.shapes import squeeze
 from graphcore.fluid.layers._tensor.slicing import pad
-from graphcore.fluid.layers._control.static_rnn import swap_batch_and_time
 from graphcore.program.variable import Variable
 
 __all__ = ["BasicDecoder", "DecodeHelper", "GreedyEmbeddingHelper", "SampleEmbeddingHelper", "TrainingHelper"]

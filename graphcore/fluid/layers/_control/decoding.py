@@ -7,23 +7,24 @@ import numpy as np
 
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import require_variable
-from graphcore.fluid.layers._tensor import shapes
-from graphcore.fluid.layers._elementwise.activations import log_softmax
-from graphcore.fluid.layers._elementwise.arithmetic import cast, clip, elementwise_add
 from graphcore.fluid.layers._control.arrays import array_write, create_array, tensor_array_to_tensor
 from graphcore.fluid.layers._control.beams import gather_tree
-from graphcore.fluid.layers._sequence.cells import RNNCell
-from graphcore.fluid.layers._elementwise.comparisons import logical_and, logical_not, logical_or
-from graphcore.fluid.layers._tensor.creation import assign, fill_constant, zeros_like
-from graphcore.fluid.layers._tensor.indexing import gather
 from graphcore.fluid.layers._control.loops import while_loop
 from graphcore.fluid.layers._control.nesting import adding_to, flatten, map_structure
+from graphcore.fluid.layers._control.static_rnn import blend, swap_batch_and_time
+from graphcore.fluid.layers._elementwise.activations import log_softmax
+from graphcore.fluid.layers._elementwise.arithmetic import cast, clip, elementwise_add
+from graphcore.fluid.layers._elementwise.comparisons import logical_and, logical_not, logical_or
+from graphcore.fluid.layers._sequence.cells import RNNCell
+from graphcore.fluid.layers._tensor import shapes
+from graphcore.fluid.layers._tensor.creation import assign, fill_constant, zeros_like
+from graphcore.fluid.layers._tensor.indexing import gather
 from graphcore.fluid.layers._tensor.reductions import cumsum, reduce_all
 from graphcore.fluid.layers._tensor.searching import topk
-from graphcore.fluid.layers._control.static_rnn import blend, swap_batch_and_time
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.program.program import default_main_program
 from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_float
 
 __all__ = ["BeamSearchDecoder", "Decoder", "dynamic_decode"]
 
@@ -156,7 +157,7 @@ class BeamSearchDecoder(Decoder):
         self._batch_rows = cumsum(fill_constant([self.batch_size, 1], "int64", 1), axis=0, exclusive=True)
         lengths = fill_constant([self.batch_size, beam], "int64", 0)
         ids, finished = lengths + self.start_token, cast(lengths, "bool")
-        dtype = state.dtype if state.layout.dtype.kind == "f" else "float32"
+        dtype = state.dtype if is_float(state.layout.dtype) else "float32"
         log_probs = cast(lengths, dtype) + self._only_first(beam)  # the beams start alike, so only one counts
         inputs = self.embedding_fn(ids) if self.embedding_fn else ids
         return inputs, self.StateWrapper(cell_states, log_probs, finished, lengths), finished

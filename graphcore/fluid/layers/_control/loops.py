@@ -7,13 +7,13 @@ from typing import Any
 from graphcore.dtypes import VarType
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.fluid.layers._control.nesting import flatten, map_structure, require_condition, sub_block
-from graphcore.optypes.control.sub_blocks import Bindings, Step, SubBlock
+from graphcore.fluid.layers._tensor.creation import assign
+from graphcore.optypes.control.sub_blocks import Bindings, Iteration, SubBlock
+from graphcore.optypes.registry import PREVIOUS, fluid_op
 from graphcore.program.block import Block
-from graphcore.program.operator import PREVIOUS
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import fluid_op
+from graphcore_ops.ir.dtypes import is_float
 from graphcore_ops.primitives.control.loops import LoopBuilder
 from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_runtime.computation import Layout, LoDValue
@@ -25,9 +25,9 @@ __all__ = ["While", "while_loop"]
 def _while(*, sub_block: SubBlock) -> list[LoDValue | None]:
     (condition,), names = sub_block.op.input("Condition"), sub_block.op.output("Out")
 
-    def step(loop: LoopBuilder, carried: Bindings) -> Step:
+    def step(loop: LoopBuilder, carried: Bindings) -> Iteration:
         after = sub_block.run(loop, carried)
-        return Step({name: after[name] for name in names if name in after}, reshape(after[condition].value, (1,)))
+        return Iteration({name: after[name] for name in names if name in after}, reshape(after[condition].value, (1,)))
 
     initial = {name: sub_block.inputs[name] for name in names if name in sub_block.inputs}
     last, _ = sub_block.repeat(initial, step, going=reshape(sub_block.inputs[condition].value, (1,)))
@@ -73,7 +73,7 @@ def while_loop(
 
     def own(variable: Variable) -> Variable:
         require_variable("while_loop", loop_vars=variable)
-        is_cut_off = variable.stop_gradient and variable.layout.dtype.kind == "f" and variable.op and variable.op.inputs
+        is_cut_off = variable.stop_gradient and is_float(variable.layout.dtype) and variable.op and variable.op.inputs
         if variable.is_data or variable.persistable or is_cut_off or variable.name in taken:
             return assign(variable)
         taken.add(variable.name)

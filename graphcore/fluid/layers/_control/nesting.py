@@ -6,11 +6,13 @@ from numbers import Integral, Real
 from typing import Any
 
 from graphcore.errors import fail
+from graphcore.optypes.registry import PREVIOUS
 from graphcore.program.block import Block
-from graphcore.program.operator import EMPTY, PREVIOUS, Operator
+from graphcore.program.operator import EMPTY, Operator
 from graphcore.program.program import default_main_program
 from graphcore.program.rollback import undone_on_error
 from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_float
 
 
 @contextlib.contextmanager
@@ -34,7 +36,7 @@ def sub_block(finish: Callable[[Block, list[str], list[str]], object]) -> Iterat
 
 def _let_gradient_through(variable: Variable, outer: Block | None) -> None:
     """Constants and inputs are born with `stop_gradient`, which must not cut off what a block then writes to them."""
-    if not variable.stop_gradient or variable.persistable or variable.layout.dtype.kind != "f":
+    if not variable.stop_gradient or variable.persistable or not is_float(variable.layout.dtype):
         return
     writers: list[Operator] = []
     while outer and not writers:

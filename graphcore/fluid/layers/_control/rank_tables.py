@@ -6,18 +6,18 @@ A rank table's variable carries the LoD that it was made from, down to the level
 from graphcore.dtypes import VarType
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._control.arrays import position, require_array
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import Declared, fluid_op, offsets
-from graphcore_ops.primitives.control import ranking
-from graphcore_ops.primitives.tensor.creation import from_sizes, placeholder
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.primitives.control.lists import cut_items, item_offsets, join_items
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.segments import copy_rows
-from graphcore_ops.primitives.sequence.offsets import covering, same_offsets, sequence_count
-from graphcore_ops.primitives.tensor.shaping import flatten, narrow
 from graphcore_ops.ir.sizes import to_size
+from graphcore_ops.primitives.control import ranking
+from graphcore_ops.primitives.control.lists import cut_items, item_offsets, join_items
+from graphcore_ops.primitives.sequence.offsets import covering, same_offsets, sequence_count
+from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.tensor.creation import from_sizes, placeholder
+from graphcore_ops.primitives.tensor.shaping import flatten, narrow
 from graphcore_runtime.computation import LoDValue
 
 __all__ = [

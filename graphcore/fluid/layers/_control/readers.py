@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail
-from graphcore.fluid.layers._tensor.inputs import declare_input
 from graphcore.fluid.io.reader import PyReader
+from graphcore.fluid.layers._tensor.inputs import declare_input
 from graphcore.program import names
 from graphcore.program.program import default_main_program
 from graphcore.program.variable import Variable

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._control.branches import ConditionalBlock
-from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.fluid.layers._control.nesting import adding_to
 from graphcore.fluid.layers._control.rank_tables import item_count, lod_with_level, pick_items
-from graphcore.program.variable import Variable
+from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.optypes.registry import fluid_op
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.pieces import chained_offsets
+from graphcore_ops.ir.sizes import larger
 from graphcore_ops.primitives.control.ranking import by_mask, picking_from
 from graphcore_ops.primitives.sequence.segments import merge_rows
+from graphcore_ops.primitives.tensor.pieces import chained_offsets
 from graphcore_ops.primitives.tensor.shaping import concatenate, expect_shape, flatten, reshape
-from graphcore_ops.ir.sizes import larger
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["IfElse", "merge_lod_tensor", "split_lod_tensor"]

@@ -7,26 +7,25 @@ from typing import Any
 from graphcore.dtypes import VarType
 from graphcore.errors import ProgramError, fail
 from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid.layers._control.nesting import adding_to, flatten, map_structure, pack_sequence_as, sub_block
 from graphcore.fluid.layers._elementwise.arithmetic import cast, elementwise_mul
 from graphcore.fluid.layers._sequence.cells import RNNCell
+from graphcore.fluid.layers._sequence.padding import sequence_mask
 from graphcore.fluid.layers._tensor.creation import assign, fill_constant_batch_size_like
 from graphcore.fluid.layers._tensor.joining import concat
-from graphcore.fluid.layers._control.nesting import adding_to, flatten, map_structure, pack_sequence_as, sub_block
-from graphcore.fluid.layers._sequence.padding import sequence_mask
 from graphcore.fluid.layers._tensor.shapes import reshape, shape, transpose, unsqueeze
 from graphcore.fluid.layers._tensor.slicing import reverse
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.optypes.control.sub_blocks import Bindings, Step, SubBlock
+from graphcore.optypes.control.sub_blocks import Bindings, Iteration, SubBlock
+from graphcore.optypes.registry import PREVIOUS, fluid_op
 from graphcore.program.block import Block
-from graphcore.program.operator import PREVIOUS
 from graphcore.program.rollback import undone_on_error
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor import shaping
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Size, TensorType, Value, next_serial
 from graphcore_ops.primitives.control.lists import cut_items, join_items
 from graphcore_ops.primitives.control.loops import LoopBuilder
+from graphcore_ops.primitives.tensor import shaping
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["StaticRNN", "rnn"]
@@ -56,14 +55,14 @@ def _recurrent(
     outputs: list[Value] = []
     start = next_serial()
 
-    def step(loop: LoopBuilder, carried: Bindings) -> Step:
+    def step(loop: LoopBuilder, carried: Bindings) -> Iteration:
         items = [
             LoDValue(loop.scan(each, TensorType(x.shape[1:], x.dtype))) for each, x in zip(lists, inputs, strict=True)
         ]
         after = sub_block.run(loop, carried | dict(zip(op.input("inputs"), items, strict=True)))
         outputs[:] = [after[name].value for name in op.output("outputs")]
         updated = {old: after[new] for old, new in zip(ex_states, states, strict=True)}
-        return Step(updated | {name: after[name] for name in written if name in after}, collected=outputs)
+        return Iteration(updated | {name: after[name] for name in written if name in after}, collected=outputs)
 
     def stacked(items: Value, item: Value) -> Value:
         """Sizes from before the loop hold even if it takes no step."""

@@ -21,14 +21,14 @@ from graphcore.fluid.layers._convolution.image_layout import (
     widened,
 )
 from graphcore.fluid.param_attr import AttrSpec
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.convolution.convolve import convolve, convolve_transposed
-from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
-from graphcore_ops.primitives.tensor.shaping import expect_shape
 from graphcore_ops.ir.sizes import larger, require_dtype, smaller
+from graphcore_ops.primitives.convolution.convolve import convolve, convolve_transposed
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.tensor.shaping import expect_shape
 
 __all__ = ["conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 

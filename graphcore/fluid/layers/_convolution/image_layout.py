@@ -12,12 +12,12 @@ import numpy as np
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import require_variable
 from graphcore.program.variable import Variable
-from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
+from graphcore_ops.ir.sizes import larger, may_equal, product, require_dtype
+from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.primitives.tensor.rows import take_rows, take_slices
 from graphcore_ops.primitives.tensor.shaping import reshape, transpose
-from graphcore_ops.ir.sizes import larger, may_equal, product, require_dtype
 
 # One number for all spatial axes, or one for each.
 PerAxis: TypeAlias = int | Sequence[int]

@@ -20,15 +20,15 @@ from graphcore.fluid.layers._convolution.image_layout import (
 )
 from graphcore.fluid.layers._tensor.runtime_integers import Integers, pass_integers, read_integers
 from graphcore.fluid.param_attr import AttrSpec
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import arange, from_sizes
-from graphcore_ops.primitives.elementwise.basic import absolute, cast, floor, keep, maximum, minimum, where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import WHOLE, embed, flatten, reshape, swap_axes, transpose
 from graphcore_ops.ir.sizes import larger, require_dtype, to_size
+from graphcore_ops.primitives.elementwise.basic import absolute, cast, floor, keep, maximum, minimum, where
+from graphcore_ops.primitives.tensor.creation import arange, from_sizes
+from graphcore_ops.primitives.tensor.shaping import WHOLE, embed, flatten, reshape, swap_axes, transpose
 
 __all__ = [
     "image_resize",

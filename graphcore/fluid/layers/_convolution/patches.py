@@ -8,20 +8,30 @@ import numpy as np
 from graphcore.fluid.initializer import Constant
 from graphcore.fluid.layer_helper import Layer, initialize
 from graphcore.fluid.layers._convolution.image_layout import PerAxis, per_axis
+from graphcore.optypes.registry import fluid_op
 from graphcore.program import names
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import arange, constant
-from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.primitives.tensor.random import Key, uniform
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.runs import take_runs
-from graphcore_ops.primitives.tensor.shaping import WHOLE, concatenate, embed, expand_dims, flatten, narrow, reshape, split, transpose
 from graphcore_ops.ir.sizes import product, to_size
 from graphcore_ops.primitives.control.validation import validated
 from graphcore_ops.primitives.convolution.windows import require_positions
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.tensor.creation import arange, constant
+from graphcore_ops.primitives.tensor.random import Key, uniform
+from graphcore_ops.primitives.tensor.runs import take_runs
+from graphcore_ops.primitives.tensor.shaping import (
+    WHOLE,
+    concatenate,
+    embed,
+    expand_dims,
+    flatten,
+    narrow,
+    reshape,
+    split,
+    transpose,
+)
 
 __all__ = ["random_crop", "space_to_depth", "temporal_shift", "unfold"]
 

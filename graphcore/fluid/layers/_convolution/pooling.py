@@ -21,18 +21,19 @@ from graphcore.fluid.layers._convolution.image_layout import (
     take_along,
     widened,
 )
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.convolution.convolve import convolve
-from graphcore_ops.primitives.tensor.creation import arange, full
-from graphcore_ops.primitives.elementwise.basic import cast, floor_divide, fmod, keep, maximum, minimum, where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
-from graphcore_ops.primitives.convolution.pooling import max_pool
-from graphcore_ops.primitives.tensor.reduction import reduce_max, reduce_mean, reduce_sum
-from graphcore_ops.primitives.tensor.rows import INDEX, spread_slices, take_rows
-from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, reshape
 from graphcore_ops.ir.sizes import product
+from graphcore_ops.primitives.convolution.convolve import convolve
+from graphcore_ops.primitives.convolution.pooling import max_pool
+from graphcore_ops.primitives.elementwise.basic import cast, floor_divide, fmod, keep, maximum, minimum, where
+from graphcore_ops.primitives.tensor.creation import arange, full
+from graphcore_ops.primitives.tensor.reduction import reduce_max, reduce_mean, reduce_sum
+from graphcore_ops.primitives.tensor.rows import spread_slices, take_rows
+from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, reshape
 
 __all__ = ["adaptive_pool2d", "adaptive_pool3d", "maxout", "pool2d", "pool3d"]
 

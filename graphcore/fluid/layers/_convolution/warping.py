@@ -12,13 +12,15 @@ from graphcore.fluid.layers._convolution.image_layout import PerAxis, channel_ax
 from graphcore.fluid.layers._convolution.patches import tap_pixels
 from graphcore.fluid.layers._tensor.runtime_integers import read_shape
 from graphcore.fluid.param_attr import AttrSpec
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import arange, full
-from graphcore_ops.primitives.elementwise.basic import cast, floor, keep
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.rows import INDEX, take_rows
+from graphcore_ops.ir.sizes import larger, require_dtype
+from graphcore_ops.primitives.elementwise.basic import cast, floor, keep
+from graphcore_ops.primitives.tensor.creation import arange, full
+from graphcore_ops.primitives.tensor.rows import take_rows
 from graphcore_ops.primitives.tensor.shaping import (
     broadcast_to,
     concatenate,
@@ -30,7 +32,6 @@ from graphcore_ops.primitives.tensor.shaping import (
     swap_axes,
     transpose,
 )
-from graphcore_ops.ir.sizes import larger, require_dtype
 
 __all__ = ["affine_grid", "deformable_conv", "grid_sampler"]
 

@@ -8,13 +8,13 @@ from graphcore.dtypes import DTypeSpec
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._elementwise.arithmetic import cast
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise import basic as ew
-from graphcore_ops.primitives.nn import softmax as normalizing
-from graphcore_ops.primitives.elementwise import special
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.elementwise import basic as ew
+from graphcore_ops.primitives.elementwise import special
+from graphcore_ops.primitives.nn import softmax as normalizing
 
 __all__ = ["abs", "acos", "asin", "atan", "cos", "erf", "exp", "log", "log1p", "reciprocal", "rsqrt", "sin", "sqrt"]
 __all__ += ["ceil", "floor", "round", "sign", "square"]
@@ -35,13 +35,13 @@ class UnaryLayer(Protocol):
     def __call__(self, x: Variable, name: str | None = None) -> Variable: ...
 
 
-def _unary(op_type: str, formula: str, lowering: Callable[[Value], Value]) -> UnaryLayer:
-    """Define an op type without attributes, and its layer."""
-
+def _unary_op(op_type: str, lowering: Callable[[Value], Value]) -> None:
     @_activation(op_type)
     def lower(X: Value) -> Value:
         return lowering(X)
 
+
+def _unary(op_type: str, formula: str) -> UnaryLayer:
     def layer(x: Variable, name: str | None = None) -> Variable:
         return _apply(op_type, x, name)
 
@@ -56,30 +56,56 @@ def _round(x: Value) -> Value:
     return ew.sign(x) * (whole + ew.cast(ew.absolute(x) - whole >= 0.5, x.dtype))
 
 
-abs = _unary("abs", "|x|", ew.absolute)
-acos = _unary("acos", "arccos(x)", ew.arccos)
-asin = _unary("asin", "arcsin(x)", ew.arcsin)
-atan = _unary("atan", "arctan(x)", ew.arctan)
-ceil = _unary("ceil", "ceil(x)", ew.ceil)
-cos = _unary("cos", "cos(x)", ew.cos)
-erf = _unary("erf", "erf(x)", special.erf)
-exp = _unary("exp", "e ** x", ew.exp)
-floor = _unary("floor", "floor(x)", ew.floor)
-log = _unary("log", "ln(x)", lambda x: normalizing.past_the_floor(ew.log(x), x))
-logsigmoid = _unary("logsigmoid", "ln(sigmoid(x))", lambda x: -special.softplus(-x))
-reciprocal = _unary("reciprocal", "1 / x", lambda x: 1 / x)
-relu = _unary("relu", "max(x, 0)", lambda x: ew.maximum(x, 0))
-round = _unary("round", "sign(x) * floor(|x| + 1/2)", _round)
-rsqrt = _unary("rsqrt", "x ** -0.5", lambda x: 1 / ew.sqrt(x))
-sigmoid = _unary("sigmoid", "1 / (1 + e ** -x)", ew.sigmoid)
-sign = _unary("sign", "sign(x)", ew.sign)
-sin = _unary("sin", "sin(x)", ew.sin)
-softplus = _unary("softplus", "ln(1 + e ** x)", special.softplus)
-softsign = _unary("softsign", "x / (1 + |x|)", lambda x: x / (1 + ew.absolute(x)))
-sqrt = _unary("sqrt", "x ** 0.5", ew.sqrt)
-square = _unary("square", "x * x", ew.square)
-tanh = _unary("tanh", "tanh(x)", ew.tanh)
-tanh_shrink = _unary("tanh_shrink", "x - tanh(x)", lambda x: x - ew.tanh(x))
+abs = _unary("abs", "|x|")
+acos = _unary("acos", "arccos(x)")
+asin = _unary("asin", "arcsin(x)")
+atan = _unary("atan", "arctan(x)")
+ceil = _unary("ceil", "ceil(x)")
+cos = _unary("cos", "cos(x)")
+erf = _unary("erf", "erf(x)")
+exp = _unary("exp", "e ** x")
+floor = _unary("floor", "floor(x)")
+log = _unary("log", "ln(x)")
+logsigmoid = _unary("logsigmoid", "ln(sigmoid(x))")
+reciprocal = _unary("reciprocal", "1 / x")
+relu = _unary("relu", "max(x, 0)")
+round = _unary("round", "sign(x) * floor(|x| + 1/2)")
+rsqrt = _unary("rsqrt", "x ** -0.5")
+sigmoid = _unary("sigmoid", "1 / (1 + e ** -x)")
+sign = _unary("sign", "sign(x)")
+sin = _unary("sin", "sin(x)")
+softplus = _unary("softplus", "ln(1 + e ** x)")
+softsign = _unary("softsign", "x / (1 + |x|)")
+sqrt = _unary("sqrt", "x ** 0.5")
+square = _unary("square", "x * x")
+tanh = _unary("tanh", "tanh(x)")
+tanh_shrink = _unary("tanh_shrink", "x - tanh(x)")
+
+
+_unary_op("abs", ew.absolute)
+_unary_op("acos", ew.arccos)
+_unary_op("asin", ew.arcsin)
+_unary_op("atan", ew.arctan)
+_unary_op("ceil", ew.ceil)
+_unary_op("cos", ew.cos)
+_unary_op("erf", special.erf)
+_unary_op("exp", ew.exp)
+_unary_op("floor", ew.floor)
+_unary_op("log", lambda x: normalizing.past_the_floor(ew.log(x), x))
+_unary_op("logsigmoid", lambda x: -special.softplus(-x))
+_unary_op("reciprocal", lambda x: 1 / x)
+_unary_op("relu", lambda x: ew.maximum(x, 0))
+_unary_op("round", _round)
+_unary_op("rsqrt", lambda x: 1 / ew.sqrt(x))
+_unary_op("sigmoid", ew.sigmoid)
+_unary_op("sign", ew.sign)
+_unary_op("sin", ew.sin)
+_unary_op("softplus", special.softplus)
+_unary_op("softsign", lambda x: x / (1 + ew.absolute(x)))
+_unary_op("sqrt", ew.sqrt)
+_unary_op("square", ew.square)
+_unary_op("tanh", ew.tanh)
+_unary_op("tanh_shrink", lambda x: x - ew.tanh(x))
 
 
 @_activation("log1p")

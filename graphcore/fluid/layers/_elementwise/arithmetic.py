@@ -6,16 +6,18 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from graphcore.arguments import listed
 from graphcore.dtypes import DTypeSpec, numpy_type, var_type
-from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise import basic as ew
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.shaping import expect_shape, reshape
 from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise import basic as ew
+from graphcore_ops.primitives.tensor.shaping import expect_shape, reshape
 
 __all__ = [
     "addcmul",
@@ -57,13 +59,13 @@ class BinaryLayer(Protocol):
     ) -> Variable: ...
 
 
-def _binary(op_type: str, formula: str, lowering: Callable[[Value, Value], Value]) -> BinaryLayer:
-    """Define an elementwise op type and its layer."""
-
+def _binary_op(op_type: str, lowering: Callable[[Value, Value], Value]) -> None:
     @fluid_op(op_type, lod="X", inert=["x_data_format", "y_data_format"])
     def lower(X: Value, Y: Value, *, axis: int = -1) -> Value:
         return lowering(*align(X, Y, axis))
 
+
+def _binary(op_type: str, formula: str) -> BinaryLayer:
     def layer(x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None) -> Variable:
         helper = Layer(op_type, name)
         return helper.activate(helper.op(op_type, {"X": x, "Y": y}, axis=axis), act)
@@ -79,7 +81,7 @@ def _divisor(y: Value) -> Value:
 
 def _remainder(x: Value, y: Value) -> Value:
     """It has the sign of `x` for integers, as in C, and of `y` for floats, as in Python."""
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return ew.fmod(x, _divisor(y))
     rest = ew.fmod(x, y)
     return ew.where(ew.not_equal(rest, 0) & ew.not_equal(rest < 0, y < 0), rest + y, rest)
@@ -87,7 +89,7 @@ def _remainder(x: Value, y: Value) -> Value:
 
 def _quotient(x: Value, y: Value) -> Value:
     """The whole number that goes with `_remainder`."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return ew.floor_divide(x, y)
     floor = ew.floor_divide(x, y := _divisor(y))
     return ew.where((floor < 0) & ew.not_equal(floor * y, x), floor + 1, floor)
@@ -95,32 +97,43 @@ def _quotient(x: Value, y: Value) -> Value:
 
 def divide(x: Value, y: Value) -> Value:
     """Integer division truncates, as in C."""
-    return x / y if x.dtype.kind == "f" else _quotient(x, y)
+    return x / y if is_float(x.dtype) else _quotient(x, y)
 
 
 def _power(x: Value, y: Value) -> Value:
     """An integer's negative power truncates to zero, unless the integer is 1 or -1."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return x**y
     return ew.keep((y >= 0) | ew.equal(ew.absolute(x), 1), x ** ew.absolute(y))
 
 
-elementwise_add = _binary("elementwise_add", "x + y", ew.add)
-elementwise_sub = _binary("elementwise_sub", "x - y", ew.subtract)
-elementwise_mul = _binary("elementwise_mul", "x * y", ew.multiply)
-elementwise_div = _binary("elementwise_div", "x / y", divide)
-elementwise_mod = _binary("elementwise_mod", "x % y", _remainder)
-elementwise_floordiv = _binary("elementwise_floordiv", "x // y", _quotient)
-elementwise_pow = _binary("elementwise_pow", "x ** y", _power)
-elementwise_max = _binary("elementwise_max", "max(x, y)", ew.maximum)
-elementwise_min = _binary("elementwise_min", "min(x, y)", ew.minimum)
+elementwise_add = _binary("elementwise_add", "x + y")
+elementwise_sub = _binary("elementwise_sub", "x - y")
+elementwise_mul = _binary("elementwise_mul", "x * y")
+elementwise_div = _binary("elementwise_div", "x / y")
+elementwise_mod = _binary("elementwise_mod", "x % y")
+elementwise_floordiv = _binary("elementwise_floordiv", "x // y")
+elementwise_pow = _binary("elementwise_pow", "x ** y")
+elementwise_max = _binary("elementwise_max", "max(x, y)")
+elementwise_min = _binary("elementwise_min", "min(x, y)")
+
+
+_binary_op("elementwise_add", ew.add)
+_binary_op("elementwise_sub", ew.subtract)
+_binary_op("elementwise_mul", ew.multiply)
+_binary_op("elementwise_div", divide)
+_binary_op("elementwise_mod", _remainder)
+_binary_op("elementwise_floordiv", _quotient)
+_binary_op("elementwise_pow", _power)
+_binary_op("elementwise_max", ew.maximum)
+_binary_op("elementwise_min", ew.minimum)
 
 
 def _setting(name: str, number: float, tensor: Value | None, x: Value) -> Value | float:
     """An attribute, or the one-element input that overrides it, as an operand to go with `x`."""
     if tensor is not None:
         return ew.cast(reshape(tensor, ()), x.dtype)
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return number
     require(number % 1 == 0, f"integers cannot take {name} {number:.7g}; cast them first")
     return int(number)
@@ -158,7 +171,7 @@ def scale(
 @fluid_op("pow", lod="X")
 def _pow(X: Value, FactorTensor: Value | None = None, *, factor: float = 1.0) -> Value:
     exponent = _setting("factor", factor, FactorTensor, X)
-    return X**exponent if X.dtype.kind == "f" else _power(X, ew.as_tensor(exponent, X))
+    return X**exponent if is_float(X.dtype) else _power(X, ew.as_tensor(exponent, X))
 
 
 def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) -> Variable:

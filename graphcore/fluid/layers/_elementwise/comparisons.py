@@ -7,13 +7,13 @@ from typing import Protocol
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._elementwise.arithmetic import align
 from graphcore.fluid.layers._tensor.reductions import any_along
+from graphcore.optypes.registry import fluid_op
 from graphcore.program.block import Arguments
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten
 from graphcore_ops.ir.sizes import require_dtype
+from graphcore_ops.primitives.elementwise import basic as ew
+from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten
 
 __all__ = [
     "allclose",
@@ -44,13 +44,13 @@ class ComparisonLayer(Protocol):
     def __call__(self, x: Variable, y: Variable, cond: Variable | None = None) -> Variable: ...
 
 
-def _comparison(op_type: str, sign: str, lowering: Callable[[Value, Value], Value]) -> ComparisonLayer:
-    """Define a comparing op type and its layer."""
-
+def _comparison_op(op_type: str, lowering: Callable[[Value, Value], Value]) -> None:
     @fluid_op(op_type, lod="X")
     def lower(X: Value, Y: Value, *, axis: int = -1) -> Value:
         return lowering(*align(X, Y, axis))
 
+
+def _comparison(op_type: str, sign: str) -> ComparisonLayer:
     def layer(x: Variable, y: Variable, cond: Variable | None = None) -> Variable:
         return _condition(op_type, {"X": x, "Y": y}, cond)
 
@@ -59,12 +59,20 @@ def _comparison(op_type: str, sign: str, lowering: Callable[[Value, Value], Valu
     return layer
 
 
-_less_than = _comparison("less_than", "<", ew.less)
-less_equal = _comparison("less_equal", "<=", ew.less_equal)
-greater_than = _comparison("greater_than", ">", lambda x, y: x > y)
-greater_equal = _comparison("greater_equal", ">=", lambda x, y: x >= y)
-equal = _comparison("equal", "==", ew.equal)
-not_equal = _comparison("not_equal", "!=", ew.not_equal)
+_less_than = _comparison("less_than", "<")
+less_equal = _comparison("less_equal", "<=")
+greater_than = _comparison("greater_than", ">")
+greater_equal = _comparison("greater_equal", ">=")
+equal = _comparison("equal", "==")
+not_equal = _comparison("not_equal", "!=")
+
+
+_comparison_op("less_than", ew.less)
+_comparison_op("less_equal", ew.less_equal)
+_comparison_op("greater_than", lambda x, y: x > y)
+_comparison_op("greater_equal", lambda x, y: x >= y)
+_comparison_op("equal", ew.equal)
+_comparison_op("not_equal", ew.not_equal)
 
 
 def less_than(x: Variable, y: Variable, force_cpu: bool | None = None, cond: Variable | None = None) -> Variable:
@@ -104,13 +112,13 @@ class LogicalLayer(Protocol):
     def __call__(self, x: Variable, y: Variable, out: Variable | None = None, name: str | None = None) -> Variable: ...
 
 
-def _logical(op_type: str, meaning: str, lowering: Callable[[Value, Value], Value]) -> LogicalLayer:
-    """Define an op type on two bool tensors, and its layer."""
-
+def _logical_op(op_type: str, lowering: Callable[[Value, Value], Value]) -> None:
     @fluid_op(op_type, lod="X")
     def lower(X: Value, Y: Value) -> Value:
         return lowering(X, Y)
 
+
+def _logical(op_type: str, meaning: str) -> LogicalLayer:
     def layer(x: Variable, y: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
         return _condition(op_type, {"X": x, "Y": y}, out, name)
 
@@ -119,9 +127,14 @@ def _logical(op_type: str, meaning: str, lowering: Callable[[Value, Value], Valu
     return layer
 
 
-logical_and = _logical("logical_and", "both `x` and `y` are", ew.logical_and)
-logical_or = _logical("logical_or", "`x` or `y` is", ew.logical_or)
-logical_xor = _logical("logical_xor", "just one of `x` and `y` is", lambda x, y: ew.equal(ew.logical_not(x), y))
+logical_and = _logical("logical_and", "both `x` and `y` are")
+logical_or = _logical("logical_or", "`x` or `y` is")
+logical_xor = _logical("logical_xor", "just one of `x` and `y` is")
+
+
+_logical_op("logical_and", ew.logical_and)
+_logical_op("logical_or", ew.logical_or)
+_logical_op("logical_xor", lambda x, y: ew.equal(ew.logical_not(x), y))
 
 
 @fluid_op("logical_not", lod="X")

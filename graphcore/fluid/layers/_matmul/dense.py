@@ -4,20 +4,29 @@ import math
 import numbers
 from collections.abc import Sequence
 
+from graphcore.arguments import listed
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import arange
-from graphcore_ops.primitives.elementwise.basic import equal, keep
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.reduction import reduce_sum
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, expand_dims, expect_shape, flatten, reshape, swap_axes, transpose
 from graphcore_ops.ir.sizes import positive_axis
+from graphcore_ops.primitives.elementwise.basic import equal, keep
+from graphcore_ops.primitives.tensor.creation import arange
+from graphcore_ops.primitives.tensor.reduction import reduce_sum
+from graphcore_ops.primitives.tensor.shaping import (
+    broadcast_to,
+    expand_dims,
+    expect_shape,
+    flatten,
+    reshape,
+    swap_axes,
+    transpose,
+)
 
 __all__ = ["addmm", "bilinear_tensor_product", "bmm", "dot", "fc", "fsp_matrix", "kron", "matmul", "mul", "trace"]
 
@@ -206,7 +215,7 @@ def fc(
     products = []
     for x, attr in zip(inputs, attrs * len(inputs), strict=False):
         require_variable("fc", input=x)
-        if x.layout.dtype.kind != "f":
+        if not is_float(x.layout.dtype):
             raise fail(f"fc needs floating-point input, not {x.describe()}; cast it, or look ids up with embedding")
         kept = num_flatten_dims if num_flatten_dims != -1 else len(x.shape) - 1
         if not 0 < kept < len(x.shape) or -1 in x.shape[kept:]:

@@ -9,18 +9,20 @@ from graphcore.fluid.initializer import Normal
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.fluid.param_attr import ParamAttr
-from graphcore.formats.paddle.dialect import NO_AXIS
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op, offsets
-from graphcore_ops.primitives.tensor.creation import arange, constant
-from graphcore_ops.primitives.elementwise.basic import cast, cos, equal, keep, sin, sqrt, square
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.reduction import all_axes, reduce_sum
-from graphcore_ops.primitives.tensor.rows import INDEX, take_rows, take_slices
-from graphcore_ops.primitives.tensor.searching import take_positions
+from graphcore_ops.ir.sizes import positive_axis, require_dtype
+from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise.basic import cast, cos, equal, keep, sin, sqrt, square
 from graphcore_ops.primitives.sequence.offsets import row_owners
+from graphcore_ops.primitives.tensor.creation import arange, constant
+from graphcore_ops.primitives.tensor.reduction import all_axes, reduce_sum
+from graphcore_ops.primitives.tensor.rows import take_rows, take_slices
+from graphcore_ops.primitives.tensor.searching import take_positions
 from graphcore_ops.primitives.tensor.shaping import (
     WHOLE,
     concatenate,
@@ -32,11 +34,13 @@ from graphcore_ops.primitives.tensor.shaping import (
     swap_axes,
     transpose,
 )
-from graphcore_ops.ir.sizes import positive_axis, require_dtype
-from graphcore_ops.primitives.control.validation import validated
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["add_position_encoding", "cross", "diag_embed", "index_sample", "spectral_norm", "t"]
+
+
+# Fluid's `dim` for a `cross` that is to find its own axis.
+NO_AXIS = 9
 
 
 @fluid_op("cross", lod="X", inert=["needs_exact_shapes"])

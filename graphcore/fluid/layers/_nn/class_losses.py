@@ -10,20 +10,28 @@ import numpy as np
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers.learning_rate_scheduler import named_state
 from graphcore.fluid.param_attr import AttrSpec
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise import basic as ew
-from graphcore_ops.primitives.tensor.creation import arange, full
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_integer
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.ir.sizes import may_match, positive_axis, product, require_dtype
+from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise import basic as ew
+from graphcore_ops.primitives.elementwise.special import softplus
 from graphcore_ops.primitives.nn.labels import pick_labelled, softmax_loss
+from graphcore_ops.primitives.nn.softmax import exact_logarithm, log_softmax, past_the_floor, refined
+from graphcore_ops.primitives.tensor.creation import arange, full
 from graphcore_ops.primitives.tensor.reduction import reduce_mean, reduce_sum
 from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows
-from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten, reshape, stop_gradient, swap_axes
-from graphcore_ops.ir.sizes import may_match, positive_axis, product, require_dtype
-from graphcore_ops.primitives.nn.softmax import exact_logarithm, log_softmax, past_the_floor, refined
-from graphcore_ops.primitives.elementwise.special import softplus
-from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.tensor.shaping import (
+    expand_dims,
+    expect_shape,
+    flatten,
+    reshape,
+    stop_gradient,
+    swap_axes,
+)
 
 __all__ = [
     "bpr_loss",
@@ -48,7 +56,7 @@ def constant_like(x: Value, label: Value) -> Value:
 def _rows(scores: Value, label: Value, axis: int = -1) -> tuple[Value, Value]:
     """The scores as a matrix with a column for each class, and a vector of their labels."""
     require_dtype("f", scores)
-    require(label.dtype.kind in "iu", f"class labels are integers, not {label.dtype}; distributions need soft_label")
+    require(is_integer(label.dtype), f"class labels are integers, not {label.dtype}; distributions need soft_label")
     axis = positive_axis(axis, scores.ndim)
     shape = (*scores.shape[:axis], 1, *scores.shape[axis + 1 :])
     if label.ndim == scores.ndim - 1:

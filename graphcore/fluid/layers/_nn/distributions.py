@@ -8,7 +8,12 @@ import numpy as np
 
 from graphcore.errors import fail, unsupported
 from graphcore.fluid.layers._elementwise.activations import exp, log, log_softmax, square
-from graphcore.fluid.layers._elementwise.arithmetic import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub
+from graphcore.fluid.layers._elementwise.arithmetic import (
+    elementwise_add,
+    elementwise_div,
+    elementwise_mul,
+    elementwise_sub,
+)
 from graphcore.fluid.layers._tensor.creation import assign, zeros_like
 from graphcore.fluid.layers._tensor.grids import eye
 from graphcore.fluid.layers._tensor.reductions import reduce_sum

@@ -3,13 +3,13 @@
 import numpy as np
 
 from graphcore.fluid.layer_helper import Layer
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise.basic import cast, keep
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.random import Key, coin_flips
 from graphcore_ops.ir.sizes import require_dtype
+from graphcore_ops.primitives.elementwise.basic import cast, keep
+from graphcore_ops.primitives.tensor.random import Key, coin_flips
 
 __all__ = ["dropout"]
 

@@ -6,14 +6,14 @@ from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail, unsupported
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.param_attr import AttrSpec
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise.basic import keep, not_equal
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.ir.sizes import may_equal
+from graphcore_ops.primitives.elementwise.basic import keep, not_equal
 from graphcore_ops.primitives.tensor.rows import take_rows
 from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, reshape
-from graphcore_ops.ir.sizes import may_equal
 
 __all__ = ["embedding"]
 

@@ -3,16 +3,16 @@
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._nn.class_losses import constant_like
 from graphcore.fluid.layers._tensor.reductions import reduce_mean
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise import basic as ew
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.reduction import all_axes, reduce_sum
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten, reshape, stop_gradient
 from graphcore_ops.ir.sizes import product, require_dtype
+from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.primitives.elementwise.special import clamp, logistic_loss
+from graphcore_ops.primitives.tensor.reduction import all_axes, reduce_sum
+from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten, reshape, stop_gradient
 
 __all__ = [
     "huber_loss",

@@ -4,17 +4,18 @@ import numpy as np
 
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._tensor.reductions import any_along
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise import basic as ew
-from graphcore_ops.primitives.tensor.creation import from_sizes
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.reduction import reduce_sum
-from graphcore_ops.primitives.tensor.rows import INDEX, spread_rows
-from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten
 from graphcore_ops.ir.sizes import may_equal, product, require_dtype
 from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise import basic as ew
+from graphcore_ops.primitives.tensor.creation import from_sizes
+from graphcore_ops.primitives.tensor.reduction import reduce_sum
+from graphcore_ops.primitives.tensor.rows import spread_rows
+from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten
 
 __all__ = ["accuracy", "mean_iou"]
 

@@ -17,16 +17,16 @@ from graphcore.fluid.layers._convolution.image_layout import (
     widened,
 )
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import OP_TYPES, fluid_op
-from graphcore_ops.primitives.tensor.creation import from_sizes, full
-from graphcore_ops.primitives.elementwise.basic import cast, sqrt, square, where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.primitives.nn.normalization import normalize, normalize_rows, normalize_with
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import WHOLE, embed, flatten, narrow, reshape
 from graphcore_ops.ir.sizes import may_match, product
+from graphcore_ops.primitives.elementwise.basic import cast, sqrt, square, where
+from graphcore_ops.primitives.nn.normalization import normalize, normalize_rows, normalize_with
+from graphcore_ops.primitives.tensor.creation import from_sizes, full
+from graphcore_ops.primitives.tensor.shaping import WHOLE, embed, flatten, narrow, reshape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["affine_channel", "batch_norm", "group_norm", "inplace_abn", "instance_norm", "layer_norm", "lrn"]

@@ -12,16 +12,32 @@ from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._convolution.image_layout import require_choice
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import arange, constant, full
-from graphcore_ops.primitives.elementwise.basic import cast, equal, exp, floor_divide, fmod, keep, log, log1p, maximum, minimum, where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.primitive import Array
+from graphcore_ops.ir.sizes import require_dtype
+from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise.basic import (
+    cast,
+    equal,
+    exp,
+    floor_divide,
+    fmod,
+    keep,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    where,
+)
+from graphcore_ops.primitives.elementwise.special import expm1, logistic_loss, softplus
+from graphcore_ops.primitives.tensor.creation import arange, constant, full
 from graphcore_ops.primitives.tensor.random import Key, uniform
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
-from graphcore_ops.primitives.tensor.rows import INDEX, take_rows
+from graphcore_ops.primitives.tensor.rows import take_rows
 from graphcore_ops.primitives.tensor.searching import sorted_positions, take_positions
 from graphcore_ops.primitives.tensor.shaping import (
     broadcast_to,
@@ -33,9 +49,6 @@ from graphcore_ops.primitives.tensor.shaping import (
     reshape,
     swap_axes,
 )
-from graphcore_ops.ir.sizes import require_dtype
-from graphcore_ops.primitives.elementwise.special import expm1, logistic_loss, softplus
-from graphcore_ops.primitives.control.validation import validated
 
 __all__ = ["hsigmoid", "nce", "sampled_softmax_with_cross_entropy"]
 

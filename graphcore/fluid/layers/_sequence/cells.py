@@ -9,8 +9,8 @@ from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._elementwise.activations import sigmoid, tanh
-from graphcore.fluid.layers._tensor.creation import fill_constant_batch_size_like
 from graphcore.fluid.layers._matmul.dense import matmul
+from graphcore.fluid.layers._tensor.creation import fill_constant_batch_size_like
 from graphcore.fluid.layers._tensor.joining import concat, split
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr, to_attr
 from graphcore.formats.paddle.provenance import follows_fluid

@@ -6,18 +6,18 @@ import numbers
 from graphcore.errors import fail
 from graphcore.fluid.layers._sequence.crf_batches import ChainLayer, Chains
 from graphcore.fluid.param_attr import AttrSpec
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import full
-from graphcore_ops.primitives.sequence.crf import NO_PATH, best_paths, crf_cost, crf_cost_backward, viterbi
-from graphcore_ops.primitives.elementwise.basic import cast, equal, maximum, not_equal, where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.primitive import Array
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, narrow
 from graphcore_ops.ir.sizes import require_dtype
 from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise.basic import cast, equal, maximum, not_equal, where
+from graphcore_ops.primitives.sequence.crf import NO_PATH, best_paths, crf_cost, crf_cost_backward, viterbi
+from graphcore_ops.primitives.tensor.creation import full
+from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, narrow
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["crf_decoding", "crf_marginals", "crf_nbest", "linear_chain_crf", "partial_label_crf"]

@@ -8,17 +8,18 @@ from graphcore.errors import fail, suggestion
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.fluid.param_attr import AttrSpec, to_attr
+from graphcore.optypes.registry import offsets
 from graphcore.program.program import default_startup_program
 from graphcore.program.variable import Variable
-from graphcore.optypes.registry import offsets
-from graphcore_ops.primitives.sequence.crf import FORBIDDEN
-from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Shape, Value
-from graphcore_ops.primitives.tensor.rows import INDEX, spread_rows, take_rows
-from graphcore_ops.primitives.sequence.offsets import same_offsets, unmasked_rows, unpadded_rows
-from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten, reshape
 from graphcore_ops.ir.sizes import may_match, require_dtype
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.sequence.crf import FORBIDDEN
+from graphcore_ops.primitives.sequence.offsets import same_offsets, unmasked_rows, unpadded_rows
+from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows
+from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten, reshape
 from graphcore_runtime.computation import LoDValue
 
 

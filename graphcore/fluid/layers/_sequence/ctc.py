@@ -4,17 +4,17 @@ from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._sequence.editing import rearranged
 from graphcore.fluid.layers._sequence.padding import pack_tokens
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op, offsets
-from graphcore_ops.primitives.tensor.creation import constant
-from graphcore_ops.primitives.sequence.ctc import ctc_cost
-from graphcore_ops.primitives.elementwise.basic import cast, floor_divide, fmod
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.elementwise.basic import cast, floor_divide, fmod
+from graphcore_ops.primitives.sequence.ctc import ctc_cost
 from graphcore_ops.primitives.sequence.offsets import sequence_lengths, unpadded_rows
 from graphcore_ops.primitives.sequence.row_indices import kept_rows, padded_rows
+from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.tensor.creation import constant
 from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten
 from graphcore_runtime.computation import LoDValue
 

@@ -2,21 +2,28 @@
 
 from collections.abc import Sequence
 
-from graphcore.fluid.layer_helper import Layer, listed
+from graphcore.arguments import listed
+from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._sequence.padding import pack_tokens
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import Declared, fluid_op, offsets
-from graphcore_ops.primitives.tensor.creation import placeholder
-from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.segments import copy_rows, merge_rows, sum_rows
-from graphcore_ops.primitives.sequence.offsets import rescaled_offsets, row_owners, same_offsets, sequence_count
-from graphcore_ops.primitives.sequence.row_indices import joined_rows, kept_rows, repeated_rows, reversed_rows, sliced_rows
-from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten, reshape
 from graphcore_ops.ir.sizes import product, to_size
 from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.sequence.offsets import rescaled_offsets, row_owners, same_offsets, sequence_count
+from graphcore_ops.primitives.sequence.row_indices import (
+    joined_rows,
+    kept_rows,
+    repeated_rows,
+    reversed_rows,
+    sliced_rows,
+)
+from graphcore_ops.primitives.sequence.segments import copy_rows, merge_rows, sum_rows
+from graphcore_ops.primitives.tensor.creation import placeholder
+from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten, reshape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = [

@@ -6,20 +6,33 @@ from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import Declared, fluid_op, offsets
-from graphcore_ops.primitives.tensor.creation import arange, constant
-from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.primitives.tensor.reduction import reduce_max
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.segments import copy_rows
-from graphcore_ops.primitives.sequence.offsets import as_offsets, covering, sequence_count, sequence_lengths, unpadded_rows
-from graphcore_ops.primitives.sequence.row_indices import padded_rows
-from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, expect_shape, flatten, reshape, stop_gradient
 from graphcore_ops.ir.sizes import may_match, require_dtype, static_size, to_size
 from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.sequence.offsets import (
+    as_offsets,
+    covering,
+    sequence_count,
+    sequence_lengths,
+    unpadded_rows,
+)
+from graphcore_ops.primitives.sequence.row_indices import padded_rows
+from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.tensor.creation import arange, constant
+from graphcore_ops.primitives.tensor.reduction import reduce_max
+from graphcore_ops.primitives.tensor.shaping import (
+    concatenate,
+    expand_dims,
+    expect_shape,
+    flatten,
+    reshape,
+    stop_gradient,
+)
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["lod_append", "lod_reset", "sequence_mask", "sequence_pad", "sequence_unpad"]
@@ -90,7 +103,7 @@ def _sequence_mask(
         width = to_size(validated(MaxLenTensor, MaxLenTensor >= 0, problem="maxlen cannot be {}"), 0)
     elif maxlen < 0:
         width = to_size(reduce_max(concatenate((flatten(X), constant([0], X.dtype)), 0), (0,)), 0)
-    lengths = X if X.dtype.kind == "f" else cast(X, INDEX)
+    lengths = X if is_float(X.dtype) else cast(X, INDEX)
     return cast(arange(width, lengths.dtype) < expand_dims(lengths, -1), numpy_type(out_dtype))
 
 
@@ -119,7 +132,7 @@ def _lod_reset(
     if Y is None:
         require(target_lod and all(type(each) is int for each in target_lod), f"{target_lod} is not a list of offsets")
         levels: tuple[Value, ...] = (as_offsets(constant(target_lod, INDEX), rows),)
-    elif Y.lod or (isinstance(Y, Declared) and Y.value.dtype.kind == "f"):
+    elif Y.lod or (isinstance(Y, Declared) and is_float(Y.value.dtype)):
         levels = (*Y.lod[:-1], covering(Y.lod[-1] if Y.lod else offsets(Y), rows))
     else:
         levels = (as_offsets(flatten(Y.value), rows),)
@@ -142,7 +155,7 @@ def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
     if not isinstance(level, Variable | Iterable):
         raise fail(f"lod_append: level must be a list of offsets or a Variable, not {level!r}")
     y, given = (level, None) if isinstance(level, Variable) else (None, list(level))
-    has_lod = y is not None and (y.lod_level > 0 or y.layout.dtype.kind == "f")
+    has_lod = y is not None and (y.lod_level > 0 or is_float(y.layout.dtype))
     replaces = has_lod and follows_fluid("replaces the LoD in lod_append if level has one")
     inputs = {"X": x, "Y": y}
     return Layer("lod_append").op("lod_reset", inputs, target_lod=given, append=True, lod_replaces=replaces or None)

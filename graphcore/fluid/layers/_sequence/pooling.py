@@ -2,16 +2,16 @@
 
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op, offsets
-from graphcore_ops.primitives.tensor.creation import constant
-from graphcore_ops.primitives.elementwise.basic import cast, maximum, sqrt, where
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.sequence.segments import copy_rows, segment_max, sum_rows
-from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count, sequence_lengths
+from graphcore_ops.primitives.elementwise.basic import cast, maximum, sqrt, where
 from graphcore_ops.primitives.sequence.filters import segment_softmax
+from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count, sequence_lengths
 from graphcore_ops.primitives.sequence.row_indices import end_rows
+from graphcore_ops.primitives.sequence.segments import copy_rows, segment_max, sum_rows
+from graphcore_ops.primitives.tensor.creation import constant
 from graphcore_ops.primitives.tensor.shaping import expect_shape, reshape
 from graphcore_runtime.computation import LoDValue
 

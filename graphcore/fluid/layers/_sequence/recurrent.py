@@ -8,16 +8,16 @@ from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._matmul.dense import fc
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op, offsets
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.primitives.sequence.recurrent import run_cell
-from graphcore_ops.primitives.sequence.cells import ACTIVATIONS, GRU, LSTM, Activation, ProjectedLSTM
-from graphcore_ops.primitives.sequence.cell_graph import join_gates, split_gates
-from graphcore_ops.primitives.sequence.offsets import sequence_count
-from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten, reshape, split
 from graphcore_ops.ir.sizes import may_match, require_dtype
+from graphcore_ops.primitives.sequence.cell_graph import join_gates, split_gates
+from graphcore_ops.primitives.sequence.cells import ACTIVATIONS, GRU, LSTM, Activation, ProjectedLSTM
+from graphcore_ops.primitives.sequence.offsets import sequence_count
+from graphcore_ops.primitives.sequence.recurrent import run_cell
+from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten, reshape, split
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["dynamic_gru", "dynamic_lstm", "dynamic_lstmp", "gru_unit", "lstm_unit"]

@@ -9,17 +9,17 @@ from graphcore.fluid.initializer import Constant
 from graphcore.fluid.layer_helper import Layer, initialize
 from graphcore.fluid.layers._sequence.ctc import require_both_lengths
 from graphcore.fluid.layers._sequence.padding import pack_tokens, sequence_unpad
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import from_sizes
-from graphcore_ops.primitives.elementwise.basic import cast, maximum
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.scoring import curve_area, edit_distances, score_chunks, tally_scores
-from graphcore_ops.primitives.sequence.offsets import same_offsets, sequence_count, sequence_lengths
-from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, narrow, reshape
 from graphcore_ops.ir.sizes import may_equal, require_dtype
+from graphcore_ops.primitives.elementwise.basic import cast, maximum
+from graphcore_ops.primitives.sequence.offsets import same_offsets, sequence_count, sequence_lengths
+from graphcore_ops.primitives.sequence.scoring import curve_area, edit_distances, score_chunks, tally_scores
+from graphcore_ops.primitives.tensor.creation import from_sizes
+from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, narrow, reshape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["auc", "chunk_eval", "edit_distance"]

@@ -6,16 +6,16 @@ from graphcore.errors import fail
 from graphcore.fluid.initializer import Initializer
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._sequence.recurrent import shaped
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import arange
-from graphcore_ops.primitives.elementwise.basic import keep
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.random import Key, coin_flips, entropy
-from graphcore_ops.primitives.sequence.recurrent import run_cell
+from graphcore_ops.primitives.elementwise.basic import keep
 from graphcore_ops.primitives.sequence.cells import LSTM
-from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.primitives.sequence.recurrent import run_cell
+from graphcore_ops.primitives.tensor.creation import arange
+from graphcore_ops.primitives.tensor.random import Key, coin_flips, entropy
 from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, flatten, reshape, split, swap_axes
 
 __all__ = ["lstm"]

@@ -8,16 +8,16 @@ from graphcore.fluid.layers._convolution.image_layout import PerAxis, per_axis
 from graphcore.fluid.layers._sequence.padding import pack_tokens
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op, offsets
-from graphcore_ops.primitives.tensor.creation import arange, constant
-from graphcore_ops.primitives.elementwise.basic import as_tensor, cast, floor_divide, where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.elementwise.basic import as_tensor, cast, floor_divide, where
 from graphcore_ops.primitives.sequence.filters import lookahead, step_windows
 from graphcore_ops.primitives.sequence.row_indices import patch_rows
+from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.tensor.creation import arange, constant
 from graphcore_ops.primitives.tensor.shaping import concatenate, expect_shape, flatten, reshape, swap_axes, transpose
 from graphcore_runtime.computation import LoDValue
 

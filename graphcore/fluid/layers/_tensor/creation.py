@@ -11,14 +11,15 @@ from graphcore.fluid.initializer import Constant, Initializer
 from graphcore.fluid.layer_helper import Layer, initialize
 from graphcore.fluid.layers._tensor.runtime_integers import Integers, batch_size_like, pass_integers, read_shape
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
-from graphcore.program.variable import Parameter, Variable
 from graphcore.optypes.registry import fluid_op
+from graphcore.program.variable import Parameter, Variable
+from graphcore_ops.ir.dtypes import DType, is_float, is_integer
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.sequence.offsets import sequence_count
 from graphcore_ops.primitives.tensor.creation import constant
 from graphcore_ops.primitives.tensor.creation import full as filled
-from graphcore_ops.primitives.elementwise.basic import cast
-from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import DType, Value
-from graphcore_ops.primitives.sequence.offsets import sequence_count
 from graphcore_ops.primitives.tensor.shaping import broadcast_to, reshape
 from graphcore_runtime.computation import LoDValue
 
@@ -43,7 +44,7 @@ def _number(value: float, text: str, dtype: DType) -> float:
     """Paddle's files spell a constant out as `text` too, since their `value` has only single precision."""
     if text:
         value = int(text) if text.removeprefix("-").isdecimal() else float(text)
-    if dtype.kind in "iu":
+    if is_integer(dtype):
         require(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max, f"{dtype} cannot hold {value}")
     return value
 
@@ -177,7 +178,7 @@ def full_like(
 
 @fluid_op("increment", lod="X")
 def _increment(X: Value, *, step: float = 1.0) -> Value:
-    return X + (step if X.dtype.kind == "f" else int(step))
+    return X + (step if is_float(X.dtype) else int(step))
 
 
 def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:

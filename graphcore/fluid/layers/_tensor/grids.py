@@ -5,21 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.arguments import listed
 from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
-from graphcore.fluid.layer_helper import Layer, listed
+from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._tensor.creation import assign, fill_constant
 from graphcore.fluid.layers._tensor.runtime_integers import read_shape
 from graphcore.fluid.layers._tensor.shapes import expand, unsqueeze
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import arange as count_up
-from graphcore_ops.primitives.elementwise.basic import cast, ceil, equal, floor_divide, keep, not_equal
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, expect_shape, flatten, reshape
 from graphcore_ops.ir.sizes import larger, to_size
 from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise.basic import cast, ceil, equal, floor_divide, keep, not_equal
+from graphcore_ops.primitives.tensor.creation import arange as count_up
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, expect_shape, flatten, reshape
 
 __all__ = ["arange", "diag", "eye", "linspace", "meshgrid", "range", "tril", "triu"]
 
@@ -34,7 +35,7 @@ def _as_variable(number: float | Variable, dtype: DTypeSpec) -> Variable:
 def _range(Start: Value, End: Value, Step: Value) -> Value:
     start, end, step = (expect_shape(flatten(bound), (1,)) for bound in (Start, End, Step))
     step = validated(step, not_equal(step, 0), problem="the step must not be {}")
-    steps = ceil((end - start) / step) if step.dtype.kind == "f" else -floor_divide(start - end, step)
+    steps = ceil((end - start) / step) if is_float(step.dtype) else -floor_divide(start - end, step)
     return start + count_up(larger(to_size(cast(steps, INDEX), 0), 0), step.dtype) * step
 
 

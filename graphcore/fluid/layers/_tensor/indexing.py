@@ -4,22 +4,23 @@ from collections.abc import Sequence
 
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._tensor.creation import zeros
 from graphcore.fluid.layers._convolution.image_layout import take_along
+from graphcore.fluid.layers._tensor.creation import zeros
 from graphcore.fluid.layers._tensor.runtime_integers import Integers, read_shape
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import arange, from_sizes
-from graphcore_ops.primitives.elementwise.basic import cast, equal, floor_divide, where
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.primitives.tensor.reduction import reduce_sum
-from graphcore_ops.primitives.tensor.rows import INDEX, add_rows, spread_rows, take_rows
-from graphcore_ops.primitives.tensor.searching import last_mentions
-from graphcore_ops.primitives.sequence.segments import copy_rows
-from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten, reshape
 from graphcore_ops.ir.sizes import may_equal, positive_axis, product, require_dtype
 from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise.basic import cast, equal, floor_divide, where
+from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.tensor.creation import arange, from_sizes
+from graphcore_ops.primitives.tensor.reduction import reduce_sum
+from graphcore_ops.primitives.tensor.rows import add_rows, spread_rows, take_rows
+from graphcore_ops.primitives.tensor.searching import last_mentions
+from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten, reshape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = [

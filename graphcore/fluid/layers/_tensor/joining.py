@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from numbers import Integral
 
+from graphcore.arguments import listed
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._tensor.runtime_integers import pass_integers, read_integers
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
+from graphcore_ops.ir.sizes import larger, may_equal, positive_axis
 from graphcore_ops.primitives.tensor.integers import if_minus_one
 from graphcore_ops.primitives.tensor.pieces import chained_offsets, cut
 from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, expect_shape, reshape
-from graphcore_ops.ir.sizes import larger, may_equal, positive_axis
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["concat", "split", "stack", "unstack"]

@@ -6,20 +6,20 @@ from typing import Protocol
 
 import numpy as np
 
+from graphcore.arguments import listed
 from graphcore.dtypes import numpy_type
-from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._elementwise.arithmetic import divide
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.elementwise import basic as ew
-from graphcore_ops.primitives.tensor import reduction
-from graphcore_ops.primitives.tensor import scan
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.reduction import Axes, all_axes
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, expect_shape, flatten, reshape, stop_gradient
 from graphcore_ops.ir.sizes import may_match, positive_axis, product, require_dtype
+from graphcore_ops.primitives.elementwise import basic as ew
+from graphcore_ops.primitives.tensor import reduction, scan
+from graphcore_ops.primitives.tensor.reduction import Axes, all_axes
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, expect_shape, flatten, reshape, stop_gradient
 from graphcore_runtime.computation import LoDValue
 
 __all__ = [
@@ -46,9 +46,7 @@ class ReductionLayer(Protocol):
     ) -> Variable: ...
 
 
-def _reduction(op_type: str, noun: str, lowering: Callable[[Value, Axes], Value]) -> ReductionLayer:
-    """Define a reducing op type and its layer."""
-
+def _reduction_op(op_type: str, lowering: Callable[[Value, Axes], Value]) -> None:
     @fluid_op(op_type, inert=["in_dtype"])
     def lower(
         X: LoDValue, *, dim: Sequence[int] = (0,), keep_dim: bool = False, reduce_all: bool = False, out_dtype: int = -1
@@ -60,6 +58,8 @@ def _reduction(op_type: str, noun: str, lowering: Callable[[Value, Axes], Value]
             result = reshape(result, tuple(size for axis, size in enumerate(x.shape) if axis not in axes))
         return LoDValue(result, () if 0 in axes else X.lod)
 
+
+def _reduction(op_type: str, noun: str) -> ReductionLayer:
     def layer(
         input: Variable, dim: int | Sequence[int] | None = None, keep_dim: bool = False, name: str | None = None
     ) -> Variable:
@@ -78,7 +78,7 @@ def _sum_along(x: Value, axes: Axes) -> Value:
 
 def _mean_along(x: Value, axes: Axes) -> Value:
     """The mean of integers truncates."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return reduction.reduce_mean(x, axes)
     require_dtype("iuf", x)
     total = reduction.reduce_sum(ew.cast(x, INDEX), axes)
@@ -94,13 +94,13 @@ def _all_along(x: Value, axes: Axes) -> Value:
     return ew.logical_not(any_along(ew.logical_not(x), axes))
 
 
-reduce_sum = _reduction("reduce_sum", "sum", _sum_along)
-reduce_mean = _reduction("reduce_mean", "mean", _mean_along)
-reduce_prod = _reduction("reduce_prod", "product", scan.reduce_prod)
-reduce_all = _reduction("reduce_all", "logical and", _all_along)
-reduce_any = _reduction("reduce_any", "logical or", any_along)
-reduce_max = _reduction("reduce_max", "maximum", reduction.reduce_max)
-reduce_min = _reduction("reduce_min", "minimum", reduction.reduce_min)
+reduce_sum = _reduction("reduce_sum", "sum")
+reduce_mean = _reduction("reduce_mean", "mean")
+reduce_prod = _reduction("reduce_prod", "product")
+reduce_all = _reduction("reduce_all", "logical and")
+reduce_any = _reduction("reduce_any", "logical or")
+reduce_max = _reduction("reduce_max", "maximum")
+reduce_min = _reduction("reduce_min", "minimum")
 
 
 def _log_sum_exp(x: Value, axes: Axes) -> Value:
@@ -109,7 +109,17 @@ def _log_sum_exp(x: Value, axes: Axes) -> Value:
     return ew.log(reduction.reduce_sum(ew.exp(x - shift), axes)) + shift
 
 
-_logsumexp = _reduction("logsumexp", "logarithm of the sum of exponentials", _log_sum_exp)
+_logsumexp = _reduction("logsumexp", "logarithm of the sum of exponentials")
+
+
+_reduction_op("reduce_sum", _sum_along)
+_reduction_op("reduce_mean", _mean_along)
+_reduction_op("reduce_prod", scan.reduce_prod)
+_reduction_op("reduce_all", _all_along)
+_reduction_op("reduce_any", any_along)
+_reduction_op("reduce_max", reduction.reduce_max)
+_reduction_op("reduce_min", reduction.reduce_min)
+_reduction_op("logsumexp", _log_sum_exp)
 
 
 def logsumexp(

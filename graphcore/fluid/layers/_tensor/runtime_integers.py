@@ -12,8 +12,8 @@ from graphcore.fluid.layer_helper import Layer
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
-from graphcore_ops.primitives.tensor.integers import as_sizes
 from graphcore_ops.ir.sizes import positive_axis, require_dtype, static_size
+from graphcore_ops.primitives.tensor.integers import as_sizes
 
 # A list that may mix integers with one-element variables, or one vector.
 Integers = Variable | Sequence[int | Variable]

@@ -12,18 +12,19 @@ import numpy as np
 from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._tensor.runtime_integers import Integers, batch_size_like, pass_integers, read_shape
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import arange, constant, full
-from graphcore_ops.primitives.elementwise.basic import cast, equal
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Shape, Value
+from graphcore_ops.ir.sizes import static_size
+from graphcore_ops.primitives.elementwise.basic import cast, equal
+from graphcore_ops.primitives.tensor.creation import arange, constant, full
 from graphcore_ops.primitives.tensor.random import Key, normal, uniform
-from graphcore_ops.primitives.tensor.rows import INDEX, put_rows
+from graphcore_ops.primitives.tensor.rows import put_rows
 from graphcore_ops.primitives.tensor.scan import running_sum
 from graphcore_ops.primitives.tensor.searching import extreme_position, shuffled_positions
 from graphcore_ops.primitives.tensor.shaping import flatten, reshape
-from graphcore_ops.ir.sizes import static_size
 
 __all__ = [
     "gaussian_random",

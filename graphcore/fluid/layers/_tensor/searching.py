@@ -4,12 +4,14 @@ from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._tensor.joining import split
 from graphcore.fluid.layers._tensor.runtime_integers import read_shape
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.primitives.tensor.creation import full
-from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.rows import INDEX, spread_rows, take_rows
+from graphcore_ops.ir.sizes import positive_axis
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.tensor.creation import full
+from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows
 from graphcore_ops.primitives.tensor.searching import (
     extreme_position,
     first_appearances,
@@ -18,7 +20,6 @@ from graphcore_ops.primitives.tensor.searching import (
     true_coordinates,
 )
 from graphcore_ops.primitives.tensor.shaping import reshape, swap_axes
-from graphcore_ops.ir.sizes import positive_axis
 
 __all__ = ["argmax", "argmin", "argsort", "nonzero", "topk", "unique", "unique_with_counts", "where"]
 

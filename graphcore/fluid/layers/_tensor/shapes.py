@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.arguments import listed
 from graphcore.dtypes import VarType
-from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._tensor.runtime_integers import Integers, pass_integers, read_integers, read_shape
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import Declared, fluid_op
-from graphcore_ops.primitives.tensor import shaping
-from graphcore_ops.primitives.tensor.creation import from_sizes, placeholder
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
-from graphcore_ops.primitives.tensor.integers import resolved_shape
 from graphcore_ops.ir.sizes import larger, positive_axis, product, static_size
+from graphcore_ops.primitives.tensor import shaping
+from graphcore_ops.primitives.tensor.creation import from_sizes, placeholder
+from graphcore_ops.primitives.tensor.integers import resolved_shape
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["expand", "expand_as", "flatten", "rank", "reshape", "shape", "size", "squeeze", "transpose", "unsqueeze"]

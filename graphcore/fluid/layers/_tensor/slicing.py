@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graphcore.fluid.layer_helper import Layer, listed, require_variable
+from graphcore.arguments import listed
+from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._tensor.runtime_integers import Integers, pass_integers, read_integers, read_shape
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.variable import Variable
 from graphcore.optypes.registry import fluid_op
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
+from graphcore_ops.ir.sizes import larger, positive_axis, smaller
 from graphcore_ops.primitives.tensor.integers import if_minus_one
 from graphcore_ops.primitives.tensor.pieces import cut
 from graphcore_ops.primitives.tensor.shaping import WHOLE, concatenate, embed, expect_shape, flatten, reshape, window
-from graphcore_ops.ir.sizes import larger, positive_axis, smaller
 from graphcore_runtime.computation import LoDValue
 
 __all__ = ["crop", "crop_tensor", "flip", "pad", "pad_constant_like", "reverse", "roll", "slice", "strided_slice"]

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.convolution.convolve import Ints, convolved_shape, filters_shape, transposed_shape
-from graphcore_ops.cpu.convolution.direct import ROWS, convolve_directly, filters_directly
 from graphcore_ops.cpu.convolution.depthwise import depthwise_filters, slide
-from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.native.simd import padded, pointer
-from graphcore_ops.cpu.native.threads import call
+from graphcore_ops.cpu.convolution.direct import ROWS, convolve_directly, filters_directly
 from graphcore_ops.cpu.convolution.windows import as_constants, cached_if_small, full, plane_of, share_out
 from graphcore_ops.cpu.convolution.winograd import convolve_winograd, filters_winograd, suits_winograd
+from graphcore_ops.cpu.native.jit import kernel
+from graphcore_ops.cpu.native.simd import padded, pointer
+from graphcore_ops.cpu.native.threads import call
+from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.errors import OperandError
-from graphcore_ops.ir.graph import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.convolution.convolve import Ints, convolved_shape, filters_shape, transposed_shape
 from graphcore_ops.primitives.convolution.windows import Sweep, require_positions
 
 

@@ -11,12 +11,6 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from graphcore_ops.cpu.native import simd
-from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tensor.reduction import reduce_sum
-from graphcore_ops.cpu.native.simd import aligned, copy_run, fma, instruction, lanes, load, padded, pointer, store, zero
-from graphcore_ops.cpu.native.threads import call
 from graphcore_ops.cpu.convolution.windows import (
     Plane,
     cached_if_small,
@@ -28,6 +22,12 @@ from graphcore_ops.cpu.convolution.windows import (
     scratch,
     share_out,
 )
+from graphcore_ops.cpu.native import simd
+from graphcore_ops.cpu.native.jit import kernel
+from graphcore_ops.cpu.native.simd import aligned, copy_run, fma, instruction, lanes, load, padded, pointer, store, zero
+from graphcore_ops.cpu.native.threads import call
+from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.windows import Sweep
 

@@ -13,12 +13,6 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from graphcore_ops.primitives.convolution.convolve import Ints
-from graphcore_ops.cpu.native import simd
-from graphcore_ops.cpu.native.jit import helper, kernel
-from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.native.simd import I64, Pointer, aligned, instruction, lanes, pointer, zero
-from graphcore_ops.cpu.native.threads import call
 from graphcore_ops.cpu.convolution.windows import (
     Plane,
     cached_if_small,
@@ -30,7 +24,13 @@ from graphcore_ops.cpu.convolution.windows import (
     scratch,
     share_out,
 )
+from graphcore_ops.cpu.native import simd
+from graphcore_ops.cpu.native.jit import helper, kernel
+from graphcore_ops.cpu.native.simd import I64, Pointer, aligned, instruction, lanes, pointer, zero
+from graphcore_ops.cpu.native.threads import call
+from graphcore_ops.cpu.native.tiles import transpose
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.convolution.convolve import Ints
 from graphcore_ops.primitives.convolution.windows import Sweep
 
 # A tile of sums, this many rows by one or two vectors, stays in registers.

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.convolution import pooling
 from graphcore_ops.cpu.convolution.depthwise import slide
-from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.native.simd import aligned, instruction, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.convolution.windows import Plane, cached_if_small, pad_in_lanes, plane_of, scratch, share_out
+from graphcore_ops.cpu.native.jit import kernel
+from graphcore_ops.cpu.native.simd import aligned, instruction, lanes, load, padded, pointer, store, zero
+from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import DType
-from graphcore_ops.primitives.convolution.pooling import Ints, choice_type
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.convolution import pooling
+from graphcore_ops.primitives.convolution.pooling import Ints, choice_type
 from graphcore_ops.primitives.convolution.windows import Sweep, require_positions
 
 _WORK_PER_ELEMENT = 24

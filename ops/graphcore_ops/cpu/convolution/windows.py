@@ -11,10 +11,21 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
-from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.native.simd import I64, Pointer, Vector, emit_maximum, lanes, load, load_first, pointer, store, zero
+from graphcore_ops.cpu.native.simd import (
+    I64,
+    Pointer,
+    Vector,
+    emit_maximum,
+    lanes,
+    load,
+    load_first,
+    pointer,
+    store,
+    zero,
+)
 from graphcore_ops.cpu.native.threads import call, even_ranges, recording, run_tasks, task_count
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.windows import Sweep
 

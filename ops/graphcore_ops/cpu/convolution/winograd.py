@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from graphcore_ops.cpu.native import simd
 from graphcore_ops.cpu.convolution.direct import ROWS, add_wide, set_wide
+from graphcore_ops.cpu.convolution.windows import as_constants, full, offset, scratch, share_out
+from graphcore_ops.cpu.native import simd
 from graphcore_ops.cpu.native.jit import helper, kernel
-from graphcore_ops.cpu.native.tiles import transpose
 from graphcore_ops.cpu.native.simd import (
     I64,
     Pointer,
@@ -30,7 +30,7 @@ from graphcore_ops.cpu.native.simd import (
     zero,
 )
 from graphcore_ops.cpu.native.threads import call
-from graphcore_ops.cpu.convolution.windows import as_constants, full, offset, scratch, share_out
+from graphcore_ops.cpu.native.tiles import transpose
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.windows import Sweep
 

@@ -1,6 +1,6 @@
 """Fused elementwise kernels, generated from the primitives' scalar expressions.
 
-A body runs step by step until it has done enough work to repay compiling it. Its exactly rounded steps are
+A formula runs step by step until it has done enough work to repay compiling it. Its exactly rounded terms are
 then NumPy's, and its transcendental ones always our own. So both ways give the same bits, and it never
 matters when the switch came.
 """
@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.native.threads import Task, even_ranges, run_tasks, task_count
-from graphcore_ops.primitives.elementwise.basic import cast, maximum, minimum, power, select, sign
-from graphcore_ops.ir.errors import require
-from graphcore_ops.primitives.elementwise.fused import Body, Input, Step
-from graphcore_ops.ir.graph import DType, Node, Value
 from graphcore_ops.interrupts import signals_deferred
+from graphcore_ops.ir.dtypes import DType, is_float, is_integer
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.graph import Node, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, Primitive
+from graphcore_ops.primitives.elementwise.basic import cast, maximum, minimum, power, select, sign
+from graphcore_ops.primitives.elementwise.fused import Formula, Input, Term
 
 _EXACT_FUNCTIONS = {"abs", "sqrt", "floor", "ceil", "sign", "maximum", "minimum", "select"}
 _INTEGER_FUNCTIONS = {"fmod", "floor_divide"}
@@ -51,13 +52,13 @@ def can_fuse(node: Node) -> bool:
     dtypes = [each.dtype for each in (*node.args, *node.outputs) if isinstance(each, Value)]
     if node.primitive is power:
         return dtypes[0] == np.float32
-    known = _EXACT_FUNCTIONS | (_OWN_FUNCTIONS if dtypes[0].kind == "f" else _INTEGER_FUNCTIONS)
+    known = _EXACT_FUNCTIONS | (_OWN_FUNCTIONS if is_float(dtypes[0]) else _INTEGER_FUNCTIONS)
     if not _functions(node.primitive) <= known or not _DTYPES.issuperset(dtypes):
         return False
     if node.primitive is cast:
-        return dtypes[0].kind != "f" or dtypes[1].kind != "i"
+        return not is_float(dtypes[0]) or not is_integer(dtypes[1])
     numbers = [each for each in node.args if not isinstance(each, Value)]
-    return dtypes[0].kind == "f" or not numbers or (dtypes[0].kind == "i" and all(map(_fits_int64, numbers)))
+    return is_float(dtypes[0]) or not numbers or (is_integer(dtypes[0]) and all(map(_fits_int64, numbers)))
 
 
 def _fits_int64(number: Any) -> bool:
@@ -69,33 +70,33 @@ def pays_alone(node: Node) -> bool:
     return node.primitive in (select, sign, maximum, minimum) or _is_costly(node.primitive)
 
 
-def work_per_element(body: Body) -> int:
-    accesses = sum(all(each.varies or [False]) for each in body.inputs) + len(body.results)
-    return _WORK_PER_ACCESS * accesses + _WORK_PER_FUNCTION * sum(_is_costly(step.primitive) for step in body.steps)
+def work_per_element(formula: Formula) -> int:
+    accesses = sum(all(each.varies or [False]) for each in formula.inputs) + len(formula.results)
+    return _WORK_PER_ACCESS * accesses + _WORK_PER_FUNCTION * sum(_is_costly(term.primitive) for term in formula.terms)
 
 
 @functools.cache
 def _one_step(xp: ArrayModule, primitive: Primitive[Any], dtype: DType) -> Callable[[Array], Any]:
-    kernel = _Kernel(xp, Body((Input(dtype, (True,)),), (Step(primitive, (0,), dtype),), (1,)))
+    kernel = _Kernel(xp, Formula((Input(dtype, (True,)),), (Term(primitive, (0,), dtype),), (1,)))
     return lambda x: kernel.compiled((x.size,), x.shape, x)[0]
 
 
 class _Kernel:
-    def __init__(self, xp: ArrayModule, body: Body) -> None:
-        self._xp, self._body, self._work = xp, body, 0
+    def __init__(self, xp: ArrayModule, formula: Formula) -> None:
+        self._xp, self._formula, self._work = xp, formula, 0
         # Only a function of one tensor can be compiled as a step by itself.
-        self._is_hot = any(p is power or (len(body.steps) == 1 and _is_inexact(p)) for p, _, _ in body.steps)
-        self._steps: list[tuple[Any, Any]] = [
-            (_one_step(xp, p, dtype) if _is_inexact(p) else p.kernel("cpu", xp), arguments)
-            for p, arguments, dtype in (() if self._is_hot else body.steps)
+        self._is_hot = any(p is power or (len(formula.terms) == 1 and _is_inexact(p)) for p, _, _ in formula.terms)
+        self._terms: list[tuple[Any, Any]] = [
+            (_one_step(xp, p, dtype) if _is_inexact(p) else p.portable_kernel(xp), arguments)
+            for p, arguments, dtype in (() if self._is_hot else formula.terms)
         ]
-        self._dtypes = [body.dtype(position) for position in body.results]
-        self._cost = work_per_element(body)
+        self._dtypes = [formula.dtype(position) for position in formula.results]
+        self._cost = work_per_element(formula)
         self._loop = functools.cache(self._compile)  # a cached_property has a lock, which a fork may leave held
         self.run: Callable[..., Any] = self.compiled if self._is_hot else self._step_by_step
 
     def _warm_up(self, shape: tuple[int, ...]) -> bool:
-        self._work += len(self._steps) * (math.prod(shape) + _CALL)
+        self._work += len(self._terms) * (math.prod(shape) + _CALL)
         self._is_hot |= self._work >= _HOT
         return self._is_hot
 
@@ -104,15 +105,15 @@ class _Kernel:
             self.run = self.compiled
             return self.run(loops, shape, *operands)
         values = list(operands)
-        for function, arguments in self._steps:
+        for function, arguments in self._terms:
             values.append(function(*[values[each] if type(each) is int else each for each in arguments]))
-        return [values[position] for position in self._body.results]
+        return [values[position] for position in self._formula.results]
 
     @signals_deferred()
     def _compile(self) -> Any:
         from graphcore_ops.cpu.elementwise.fused_loop import fused_loop
 
-        return fused_loop(self._body)
+        return fused_loop(self._formula)
 
     def compiled(self, loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any) -> Any:
         loop, empty = self._loop(), self._xp.empty
@@ -141,11 +142,11 @@ class _Kernel:
 _kernel = functools.lru_cache(maxsize=1024)(_Kernel)
 
 
-def fused(xp: ArrayModule, body: Body, *arguments: Any) -> Any:
-    return _kernel(xp, body).run(*arguments)
+def fused(xp: ArrayModule, formula: Formula, *arguments: Any) -> Any:
+    return _kernel(xp, formula).run(*arguments)
 
 
-def fused_in_place(xp: ArrayModule, targets: Sequence[Array], body: Body, *arguments: Any) -> list[Task]:
+def fused_in_place(xp: ArrayModule, targets: Sequence[Array], formula: Formula, *arguments: Any) -> list[Task]:
     """Tasks that put the results into `targets`, which may be among the operands. Nothing is written until they run."""
-    tasks: list[Task] = _kernel(xp, body).in_place(targets, *arguments)
+    tasks: list[Task] = _kernel(xp, formula).in_place(targets, *arguments)
     return tasks

@@ -1,4 +1,4 @@
-"""The machine code of a fused body: a nest of loops whose innermost one works on whole vectors.
+"""The machine code of a fused formula: a nest of loops whose innermost one works on whole vectors.
 
 It takes a row of eight-byte slots: the tensors, the results, the numbers, the inner loops' lengths, and
 the range of the outermost loop. A result may be in the place of a tensor of its own shape.
@@ -16,8 +16,8 @@ from numba.core import cgutils
 from graphcore_ops.cpu.elementwise.lanes import Lanes, apply
 from graphcore_ops.cpu.native.machine_code import MachineCode, array_data, begin, read
 from graphcore_ops.cpu.native.simd import I64, VECTOR_BYTES, emit_load_first, emit_store_first, filled, spread
-from graphcore_ops.primitives.elementwise.fused import Body
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.dtypes import DType, is_bool, is_float
+from graphcore_ops.primitives.elementwise.fused import Formula
 
 _STORED = {"f4": ir.FloatType(), "f8": ir.DoubleType(), "i8": I64, "b1": ir.IntType(8)}
 
@@ -27,13 +27,13 @@ def _stored(dtype: DType) -> Any:
 
 
 class FusedLoop:
-    def __init__(self, body: Body) -> None:
-        self.body, self.depth = body, max(len(each.varies or ()) for each in body.inputs)
-        self.tensor_count = sum(each.varies is not None for each in body.inputs)
-        self.array_count = self.tensor_count + len(body.results)
-        numbers = "".join("d" if each.dtype.kind == "f" else "q" for each in body.inputs[self.tensor_count :])
+    def __init__(self, formula: Formula) -> None:
+        self.formula, self.depth = formula, max(len(each.varies or ()) for each in formula.inputs)
+        self.tensor_count = sum(each.varies is not None for each in formula.inputs)
+        self.array_count = self.tensor_count + len(formula.results)
+        numbers = "".join("d" if is_float(each.dtype) else "q" for each in formula.inputs[self.tensor_count :])
         self.slots = struct.Struct("Q" * self.array_count + numbers + "q" * (self.depth + 1))
-        self._lanes = VECTOR_BYTES // max(4, *[each.dtype.itemsize for each in (*body.inputs, *body.steps)])  # type: ignore[attr-defined]
+        self._lanes = VECTOR_BYTES // max(4, *[each.dtype.itemsize for each in (*formula.inputs, *formula.terms)])  # type: ignore[attr-defined]
         module = ir.Module()
         self._emit_unwrapping(module, self._emit_loops(module))
         code = MachineCode(module)
@@ -51,14 +51,14 @@ class FusedLoop:
         builder.ret(builder.call(loops, [builder.ptrtoint(slots, I64)]))
 
     def _emit_loops(self, module: Any) -> Any:
-        (builder, slots), body = begin(module, "loops"), self.body
-        patterns = [each.varies or () for each in body.inputs[: self.tensor_count]]
-        patterns += [(True,) * self.depth] * len(body.results)
-        dtypes = [*[each.dtype for each in body.inputs[: self.tensor_count]], *map(body.dtype, body.results)]
+        (builder, slots), formula = begin(module, "loops"), self.formula
+        patterns = [each.varies or () for each in formula.inputs[: self.tensor_count]]
+        patterns += [(True,) * self.depth] * len(formula.results)
+        dtypes = [*[each.dtype for each in formula.inputs[: self.tensor_count]], *map(formula.dtype, formula.results)]
         bases = [read(builder, slots, 8 * k, _stored(dtype).as_pointer()) for k, dtype in enumerate(dtypes)]
         numbers = [
             self._number(builder, slots, 8 * k, each.dtype)
-            for k, each in enumerate(body.inputs[self.tensor_count :], self.array_count)
+            for k, each in enumerate(formula.inputs[self.tensor_count :], self.array_count)
         ]
         *lengths, first, last = (read(builder, slots, self.slots.size - 8 * k) for k in range(self.depth + 1, 0, -1))
         ranges, offsets = [(first, last), *[(I64(0), length) for length in lengths]], [I64(0)] * len(bases)
@@ -87,9 +87,9 @@ class FusedLoop:
         return builder.function
 
     def _number(self, builder: Any, slots: Any, offset: int, dtype: DType) -> Any:
-        wide = read(builder, slots, offset, ir.DoubleType() if dtype.kind == "f" else I64)
+        wide = read(builder, slots, offset, ir.DoubleType() if is_float(dtype) else I64)
         return spread(
-            builder, (builder.fptrunc if dtype.kind == "f" else builder.trunc)(wide, _stored(dtype)), self._lanes
+            builder, (builder.fptrunc if is_float(dtype) else builder.trunc)(wide, _stored(dtype)), self._lanes
         )
 
     def _emit_vector(self, builder: Any, operands: list[Any], numbers: list[Any], column: Any, count: Any) -> None:
@@ -108,11 +108,11 @@ class FusedLoop:
 
         loaded = [load(each) if each.type.is_pointer else each for each in operands[: self.tensor_count]]
         values = [Lanes(builder, vector) for vector in (*loaded, *numbers)]
-        values = [x != 0 if each.dtype.kind == "b" else x for x, each in zip(values, self.body.inputs, strict=True)]
-        for step in self.body.steps:
-            result = apply(step.primitive, [values[each] for each in step.arguments if isinstance(each, int)])
-            values.append(result.converted(ir.IntType(1) if step.dtype.kind == "b" else _stored(step.dtype)))
-        for position, row in zip(self.body.results, operands[self.tensor_count :], strict=True):
+        values = [x != 0 if is_bool(each.dtype) else x for x, each in zip(values, self.formula.inputs, strict=True)]
+        for term in self.formula.terms:
+            result = apply(term.primitive, [values[each] for each in term.arguments if isinstance(each, int)])
+            values.append(result.converted(ir.IntType(1) if is_bool(term.dtype) else _stored(term.dtype)))
+        for position, row in zip(self.formula.results, operands[self.tensor_count :], strict=True):
             vector = values[position].converted(row.type.pointee).vector
             if count is None:
                 builder.store(vector, whole_vector(row), align=1)

@@ -5,8 +5,8 @@ from typing import Any
 from graphcore_ops.cpu.lambda_position import taps as lambda_taps
 from graphcore_ops.cpu.lambda_position import tiles as lambda_tiles
 from graphcore_ops.ir.errors import require
-from graphcore_ops.primitives.lambda_position import require_fit
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.lambda_position import require_fit
 
 
 def _method(queries: Array, position: Array, values: Array, local: bool) -> Any:

@@ -10,10 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphcore_ops.cpu.native.jit import helper, kernel
-from graphcore_ops.cpu.native.tiles import multiply, multiply_lanewise, transpose
-from graphcore_ops.cpu.native.simd import Pointer, aligned, all_at_least, copy_run, lanes, load, padded, pointer, store, zero
+from graphcore_ops.cpu.native.simd import (
+    Pointer,
+    aligned,
+    all_at_least,
+    copy_run,
+    lanes,
+    load,
+    padded,
+    pointer,
+    store,
+    zero,
+)
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.cpu.native.tiles import multiply, multiply_lanewise, transpose
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # A chunk's weights should stay within this many bytes of cache.

@@ -13,10 +13,21 @@ import math
 from typing import Any, NamedTuple
 
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
-from graphcore_ops.cpu.native.tiles import multiply, prefetch, transpose
-from graphcore_ops.cpu.native.simd import Pointer, copy_run, lanes, load, load_first, padded, pointer, store, store_first, zero
+from graphcore_ops.cpu.native.simd import (
+    Pointer,
+    copy_run,
+    lanes,
+    load,
+    load_first,
+    padded,
+    pointer,
+    store,
+    store_first,
+    zero,
+)
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.cpu.native.tiles import multiply, prefetch, transpose
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # Images go through a tile together, as many as keep their weights within this many bytes of cache.

@@ -4,9 +4,9 @@ import functools
 import math
 from typing import Any
 
+from graphcore_ops.cpu.matmul.thin import is_thin, multiply_thin
 from graphcore_ops.cpu.native import simd
 from graphcore_ops.cpu.native.jit import inline, kernel
-from graphcore_ops.cpu.native.tiles import multiply, prefetch, transpose
 from graphcore_ops.cpu.native.simd import (
     Vector,
     aligned,
@@ -21,8 +21,8 @@ from graphcore_ops.cpu.native.simd import (
     store_first,
     zero,
 )
-from graphcore_ops.cpu.matmul.thin import is_thin, multiply_thin
 from graphcore_ops.cpu.native.threads import call, even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.native.tiles import multiply, prefetch, transpose
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # Rows go through this many at a time, so that they stay in cache from one panel of columns to the next.

@@ -8,8 +8,9 @@ import numpy as np
 
 from graphcore_ops.cpu.matmul.blas import serial_matmul
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
-from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.interrupts import signals_deferred
+from graphcore_ops.ir.dtypes import is_single_or_double
+from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # Up to this many multiply-adds OpenBLAS stays on the calling thread of its own accord.
@@ -22,7 +23,7 @@ def _readable_by_blas(xp: ArrayModule, x: Array) -> Any:
 
 
 def _own_kernel_can(x: Array, y: Array, out: Array) -> bool:
-    if not (out.size and y.shape[-2] and out.dtype.char in "fd" and out.flags.carray):
+    if not (out.size and y.shape[-2] and is_single_or_double(out.dtype) and out.flags.carray):
         return False
     batch = out.shape[:-2]
     return not batch or (_repeats_in_runs(x.shape[:-2], batch) and _repeats_in_runs(y.shape[:-2], batch))

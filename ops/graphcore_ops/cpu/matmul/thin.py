@@ -3,7 +3,18 @@
 from typing import Any
 
 from graphcore_ops.cpu.native.jit import inline, kernel
-from graphcore_ops.cpu.native.simd import VECTOR_BYTES, Pointer, Vector, all_sum, first_lane, fma, lanes, load, pointer, zero
+from graphcore_ops.cpu.native.simd import (
+    VECTOR_BYTES,
+    Pointer,
+    Vector,
+    all_sum,
+    first_lane,
+    fma,
+    lanes,
+    load,
+    pointer,
+    zero,
+)
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.ir.primitive import Array
 

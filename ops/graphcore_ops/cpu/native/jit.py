@@ -50,9 +50,13 @@ def cache_folder() -> Path:
 
 @functools.cache
 def _sources(module: str) -> str:
-    """The text of a module in this package, and of those beside it that it imports from."""
-    text = importlib.resources.files(__package__).joinpath(module.rpartition(".")[2] + ".py").read_text("utf-8")
-    return text + "".join(map(_sources, re.findall(r"^from graphcore_ops\.cpu\.(\w+) import", text, re.MULTILINE)))
+    """The text of a module, and of the kernel modules that it imports from."""
+    text = (
+        importlib.resources.files("graphcore_ops")
+        .joinpath(*f"{module.replace('.', '/')}.py".split("/")[1:])
+        .read_text("utf-8")
+    )
+    return text + "".join(map(_sources, re.findall(r"^from (graphcore_ops\.cpu\.\w+\.\w+) import", text, re.MULTILINE)))
 
 
 class _DiskCache(caching.NullCache):  # type: ignore[misc]

@@ -9,12 +9,12 @@ from graphcore_ops.cpu.elementwise.fused import work_per_element
 from graphcore_ops.cpu.elementwise.fused_loop import fused_loop
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.machine_code import data_address
-from graphcore_ops.cpu.sequence.segments import as_bits
 from graphcore_ops.cpu.native.simd import pointer
 from graphcore_ops.cpu.native.threads import even_ranges, task_count
-from graphcore_ops.primitives.elementwise.fused import Body
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.cpu.sequence.segments import as_bits
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array
+from graphcore_ops.primitives.elementwise.fused import Formula
 
 # No likely number is made of this byte.
 _BLANK = 0xA5
@@ -49,16 +49,16 @@ def flattened(arguments: Sequence[Any]) -> Iterator[Any]:
 
 
 @kernel
-def _gather(source: Array, starts: Array, step: int, target: Array) -> None:
+def _gather(source: Array, starts: Array, term: int, target: Array) -> None:
     width = target.shape[1]
     for i in range(len(starts)):
         given, row = pointer(source) + starts[i], pointer(target) + i * width
-        if step == 1:
+        if term == 1:
             for j in range(width):
                 row[j] = given[j]
         else:
             for j in range(width):
-                row[j] = given[j * step]
+                row[j] = given[j * term]
 
 
 class Recorder:
@@ -104,9 +104,9 @@ class Recorder:
         if given.flags.carray:
             memory, strides = np.frombuffer(given.data, given.dtype), None
         else:
-            steps = [stride // given.itemsize for stride in given.strides]
-            span = 1 + sum((length - 1) * step for length, step in zip(given.shape, steps, strict=True))
-            if min(steps, default=0) < 0 or not given.flags.aligned:
+            terms = [stride // given.itemsize for stride in given.strides]
+            span = 1 + sum((length - 1) * term for length, term in zip(given.shape, terms, strict=True))
+            if min(terms, default=0) < 0 or not given.flags.aligned:
                 raise Unrecordable("an operand is reversed or misaligned")
             memory, strides = np.zeros(span, given.dtype), given.strides
         self._last_seen[id(memory)] = memory, None
@@ -156,25 +156,25 @@ class Recorder:
         if whole.dtype != array.dtype or not whole.flags.carray:
             raise Unrecordable("the array is no view of a dense one")
         rows = array.reshape(1, -1) if array.flags.c_contiguous else np.atleast_2d(array.squeeze())
-        start, *steps = (count // array.itemsize for count in (offset(array), *rows.strides))
-        starts = self.constant(start + np.dot(steps[:-1], np.indices(rows.shape[:-1]).reshape(rows.ndim - 1, -1)))
-        self.run_tasks(_gather, [(as_bits(whole), starts, steps[-1], as_bits(result).reshape(len(starts), -1))])
+        start, *terms = (count // array.itemsize for count in (offset(array), *rows.strides))
+        starts = self.constant(start + np.dot(terms[:-1], np.indices(rows.shape[:-1]).reshape(rows.ndim - 1, -1)))
+        self.run_tasks(_gather, [(as_bits(whole), starts, terms[-1], as_bits(result).reshape(len(starts), -1))])
         return result
 
     def dense(self, array: Array) -> Array:
         return array if array.flags.carray else self.copy(array)
 
     def fused(
-        self, body: Body, loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any, targets: Any = None
+        self, formula: Formula, loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any, targets: Any = None
     ) -> Any:
-        loop = fused_loop(body)
-        results = targets or [self.empty(shape, body.dtype(position)) for position in body.results]
+        loop = fused_loop(formula)
+        results = targets or [self.empty(shape, formula.dtype(position)) for position in formula.results]
         arrays = (*map(self.dense, operands[: loop.tensor_count]), *results)
         numbers = (*operands[loop.tensor_count :], *loops[1:])
         self.require_untouched(*arrays)
         if loop.on_arrays(loop.slots.pack(*map(id, arrays), *numbers, 0, loops[0])):
             raise Unrecordable("a result is not dense")
-        spans = even_ranges(loops[0], task_count(work_per_element(body) * results[0].size, loops[0]))
+        spans = even_ranges(loops[0], task_count(work_per_element(formula) * results[0].size, loops[0]))
         self.rounds.append([[Call(loop, (*arrays, *numbers, *span), None)] for span in spans])
         self._note(*results)
         return results

@@ -19,7 +19,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from graphcore_ops.cpu.native.jit import Compiled, inline
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.dtypes import DType
 
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any

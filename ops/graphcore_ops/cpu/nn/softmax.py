@@ -5,21 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.nn import labels as portable_loss
-from graphcore_ops.primitives.nn import softmax as portable
-from graphcore_ops.cpu.sequence.chains import row_maximum
 from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.native.simd import all_sum, exp_of_negative, first_lane, lanes, load_first, pointer, store_first, zero
+from graphcore_ops.cpu.native.simd import (
+    all_sum,
+    exp_of_negative,
+    first_lane,
+    lanes,
+    load_first,
+    pointer,
+    store_first,
+    zero,
+)
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.sequence.chains import row_maximum
+from graphcore_ops.ir.dtypes import INDEX, is_single_or_double
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX, check_indices
+from graphcore_ops.primitives.nn import labels as portable_loss
+from graphcore_ops.primitives.nn import softmax as portable
+from graphcore_ops.primitives.tensor.rows import check_indices
 
 _WORK_PER_ELEMENT = 60
 
 
 def _suits(x: Array) -> bool:
-    return x.dtype.char in "fd" and x.size > 0
+    return is_single_or_double(x.dtype) and x.size > 0
 
 
 def _by_rows(function: Any, matrix: Array, *arguments: Any) -> list[Any]:

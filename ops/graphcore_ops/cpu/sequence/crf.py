@@ -14,11 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.sequence import crf_log_space
-from graphcore_ops.cpu.sequence.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
-from graphcore_ops.cpu.sequence.crf_log_space import TRUSTED
 from graphcore_ops.cpu.native.jit import helper, kernel
-from graphcore_ops.cpu.native.tiles import multiply, transpose
 from graphcore_ops.cpu.native.simd import (
     Pointer,
     aligned,
@@ -39,10 +35,15 @@ from graphcore_ops.cpu.native.simd import (
     zero,
 )  # fmt: skip
 from graphcore_ops.cpu.native.threads import call, recording, run_tasks, task_count
-from graphcore_ops.primitives.sequence.crf import DOUBLE, require_chain, workspace_size
+from graphcore_ops.cpu.native.tiles import multiply, transpose
+from graphcore_ops.cpu.sequence import crf_log_space
+from graphcore_ops.cpu.sequence.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
+from graphcore_ops.cpu.sequence.crf_log_space import TRUSTED
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX, check_indices
+from graphcore_ops.primitives.sequence.crf import require_chain, workspace_size
+from graphcore_ops.primitives.tensor.rows import check_indices
 
 # The moves' marginals are summed this many rows at a time, and those sums in double precision.
 _RUN = 256

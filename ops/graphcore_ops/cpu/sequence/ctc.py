@@ -13,13 +13,14 @@ import math
 import numpy as np
 
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
-from graphcore_ops.cpu.sequence.filters import softmax_run
 from graphcore_ops.cpu.native.simd import pointer
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
-from graphcore_ops.primitives.sequence.ctc import require_blank
+from graphcore_ops.cpu.sequence.filters import softmax_run
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX, check_indices
+from graphcore_ops.primitives.sequence.ctc import require_blank
+from graphcore_ops.primitives.tensor.rows import check_indices
 
 _WORK_PER_STATE = 500
 _MOST_PATHS = 1e100

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from graphcore_ops.cpu.native.jit import inline, kernel
-from graphcore_ops.cpu.sequence.segments import as_bits
 from graphcore_ops.cpu.native.simd import (
     Pointer,
     all_max,
@@ -20,6 +19,7 @@ from graphcore_ops.cpu.native.simd import (
     store_first,
     zero,
 )
+from graphcore_ops.cpu.sequence.segments import as_bits
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
 

@@ -9,11 +9,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from graphcore_ops.cpu.sequence.chains import insert_by_length, length
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.machine_code import address_table
-from graphcore_ops.cpu.native.tiles import multiply_strips, transpose
-from graphcore_ops.cpu.sequence.recurrent_stages import CompiledStep
 from graphcore_ops.cpu.native.simd import (
     VECTOR_BYTES,
     aligned,
@@ -26,9 +23,12 @@ from graphcore_ops.cpu.native.simd import (
     zero,
 )
 from graphcore_ops.cpu.native.threads import call, run_tasks, task_count
+from graphcore_ops.cpu.native.tiles import multiply_strips, transpose
+from graphcore_ops.cpu.sequence.chains import insert_by_length, length
+from graphcore_ops.cpu.sequence.recurrent_stages import CompiledCell
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.sequence.cell_graph import CellGraph
 from graphcore_ops.primitives.sequence.recurrent import longest_first
-from graphcore_ops.primitives.sequence.cell_graph import Step
 
 # This many sequences advance together: enough to repay reading the weights, and few enough to stay in cache.
 _GROUP = 36
@@ -38,14 +38,14 @@ _WORTH_PACKING = 32
 _WORK_PER_COLUMN = 150
 
 
-def _compiled(step: Step, *variant: Any) -> CompiledStep:
-    code: CompiledStep = step.compiled.get(variant) or step.compiled.setdefault(variant, CompiledStep(step, *variant))
+def _compiled(step: CellGraph, *variant: Any) -> CompiledCell:
+    code: CompiledCell = step.compiled.get(variant) or step.compiled.setdefault(variant, CompiledCell(step, *variant))
     return code
 
 
 def recur(
     xp: ArrayModule,
-    step: Step,
+    step: CellGraph,
     offsets: Array,
     inputs: tuple[Array, ...],
     initial: tuple[Array | None, ...],

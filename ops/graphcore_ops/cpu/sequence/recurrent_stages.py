@@ -19,10 +19,10 @@ from numba.core import cgutils
 from graphcore_ops.cpu.elementwise.lanes import Lanes, apply
 from graphcore_ops.cpu.native.machine_code import MachineCode
 from graphcore_ops.cpu.native.simd import I32, I64, VECTOR_BYTES, filled, limits, padded
-from graphcore_ops.primitives.tensor.creation import known_number
 from graphcore_ops.ir.graph import Node, Value
 from graphcore_ops.primitives.matmul.product import matmul
-from graphcore_ops.primitives.sequence.cell_graph import Step, join_gates, split_gates
+from graphcore_ops.primitives.sequence.cell_graph import CellGraph, join_gates, split_gates
+from graphcore_ops.primitives.tensor.creation import known_number
 
 # An activation is a long chain of dependent instructions, so this many vectors go through side by side.
 _INTERLEAVED = 4
@@ -43,14 +43,14 @@ class _Stage(NamedTuple):
     stores: list[tuple[Value | None, Home, int]]
 
 
-class CompiledStep:
+class CompiledCell:
     """The arrays are the inputs, the shared rows, the initial states that are given, then the results.
 
     `table` has three numbers for each stage: its address, then for the product after it the scratch columns of
     the left operand and the result. The first stage starts the states, and the last hands them over.
     """
 
-    def __init__(self, step: Step, given: tuple[bool, ...], unused: tuple[int, ...]) -> None:
+    def __init__(self, step: CellGraph, given: tuple[bool, ...], unused: tuple[int, ...]) -> None:
         self._step, self.dtype = step, step.states[0].dtype
         self._arrays, self.scratch_width = itertools.count(), 0
         wanted = [value for position, value in enumerate(step.values) if position not in unused]

@@ -3,11 +3,11 @@
 import numpy as np
 
 from graphcore_ops.cpu.native.jit import kernel
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.segments import GAP
 from graphcore_ops.primitives.sequence.row_indices import Pair, Sides
+from graphcore_ops.primitives.sequence.segments import GAP
 
 
 def patch_rows(

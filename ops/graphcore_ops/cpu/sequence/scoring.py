@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.native.jit import inline, kernel
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX, check_indices
 from graphcore_ops.primitives.sequence.scoring import CHUNK_SCHEMES
+from graphcore_ops.primitives.tensor.rows import check_indices
 
 _OUTSIDE = -1
 

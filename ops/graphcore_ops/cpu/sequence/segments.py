@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.sequence import segments
 from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.tensor.rows import add_up
 from graphcore_ops.cpu.native.simd import pointer
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tensor.rows import add_up
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.primitives.sequence import segments
 from graphcore_ops.primitives.sequence.segments import GAP
 
 # Moving one element takes about as long as this many multiply-adds.

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.sequence.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
 from graphcore_ops.cpu.native.jit import inline, kernel
-from graphcore_ops.cpu.native.tiles import max_plus, transpose
 from graphcore_ops.cpu.native.simd import (
     Pointer,
     aligned,
@@ -29,10 +27,12 @@ from graphcore_ops.cpu.native.simd import (
     zero,
 )  # fmt: skip
 from graphcore_ops.cpu.native.threads import run_tasks, task_count
-from graphcore_ops.primitives.sequence.crf import DOUBLE, NO_PATH, require_chain
+from graphcore_ops.cpu.native.tiles import max_plus, transpose
+from graphcore_ops.cpu.sequence.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.primitives.sequence.crf import NO_PATH, require_chain
 
 _NO_PLACES = np.empty(0, INDEX)
 

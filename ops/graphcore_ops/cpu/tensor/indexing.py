@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.nn import labels as portable_labels
-from graphcore_ops.primitives.tensor import rows as portable
-from graphcore_ops.primitives.control import validation
 from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.tensor.rows import add_up, can_add_up, spread_rows
-from graphcore_ops.cpu.sequence.segments import as_bits
 from graphcore_ops.cpu.native.simd import pointer
 from graphcore_ops.cpu.native.threads import call, even_ranges, recording, run_tasks, task_count
+from graphcore_ops.cpu.sequence.segments import as_bits
+from graphcore_ops.cpu.tensor.rows import add_up, can_add_up, spread_rows
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.control import validation
+from graphcore_ops.primitives.nn import labels as portable_labels
+from graphcore_ops.primitives.tensor import rows as portable
 
 _WORK_PER_SLICE, _WORK_PER_ELEMENT = 20, 12
 # NumPy takes this many as quickly, and needs no compiling.

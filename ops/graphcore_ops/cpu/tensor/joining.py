@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.sequence.segments import as_bits
 from graphcore_ops.cpu.native.simd import pointer
 from graphcore_ops.cpu.native.threads import recording, run_tasks, task_count
+from graphcore_ops.cpu.sequence.segments import as_bits
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 _WORK_PER_ELEMENT = 24

@@ -6,18 +6,19 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from graphcore_ops.primitives.tensor import reduction as portable
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import VectorType, all_sum, emit_fma, first_lane, instruction, lanes, pointer, zero
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.ir.dtypes import is_single_or_double
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.tensor import reduction as portable
 
 _DOUBLES = VectorType(types.float64)
 _WORK_PER_ELEMENT = 24
 
 
 def wide_dot(xp: ArrayModule, x: Array, y: Array) -> Any:
-    if x.dtype.char not in "fd" or x.shape != y.shape or not x.size:
+    if not is_single_or_double(x.dtype) or x.shape != y.shape or not x.size:
         return portable.wide_dot.function(xp, x, y)
     out = xp.empty((*x.shape[:-1], 1), np.dtype("float64"))
     rows = [xp.ascontiguousarray(each).reshape(out.size, -1) for each in (x, y, out)]

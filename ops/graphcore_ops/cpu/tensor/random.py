@@ -4,10 +4,10 @@ import functools
 import itertools
 from typing import Any
 
-from graphcore_ops.primitives.tensor import random as portable
-from graphcore_ops.ir.graph import DType
 from graphcore_ops.interrupts import signals_deferred
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import ArrayModule
+from graphcore_ops.primitives.tensor import random as portable
 
 HOT = 100
 _draws = itertools.count()

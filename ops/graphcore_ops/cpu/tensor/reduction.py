@@ -10,6 +10,7 @@ import numpy as np
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import all_sum, first_lane, lanes, load, load_first, pointer, store_first, zero
 from graphcore_ops.cpu.native.threads import call, even_ranges, recording, run_tasks, task_count
+from graphcore_ops.ir.dtypes import is_single_or_double
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.tensor.shaping import stretched_axes
 
@@ -32,7 +33,7 @@ def _passes(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[list[tuple[i
 
 
 def reduce_sum(xp: ArrayModule, x: Array, axes: tuple[int, ...], *, out: Array | None = None) -> Any:
-    is_float = x.dtype.char in "fd"
+    is_float = is_single_or_double(x.dtype)
     if not x.size or not (is_float or (x.dtype.kind in "biu" and recording.get())):
         return np.add.reduce(x, axes, x.dtype, out=out, keepdims=True)
     passes, shape = _passes(x.shape, axes)

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.tensor.rows import as_indices
 from graphcore_ops.cpu.native.simd import pointer
+from graphcore_ops.cpu.tensor.rows import as_indices
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.tensor import rows as portable
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import pointer
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX, check_indices
+from graphcore_ops.primitives.tensor import rows as portable
+from graphcore_ops.primitives.tensor.rows import check_indices
 
 _GOLDEN_RATIO_BITS = np.uint64(0x9E3779B97F4A7C15)
 _WORK_PER_ELEMENT = 20

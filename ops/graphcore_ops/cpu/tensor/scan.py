@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
-from graphcore_ops.primitives.tensor import scan as portable
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import pointer
 from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.ir.dtypes import is_single_or_double
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.tensor import scan as portable
 
 _WORK_PER_ELEMENT = 60
 
@@ -21,13 +22,13 @@ def _scanned(xp: ArrayModule, x: Array, axis: int, multiplies: bool, exclusive: 
 
 
 def running_sum(xp: ArrayModule, x: Array, axis: int, *, exclusive: bool = False) -> Any:
-    if x.dtype.char not in "fd" or not x.size:
+    if not is_single_or_double(x.dtype) or not x.size:
         return portable.running_sum.function(xp, x, axis, exclusive=exclusive)
     return _scanned(xp, x, axis, False, exclusive)
 
 
 def product_before(xp: ArrayModule, x: Array) -> Any:
-    if x.dtype.char not in "fd" or not x.size:
+    if not is_single_or_double(x.dtype) or not x.size:
         return portable.product_before.function(xp, x)
     return _scanned(xp, x, -1, True, True)
 

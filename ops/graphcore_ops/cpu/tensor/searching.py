@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.tensor import searching
 from graphcore_ops.cpu.native.jit import inline, kernel
 from graphcore_ops.cpu.tensor.rows import distinct
+from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX, check_indices
+from graphcore_ops.primitives.tensor import searching
+from graphcore_ops.primitives.tensor.rows import check_indices
 
 _FEW = 64  # insertion takes up to this many steps for each element
 _MANY = 1000
@@ -60,7 +61,7 @@ def _keep_largest(rows: Array, positions: Array) -> None:
 
 
 def first_appearances(xp: ArrayModule, x: Array) -> Any:
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return searching.first_appearances.function(xp, x)
     values, groups = distinct(xp, x)  # in order of first appearance
     firsts = np.empty(values.shape, INDEX)

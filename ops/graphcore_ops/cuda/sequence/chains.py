@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from graphcore_ops.cuda.launch import C_TYPES, WARP, compile_source, read_source
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 _TEAM = 4

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from graphcore_ops.primitives.sequence.crf import DOUBLE, require_chain, workspace_size
 from graphcore_ops.cuda.sequence.chains import run_chains
+from graphcore_ops.ir.dtypes import DOUBLE
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.sequence.crf import require_chain, workspace_size
 from graphcore_ops.primitives.tensor.rows import check_indices
 
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.sequence.crf import DOUBLE, NO_PATH, require_chain
 from graphcore_ops.cuda.sequence.chains import run_chains
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX
 from graphcore_ops.primitives.control.validation import all_within
+from graphcore_ops.primitives.sequence.crf import NO_PATH, require_chain
 
 
 def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, k: int) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cuda.launch import for_each, kernels
-from graphcore_ops.ir.graph import DType
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import ArrayModule
 
 

@@ -6,18 +6,21 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cuda.launch import for_each, kernels
+from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.rows import INDEX, check_indices
+from graphcore_ops.primitives.tensor.rows import check_indices
 
 
 def spread_rows(xp: ArrayModule, rows: Array, ids: Array, height: int, *, sparse: bool = False) -> Any:
     require(len(ids) == len(rows), f"there are {len(ids)} indices for {len(rows)} rows")
     check_indices(ids, height)
-    wide = np.promote_types(rows.dtype, np.float32) if rows.dtype.kind == "f" else INDEX
+    wide = np.promote_types(rows.dtype, np.float32) if is_float(rows.dtype) else INDEX
     table = xp.zeros((height, *rows.shape[1:]), wide)
     operands = (xp.ascontiguousarray(x.astype(dtype, copy=False)) for x, dtype in ((rows, wide), (ids, INDEX)))
-    for_each(kernels(xp, "tensor/rows", wide)("add_rows"), rows.size, *operands, height, math.prod(rows.shape[1:]), table)
+    for_each(
+        kernels(xp, "tensor/rows", wide)("add_rows"), rows.size, *operands, height, math.prod(rows.shape[1:]), table
+    )
     return table.astype(rows.dtype, copy=False)
 
 

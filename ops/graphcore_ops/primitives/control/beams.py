@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.control.ranking import VECTOR
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.segments import GAP
-from graphcore_ops.primitives.sequence.row_indices import runs
 from graphcore_ops.ir.sizes import require_dtype
+from graphcore_ops.primitives.control.ranking import VECTOR
+from graphcore_ops.primitives.sequence.row_indices import runs
+from graphcore_ops.primitives.sequence.segments import GAP
 
 
 def _owners(offsets: Array) -> Array:
@@ -76,6 +76,6 @@ def _traced(parents: Value) -> TensorType:
     return TensorType(parents.shape, INDEX)
 
 
-@primitive(infer=_traced, host=True)
+@primitive(infer=_traced, host=True, abstract=True)
 def trace_beams(xp: ArrayModule, parents: Array) -> None:
     """For each final beam, the flat position of its ancestor at each step."""

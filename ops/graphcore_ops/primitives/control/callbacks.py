@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import INDEX, DType
 from graphcore_ops.ir.errors import DtypeError, OperandError, require
-from graphcore_ops.ir.graph import Dim, DType, ListType, Shape, Size, Symbol, TensorList, TensorType, Value
+from graphcore_ops.ir.graph import Dim, ListType, Shape, Size, Symbol, TensorList, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, made_by, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX
 from graphcore_ops.ir.sizes import positive_axis, size_primitive, to_size
 
 _CHUNK = 128

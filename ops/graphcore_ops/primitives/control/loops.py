@@ -15,8 +15,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphcore_ops.ir.autodiff import backpropagate, is_differentiable
-from graphcore_ops.primitives.tensor.creation import literal, parameter, placeholder, zeros_like
-from graphcore_ops.primitives.elementwise.basic import add
 from graphcore_ops.ir.graph import (
     PRIMITIVES,
     Dim,
@@ -31,12 +29,14 @@ from graphcore_ops.ir.graph import (
     next_serial,
     symbols_in,
 )
-from graphcore_ops.primitives.control.lists import Items, item_or_zeros, join_items, lasting_type, list_length
-from graphcore_ops.primitives.matmul.product import matmul
 from graphcore_ops.ir.primitive import ArrayModule, made_by, primitive
+from graphcore_ops.ir.sizes import is_derived_size
+from graphcore_ops.primitives.control.lists import Items, item_or_zeros, join_items, lasting_type, list_length
+from graphcore_ops.primitives.elementwise.basic import add
+from graphcore_ops.primitives.matmul.product import matmul
+from graphcore_ops.primitives.tensor.creation import literal, parameter, placeholder, zeros_like
 from graphcore_ops.primitives.tensor.rows import as_rows, spread_rows, summands
 from graphcore_ops.primitives.tensor.shaping import expect_shape, identity, reshape, swap_axes, transpose, window
-from graphcore_ops.ir.sizes import is_derived_size
 
 _REARRANGING = (identity, expect_shape, reshape, transpose, window, PRIMITIVES["_pieces"])
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.ir.sizes import require_dtype, same_type, size_primitive
 from graphcore_ops.primitives.sequence.offsets import sequence_count
 from graphcore_ops.primitives.sequence.row_indices import runs
-from graphcore_ops.ir.sizes import require_dtype, same_type, size_primitive
 
 VECTOR = TensorType((None,), INDEX)
 

@@ -13,7 +13,7 @@ from graphcore_ops.ir.sizes import same_type
 # and finds out later whether all were in [low, high). Kernels must then survive bad indices.
 postponed: ContextVar[Callable[[Array, int, int], None] | None] = ContextVar("postponed", default=None)
 # Tells whether a postponed check has failed, for kernels that must not act on the results of bad data.
-doomed: ContextVar[Callable[[], bool]] = ContextVar("doomed", default=lambda: False)
+check_failed: ContextVar[Callable[[], bool]] = ContextVar("check_failed", default=lambda: False)
 
 
 def all_within(values: Array, low: int, high: int) -> bool:

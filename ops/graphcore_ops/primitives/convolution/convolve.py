@@ -12,9 +12,9 @@ from typing import Any
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import Dim, Shape, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.shaping import flatten, reshape, swap_axes
 from graphcore_ops.ir.sizes import may_equal, require_dtype
 from graphcore_ops.primitives.convolution.windows import Sweep, require_positions
+from graphcore_ops.primitives.tensor.shaping import flatten, reshape, swap_axes
 
 Ints = tuple[int, ...]
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import DType, Shape, TensorType, Value
+from graphcore_ops.ir.graph import Shape, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_ops.ir.sizes import require_dtype
 from graphcore_ops.primitives.convolution.windows import Sweep, require_positions
+from graphcore_ops.primitives.tensor.shaping import reshape
 
 Ints = tuple[int, ...]
 
@@ -32,7 +33,7 @@ def _pooled(x: Value, size: Shape, *, window: Shape, **_: Shape) -> tuple[Tensor
     return TensorType(shape, x.dtype), TensorType(shape, choice_type(x.dtype))
 
 
-@primitive(infer=_pooled, several=True, sparing=True)
+@primitive(infer=_pooled, several=True, skips_unused=True)
 def max_pool(
     xp: ArrayModule, x: Array, size: Ints, *, window: Ints, strides: Ints, before: Ints, unused: Ints = ()
 ) -> Any:

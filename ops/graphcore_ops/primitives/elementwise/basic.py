@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.tensor.creation import full, known_number
+from graphcore_ops.ir.dtypes import BOOL, DType, is_float
 from graphcore_ops.ir.errors import DtypeError
-from graphcore_ops.ir.graph import DType, Operand, TensorType, Value
+from graphcore_ops.ir.graph import Operand, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, Primitive, Rule, Traits, made_by, primitive
-from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_ops.ir.sizes import broadcast_shapes, require_dtype
-
-BOOL = np.dtype(bool)
+from graphcore_ops.primitives.tensor.creation import full, known_number
+from graphcore_ops.primitives.tensor.shaping import broadcast_to
 
 
 def elementwise_type(kinds: str, result: DType | None = None) -> Rule:
@@ -26,7 +25,9 @@ def elementwise_type(kinds: str, result: DType | None = None) -> Rule:
         require_dtype(kinds, *tensors)
         dtype = tensors[0].dtype
         for operand in operands:
-            if isinstance(operand, np.generic) or (result is None and dtype.kind != "f" and isinstance(operand, float)):
+            if isinstance(operand, np.generic) or (
+                result is None and not is_float(dtype) and isinstance(operand, float)
+            ):
                 raise DtypeError(f"{operand!r} does not mix with {dtype} data")
         return TensorType(broadcast_shapes(*[tensor.shape for tensor in tensors]), result or dtype)
 
@@ -48,7 +49,7 @@ class _Ufunc(Primitive[Value]):
         super().__init__(function, elementwise_type(kinds, result), False, Traits(scalar=scalar))
         self.rewrite(functools.partial(compute_before_broadcasting, self))
 
-    def kernel(self, device: str, xp: ArrayModule) -> Rule:
+    def portable_kernel(self, xp: ArrayModule) -> Rule:
         ufunc: Rule = getattr(xp, self.name)  # called directly, which saves a Python frame
         return ufunc
 

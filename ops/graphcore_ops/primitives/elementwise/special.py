@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
+from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.primitives.tensor.shaping import sum_to
 
 

@@ -8,13 +8,13 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from graphcore_ops.ir.graph import Dim, Node, Shape, TensorType, Value
+from graphcore_ops.ir.primitive import primitive
+from graphcore_ops.ir.sizes import product
 from graphcore_ops.primitives.convolution.convolve import convolve
 from graphcore_ops.primitives.elementwise.basic import maximum, minimum
-from graphcore_ops.ir.graph import Dim, Node, Shape, TensorType, Value
 from graphcore_ops.primitives.matmul.product import matmul
-from graphcore_ops.ir.primitive import primitive
 from graphcore_ops.primitives.tensor.shaping import WHOLE, embed, flatten, narrow, reshape, transpose
-from graphcore_ops.ir.sizes import product
 
 
 def _bounded(y: Value, low: float, high: float) -> Value:

@@ -5,8 +5,8 @@ from typing import Any
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, made_by, primitive
-from graphcore_ops.primitives.tensor.shaping import sum_to, swap_axes, transpose
 from graphcore_ops.ir.sizes import broadcast_shapes, may_equal, require_dtype
+from graphcore_ops.primitives.tensor.shaping import sum_to, swap_axes, transpose
 
 
 def _multiplied(x: Value, y: Value) -> TensorType:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from graphcore_ops.primitives.elementwise.basic import maximum
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, made_by, primitive
+from graphcore_ops.ir.sizes import may_match, require_dtype
+from graphcore_ops.primitives.elementwise.basic import maximum
+from graphcore_ops.primitives.nn.softmax import softmax, softmax_backward
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.rows import check_indices
 from graphcore_ops.primitives.tensor.shaping import expand_dims, reshape
-from graphcore_ops.ir.sizes import may_match, require_dtype
-from graphcore_ops.primitives.nn.softmax import softmax, softmax_backward
 
 
 def _labelled(xp: ArrayModule, scores: Array, labels: Array) -> tuple[Array, Array]:

@@ -4,14 +4,14 @@ import functools
 from typing import Any
 
 from graphcore_ops.ir.autodiff import expansion_gradients
-from graphcore_ops.primitives.tensor.creation import full
-from graphcore_ops.primitives.elementwise.basic import sqrt, square
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Primitive, primitive
+from graphcore_ops.ir.sizes import may_match, require_dtype
+from graphcore_ops.primitives.elementwise.basic import sqrt, square
+from graphcore_ops.primitives.tensor.creation import full
 from graphcore_ops.primitives.tensor.reduction import reduce_mean, reduce_sum
 from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, reshape
-from graphcore_ops.ir.sizes import may_match, require_dtype
 
 _AROUND_CHANNELS = (0, 2)
 

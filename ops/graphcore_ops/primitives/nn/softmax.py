@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from graphcore_ops.primitives.elementwise.basic import equal, exp, maximum, where
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, Primitive, made_by, primitive
+from graphcore_ops.ir.sizes import positive_axis, require_dtype
+from graphcore_ops.primitives.elementwise.basic import equal, exp, maximum, where
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.shaping import expect_shape, identity, reshape, stop_gradient, transpose
-from graphcore_ops.ir.sizes import positive_axis, require_dtype
 
 # By the size of a float. Each leaves room to divide a gradient by it, and that of float32 is Fluid's.
 _LEAST_PROBABILITY = {2: 2.0**-14, 4: math.exp(-64), 8: math.exp(-640)}

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphcore_ops.ir.autodiff import backpropagate, is_differentiable
-from graphcore_ops.primitives.tensor.creation import placeholder, zeros_like
-from graphcore_ops.ir.graph import Builder, Dim, DType, Node, Symbol, TensorType, Value, ancestors
+from graphcore_ops.ir.dtypes import DType
+from graphcore_ops.ir.graph import Builder, Dim, Node, Symbol, TensorType, Value, ancestors
 from graphcore_ops.ir.primitive import Array, ArrayModule, Primitive, primitive
+from graphcore_ops.primitives.tensor.creation import placeholder, zeros_like
 from graphcore_ops.primitives.tensor.shaping import concatenate, split, sum_to
 
 
@@ -45,7 +46,7 @@ def _split_gradient(g: Sequence[Value | None], gates: Sequence[Value], x: Value,
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Step:
+class CellGraph:
     rows: Dim
     # The width of one gate. Values that are split or joined are a multiple of it.
     gate_width: int
@@ -66,7 +67,7 @@ class Step:
     def has_rows(self, value: Value) -> bool:
         return value.shape[:1] == (self.rows,)
 
-    def recording(self, outputs: Iterable[Value]) -> "Step":
+    def recording(self, outputs: Iterable[Value]) -> "CellGraph":
         computed = [value for node in self.nodes([*outputs, *self.updated]) for value in node.outputs]
         recorded = [value for value in computed if self.has_rows(value) and is_differentiable(value)]
         return dataclasses.replace(self, values=(*self.states, *recorded))
@@ -90,19 +91,19 @@ Cell = Callable[[Value, Sequence[Value], Sequence[Value]], Sequence[Value]]
 @functools.lru_cache(maxsize=16)
 def trace(
     cell: Cell, dtype: DType, gate_width: int, width: int, state_widths: tuple[int, ...], shapes: tuple[Any, ...]
-) -> Step:
+) -> CellGraph:
     """The step of `cell`, for an input of `width` columns and shared operands of these `shapes`."""
     with _Tracer().active():
         x = placeholder((None, width), dtype)
         states = tuple(placeholder((x.shape[0], each), dtype) for each in state_widths)
         shared = tuple(placeholder(shape, dtype) for shape in shapes)
-        return Step(x.shape[0], gate_width, (x,), states, shared, tuple(cell(x, states, shared)), ()).recording(())
+        return CellGraph(x.shape[0], gate_width, (x,), states, shared, tuple(cell(x, states, shared)), ()).recording(())
 
 
 class Derivative(NamedTuple):
     """`step` goes through time the other way, and its states are the gradients of the forward states."""
 
-    step: Step
+    step: CellGraph
     # The inputs that stand for the gradients of the forward step's values.
     seeds: dict[Value, Value]
     # The gradients of the forward inputs and shared operands. The latter are sums over the rows, so they
@@ -111,7 +112,7 @@ class Derivative(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def differentiate(forward: Step, seeded: tuple[Value, ...]) -> Derivative:
+def differentiate(forward: CellGraph, seeded: tuple[Value, ...]) -> Derivative:
     """The derivative of a step, when gradients reach its `seeded` values."""
     with _Tracer().active():
         seeds = {value: placeholder(*value.type) for value in seeded}
@@ -133,5 +134,5 @@ def differentiate(forward: Step, seeded: tuple[Value, ...]) -> Derivative:
     read = dict.fromkeys(each for node in nodes for each in node.inputs if isinstance(each, Value))
     inputs = tuple(value for value in read | dict.fromkeys(updated) if value in given)
     shared = tuple(value for value in read if value.ndim and not forward.has_rows(value))
-    step = Step(forward.rows, forward.gate_width, inputs, carried, shared, updated, ())
+    step = CellGraph(forward.rows, forward.gate_width, inputs, carried, shared, updated, ())
     return Derivative(step.recording(outputs), seeds, gradients)

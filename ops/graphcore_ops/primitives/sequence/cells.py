@@ -8,8 +8,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from graphcore_ops.primitives.elementwise.basic import maximum, minimum, sigmoid, tanh
 from graphcore_ops.ir.graph import Value
+from graphcore_ops.primitives.elementwise.basic import maximum, minimum, sigmoid, tanh
 from graphcore_ops.primitives.sequence.cell_graph import split_gates
 
 Activation: TypeAlias = Callable[[Any], Any]

@@ -7,17 +7,14 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from graphcore_ops.primitives.elementwise.basic import cast, where
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.offsets import sequence_count
 from graphcore_ops.ir.sizes import may_match, require_dtype
+from graphcore_ops.primitives.elementwise.basic import cast, where
+from graphcore_ops.primitives.sequence.offsets import sequence_count
 
-DOUBLE = np.dtype("float64")
 # The stored weight of a move that constraints forbid. Unlike -inf, it is told apart from a user's own weights.
 FORBIDDEN = -(2.0**100)
 NO_PATH = "a sequence has no legal path: each one is forbidden, or has a score of -inf or NaN"
@@ -61,7 +58,7 @@ def _cost_types(emission: Value, transition: Value, labels: Value | None, offset
     return [TensorType((count,), dtype), TensorType((workspace_size(emission, count),), emission.dtype)]
 
 
-@primitive(infer=_cost_types, several=True, replayable=True)
+@primitive(infer=_cost_types, several=True, replayable=True, abstract=True)
 def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array | None, offsets: Array) -> None:
     """Each sequence's negative log-likelihood, and a workspace that only `crf_cost_backward` can read.
 
@@ -74,7 +71,9 @@ def _cost_gradient(g: tuple[Value, ...], results: tuple[Value, ...], *operands: 
     return crf_cost_backward(cast(g[0], operands[0].dtype), *operands, results[1])
 
 
-@primitive(infer=lambda g, x, w, *_, **__: (x.type, w.type), several=True, sparing=True, replayable=True)
+@primitive(
+    infer=lambda g, x, w, *_, **__: (x.type, w.type), several=True, skips_unused=True, replayable=True, abstract=True
+)
 def crf_cost_backward(
     xp: ArrayModule,
     g: Array,
@@ -94,7 +93,7 @@ def _path_type(emission: Value, transition: Value, offsets: Value) -> TensorType
     return TensorType((emission.shape[0], 1), INDEX)
 
 
-@primitive(infer=_path_type, replayable=True)
+@primitive(infer=_path_type, replayable=True, abstract=True)
 def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> None:
     """Each row's tag on its sequence's best path, as a column. Ties go to the lower tag."""
 
@@ -104,7 +103,7 @@ def _ranked_types(emission: Value, transition: Value, offsets: Value, k: int) ->
     return [TensorType((emission.shape[0], k), INDEX), TensorType((sequence_count(offsets), k), DOUBLE)]
 
 
-@primitive(infer=_ranked_types, several=True, replayable=True)
+@primitive(infer=_ranked_types, several=True, replayable=True, abstract=True)
 def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, k: int) -> None:
     """The `k` best paths as columns, and how far each one's score is behind the best.
 

@@ -8,10 +8,10 @@ from typing import Any
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.sequence.segments import copy_rows
-from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count
-from graphcore_ops.primitives.tensor.shaping import expand_dims
 from graphcore_ops.ir.sizes import require_dtype
+from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count
+from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.tensor.shaping import expand_dims
 
 
 def require_blank(blank: int, classes: object) -> None:
@@ -28,7 +28,7 @@ def _cost_types(scores: Value, offsets: Value, *_: Value, blank: int, per_step: 
     return TensorType((sequence_count(offsets),), scores.dtype), scores.type
 
 
-@primitive(infer=_cost_types, several=True, host=True)
+@primitive(infer=_cost_types, several=True, host=True, abstract=True)
 def ctc_cost(
     xp: ArrayModule,
     scores: Array,

@@ -3,17 +3,17 @@
 Each is spelled out in row copies and sums, and so is its gradient. The CPU has kernels that need no indices.
 """
 
-from graphcore_ops.primitives.tensor.creation import constant
-from graphcore_ops.primitives.elementwise.basic import exp
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import primitive
-from graphcore_ops.primitives.tensor.reduction import reduce_sum
-from graphcore_ops.primitives.sequence.segments import copy_rows, segment_max, sum_rows
+from graphcore_ops.ir.sizes import require_dtype
+from graphcore_ops.primitives.elementwise.basic import exp
 from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count
 from graphcore_ops.primitives.sequence.row_indices import neighbour_rows
+from graphcore_ops.primitives.sequence.segments import copy_rows, segment_max, sum_rows
+from graphcore_ops.primitives.tensor.creation import constant
+from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.shaping import expand_dims, reshape, stop_gradient
-from graphcore_ops.ir.sizes import require_dtype
 
 
 def _like_first(x: Value, *others: Value) -> TensorType:
@@ -66,9 +66,7 @@ def lookahead(x: Value, weights: Value, offsets: Value) -> Value:
     return reshape(reduce_sum(step_windows(x, offsets, 0, weights.shape[0]) * weights, (1,)), x.shape)
 
 
-@primitive(
-    infer=lambda g, x, weights, _: (x.type, weights.type), several=True, composite=True
-)
+@primitive(infer=lambda g, x, weights, _: (x.type, weights.type), several=True, composite=True)
 def lookahead_backward(g: Value, x: Value, weights: Value, offsets: Value) -> tuple[Value, Value]:
     """The gradients for `x` and `weights`."""
     g, windows = expand_dims(g, 1), (x, offsets, 0, weights.shape[0])

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX
 from graphcore_ops.ir.sizes import may_equal, require_dtype, same_type
 
 

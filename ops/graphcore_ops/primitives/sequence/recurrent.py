@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.tensor.creation import literal
 from graphcore_ops.ir.graph import Node, Symbol, TensorType, Value, substitute
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.sequence.cell_graph import Cell, Step, differentiate, trace
+from graphcore_ops.primitives.sequence.cell_graph import Cell, CellGraph, differentiate, trace
 from graphcore_ops.primitives.sequence.offsets import sequence_count
+from graphcore_ops.primitives.tensor.creation import literal
 from graphcore_ops.primitives.tensor.shaping import expect_shape
 
 
@@ -30,7 +30,7 @@ def _by_time(offsets: Array, order: Array, reverse: bool) -> tuple[Array, list[i
     return offsets[sequences + 1] - 1 - times if reverse else offsets[sequences] + times, sizes.tolist()
 
 
-def _recorded(step: Step, offsets: Value, inputs: Sequence[Value], *_: Any, **__: Any) -> list[TensorType]:
+def _recorded(step: CellGraph, offsets: Value, inputs: Sequence[Value], *_: Any, **__: Any) -> list[TensorType]:
     heights = [inputs[0].shape[0]] * len(step.values) + [sequence_count(offsets)] * len(step.states)
     pairs = zip(heights, (*step.values, *step.states), strict=True)
     return [TensorType((height, value.shape[1]), value.dtype) for height, value in pairs]
@@ -39,14 +39,14 @@ def _recorded(step: Step, offsets: Value, inputs: Sequence[Value], *_: Any, **__
 @primitive(
     infer=_recorded,
     several=True,
-    sparing=True,
+    skips_unused=True,
     sequential=True,
     steered_by=("offsets",),
     replayable=True,
 )
 def recur(
     xp: ArrayModule,
-    step: Step,
+    step: CellGraph,
     offsets: Array,
     inputs: tuple[Array, ...],
     initial: tuple[Array | None, ...],
@@ -72,7 +72,7 @@ def recur(
     nodes = step.nodes([*kept, *step.updated])
     known: dict[Symbol, Any] = dict(zip(step.shared, shared, strict=True))
     known |= {node.outputs[0]: xp.asarray(*node.args) for node in nodes if node.primitive is literal}
-    calls = [(node, node.primitive.kernel("portable", xp)) for node in nodes if node.primitive is not literal]
+    calls = [(node, node.primitive.portable_kernel(xp)) for node in nodes if node.primitive is not literal]
 
     start = 0
     for size in sizes:
@@ -117,7 +117,7 @@ def _on_all_rows(value: Value, known: dict[Symbol, Any]) -> Any:
 def _recur_gradient(
     g: Sequence[Value | None],
     results: Sequence[Value],
-    step: Step,
+    step: CellGraph,
     offsets: Value,
     inputs: Sequence[Value],
     initial: Sequence[Value | None],

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import Dim, Shape, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.segments import GAP
-from graphcore_ops.primitives.sequence.offsets import sequence_count
 from graphcore_ops.ir.sizes import require_dtype
+from graphcore_ops.primitives.sequence.offsets import sequence_count
+from graphcore_ops.primitives.sequence.segments import GAP
 
 Pair = tuple[int, int]  # height, width
 Sides = tuple[int, int, int, int]  # top, left, bottom, right
@@ -135,7 +135,7 @@ def _patches(batch: Dim, image: Shape, sizes: Value | None, *, kernel: Pair, **_
     return _indices(None, kernel[0] * kernel[1]), _indices(batch + 1)
 
 
-@primitive(infer=_patches, several=True, host=True)
+@primitive(infer=_patches, several=True, host=True, abstract=True)
 def patch_rows(
     xp: ArrayModule, batch: int, image: Pair, sizes: Array | None, *, kernel: Pair, strides: Pair, padding: Sides
 ) -> None:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX
-from graphcore_ops.primitives.sequence.offsets import sequence_count
 from graphcore_ops.ir.sizes import require_dtype
+from graphcore_ops.primitives.sequence.offsets import sequence_count
 
 # The tags that each chunk type has, in order: begin, inside, end and single.
 CHUNK_SCHEMES = {"IOB": "BI", "IOE": "IE", "IOBES": "BIES", "plain": "I"}
@@ -19,7 +19,7 @@ def _chunk_scores(*_: Value, scheme: str, types: int, excluded: tuple[int, ...])
     return [TensorType((1,), np.dtype("float32"))] * 3 + [TensorType((1,), INDEX)] * 3
 
 
-@primitive(infer=_chunk_scores, several=True, host=True)
+@primitive(infer=_chunk_scores, several=True, host=True, abstract=True)
 def score_chunks(
     xp: ArrayModule,
     guesses: Array,
@@ -37,7 +37,7 @@ def _one_distance_each(guesses: Value, guess_offsets: Value, labels: Value, offs
     return TensorType((sequence_count(offsets),), INDEX)
 
 
-@primitive(infer=_one_distance_each, host=True)
+@primitive(infer=_one_distance_each, host=True, abstract=True)
 def edit_distances(xp: ArrayModule, guesses: Array, guess_offsets: Array, labels: Array, offsets: Array) -> None:
     """The fewest insertions, deletions and replacements that turn each guess into its label."""
 
@@ -48,7 +48,7 @@ def _tallies(scores: Value, labels: Value, positives: Value, negatives: Value, *
     return positives.type, negatives.type
 
 
-@primitive(infer=_tallies, several=True, host=True)
+@primitive(infer=_tallies, several=True, host=True, abstract=True)
 def tally_scores(
     xp: ArrayModule, scores: Array, labels: Array, positives: Array, negatives: Array, *, buckets: int, steps: int
 ) -> None:
@@ -68,6 +68,6 @@ def _one_area(positives: Value, negatives: Value, curve: str) -> TensorType:
     return TensorType((1,), np.dtype("float64"))
 
 
-@primitive(infer=_one_area, host=True)
+@primitive(infer=_one_area, host=True, abstract=True)
 def curve_area(xp: ArrayModule, positives: Array, negatives: Array, *, curve: str) -> None:
     """The area under the ROC curve, by trapezoids, or the average precision. It is 0 where it is undefined."""

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX
+from graphcore_ops.ir.sizes import require_dtype
 from graphcore_ops.primitives.sequence.offsets import sequence_count
 from graphcore_ops.primitives.tensor.shaping import concatenate, flatten, reshape
-from graphcore_ops.ir.sizes import require_dtype
 
 GAP = -1
 
@@ -43,7 +43,7 @@ def _summed(x: Value, targets: Value, height: Dim) -> TensorType:
 def sum_rows(xp: ArrayModule, x: Array, targets: Array, height: int) -> Any:
     """`height` rows of zeros, with `x[i]` added to row `targets[i]` unless that is GAP."""
     # CuPy's `add.at` lacks most signed integers. Unsigned sums wrap around to the same bits.
-    terms = x if x.dtype.kind == "f" else x.astype(np.uint64)
+    terms = x if is_float(x.dtype) else x.astype(np.uint64)
     totals = xp.zeros((height + 1, *x.shape[targets.ndim :]), terms.dtype)
     xp.add.at(totals, targets, terms)
     return totals[:height].astype(x.dtype, copy=False)

@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from graphcore_ops.ir.graph import PRIMITIVES, Dim, DType, Shape, TensorList, TensorType, Value
+from graphcore_ops.ir.dtypes import DType
+from graphcore_ops.ir.graph import PRIMITIVES, Dim, Shape, TensorList, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, made_by, primitive
 from graphcore_ops.primitives.tensor.shaping import broadcast_to
 
 
-@primitive(infer=lambda shape, dtype, on_device: TensorType(shape, dtype), impure=True)
+@primitive(infer=lambda shape, dtype, on_device: TensorType(shape, dtype), impure=True, abstract=True)
 def placeholder(xp: ArrayModule, shape: tuple[int | None, ...], dtype: DType, *, on_device: bool = False) -> None:
     """An input of the graph. The plan binds it, so it has no kernel."""
 
 
-@primitive(infer=lambda type_: type_, impure=True, container=True)
+@primitive(infer=lambda type_: type_, impure=True, container=True, abstract=True)
 def parameter(xp: ArrayModule, type_: Any) -> None:
     """An input of a loop's body: a tensor, a list or, for None, a Size."""
 

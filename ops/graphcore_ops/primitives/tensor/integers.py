@@ -3,13 +3,14 @@
 import math
 import operator
 
-from graphcore_ops.primitives.tensor.creation import from_sizes, literal
-from graphcore_ops.primitives.elementwise.basic import add, cast, multiply
+from graphcore_ops.ir.dtypes import is_integer
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.graph import Dim, Shape, Size, Value, symbols_in
 from graphcore_ops.ir.primitive import ArrayModule
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, concatenate, expect_shape, reshape, window
 from graphcore_ops.ir.sizes import larger, product, size_primitive, static_size, to_size
+from graphcore_ops.primitives.elementwise.basic import add, cast, multiply
+from graphcore_ops.primitives.tensor.creation import from_sizes, literal
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, concatenate, expect_shape, reshape, window
 
 _LONGEST_TRACE = 8  # nodes deep
 _ARITHMETIC = {add: operator.add, multiply: operator.mul}
@@ -28,7 +29,7 @@ def as_sizes(x: Value, count: int) -> Shape:
 def _trace(x: Value, depth: int) -> Shape:
     """All elements of a short tensor, or none. A Size among them is never negative."""
     count, source, args = static_size(x.shape), x.node.primitive, x.node.args
-    if not depth or not count or count > 16 or x.dtype.kind != "i" or x.dtype.itemsize < 4:
+    if not depth or not count or count > 16 or not is_integer(x.dtype) or x.dtype.itemsize < 4:
         return ()
     found: Shape = ()
     if source is from_sizes:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from graphcore_ops.primitives.tensor.creation import zeros_like
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
+from graphcore_ops.primitives.tensor.creation import zeros_like
 from graphcore_ops.primitives.tensor.shaping import concatenate, reshape, split
 
 

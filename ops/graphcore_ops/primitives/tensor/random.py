@@ -5,8 +5,9 @@ from typing import Any, NewType
 
 import numpy as np
 
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.errors import DtypeError
-from graphcore_ops.ir.graph import Dim, DType, Shape, TensorType
+from graphcore_ops.ir.graph import Dim, Shape, TensorType
 from graphcore_ops.ir.primitive import ArrayModule, primitive
 from graphcore_ops.ir.sizes import size_primitive
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.primitives.elementwise.basic import cast, equal, keep
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_ops.ir.sizes import broadcast_shapes, positive_axis, product, require_dtype
+from graphcore_ops.primitives.elementwise.basic import cast, equal, keep
+from graphcore_ops.primitives.tensor.shaping import broadcast_to
 
 Axes = tuple[int, ...]
 

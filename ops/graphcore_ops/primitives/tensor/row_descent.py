@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from graphcore_ops.primitives.tensor.creation import is_foreign, viewed
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.rows import INDEX, Rows, check_indices, put_rows, take_rows
-from graphcore_ops.primitives.tensor.shaping import expect_shape
 from graphcore_ops.ir.sizes import same_type
+from graphcore_ops.primitives.tensor.creation import is_foreign, viewed
+from graphcore_ops.primitives.tensor.rows import Rows, check_indices, put_rows, take_rows
+from graphcore_ops.primitives.tensor.shaping import expect_shape
 
 
 @primitive(infer=lambda ids, height: TensorType((1,), INDEX), impure=True)

@@ -6,19 +6,16 @@ rows asks `as_rows` for them, and the dense tensor is then never computed.
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from graphcore_ops.primitives.tensor.creation import known_number
-from graphcore_ops.primitives.elementwise.basic import add, cast, divide, maximum, minimum, multiply
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, made_by, primitive
-from graphcore_ops.primitives.tensor.reduction import wide_dot
-from graphcore_ops.primitives.tensor.shaping import concatenate, expect_shape, flatten, identity, reshape, sum_to
 from graphcore_ops.ir.sizes import may_equal, require_dtype, same_type, static_size
 from graphcore_ops.primitives.control.validation import all_within
-
-INDEX = np.dtype("int64")
+from graphcore_ops.primitives.elementwise.basic import add, cast, divide, maximum, minimum, multiply
+from graphcore_ops.primitives.tensor.creation import known_number
+from graphcore_ops.primitives.tensor.reduction import wide_dot
+from graphcore_ops.primitives.tensor.shaping import concatenate, expect_shape, flatten, identity, reshape, sum_to
 
 
 def check_indices(indices: Array, count: int, what: str = "index") -> None:

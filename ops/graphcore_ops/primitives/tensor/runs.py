@@ -1,9 +1,10 @@
 """Runs of neighbouring elements along the last axis, which may overlap: the rows of an image's crops or windows."""
 
-from graphcore_ops.primitives.tensor.creation import arange
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import primitive
-from graphcore_ops.primitives.tensor.rows import INDEX, spread_slices, take_slices
+from graphcore_ops.primitives.tensor.creation import arange
+from graphcore_ops.primitives.tensor.rows import spread_slices, take_slices
 from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, reshape
 
 

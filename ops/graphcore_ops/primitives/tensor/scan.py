@@ -4,9 +4,9 @@ from typing import Any
 
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
+from graphcore_ops.ir.sizes import positive_axis, require_dtype, same_type
 from graphcore_ops.primitives.tensor.reduction import Axes, reduced_type
 from graphcore_ops.primitives.tensor.shaping import WHOLE, swap_axes, window
-from graphcore_ops.ir.sizes import positive_axis, require_dtype, same_type
 
 
 def _backwards(x: Value, axis: int = -1) -> Value:

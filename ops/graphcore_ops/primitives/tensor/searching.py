@@ -5,14 +5,15 @@ Ties go to the earlier element, and NaN counts as larger than any number.
 
 from typing import Any
 
-from graphcore_ops.primitives.tensor.creation import arange
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.primitives.tensor.reduction import reduced_type
-from graphcore_ops.primitives.tensor.rows import INDEX, check_indices, take_rows
-from graphcore_ops.primitives.tensor.shaping import flatten, reshape
 from graphcore_ops.ir.sizes import product, require_dtype
+from graphcore_ops.primitives.tensor.creation import arange
+from graphcore_ops.primitives.tensor.reduction import reduced_type
+from graphcore_ops.primitives.tensor.rows import check_indices, take_rows
+from graphcore_ops.primitives.tensor.shaping import flatten, reshape
 
 
 def _one_position(x: Value, axis: int, largest: bool) -> TensorType:
@@ -93,6 +94,6 @@ def last_mentions(xp: ArrayModule, ids: Array, height: int) -> Any:
     return positions
 
 
-@primitive(infer=lambda draws: TensorType(draws.shape, INDEX), host=True)
+@primitive(infer=lambda draws: TensorType(draws.shape, INDEX), host=True, abstract=True)
 def shuffled_positions(xp: ArrayModule, draws: Array) -> None:
     """The order that Fisher and Yates's shuffle makes of a vector of uniform numbers."""

@@ -5,8 +5,8 @@ from test_robustness import assert_crf, assert_decodes, pad, sample
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.sequence import crf_log_space
 from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.sequence import crf_log_space
 
 
 def run_crf(x, y, w, lengths, padded, weights):

@@ -12,8 +12,8 @@ from test_robustness import path_score, sample, split
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.sequence import crf_log_space
 from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.sequence import crf_log_space
 
 FORMS = ["lod", "length", "mask"]
 
