@@ -8,7 +8,7 @@ from typing import Any
 
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.errors import ProgramError, fail, shorten, without_site
-from graphcore.fluid.io import state
+from graphcore.fluid._execution import state
 from graphcore.fluid.io.inference import MODEL_FILE
 from graphcore.formats.folders import Folder, reading
 from graphcore.formats.paddle.program_reader import is_supported, read_blocks, read_program

@@ -1,6 +1,5 @@
 """The command line, the `paddle` alias, packaging, and the code in the docs."""
 
-import configparser
 import os
 import re
 import subprocess
@@ -61,19 +60,24 @@ def test_an_unsupported_paddle_module_is_named():
     assert "fluid.dygraph is not supported: graphcore leaves out dygraph mode. Instead, build" in done.stderr
 
 
-def test_setup_lists_every_package():
-    config = configparser.ConfigParser()
-    config.read(ROOT / "setup.cfg")
-    roots = {"graphcore": ROOT, "graphcore_ops": ROOT / "ops", "graphcore_runtime": ROOT / "runtime"}
-    found = {
-        ".".join(p.parent.relative_to(root).parts) for name, root in roots.items() for p in (root / name).rglob("*.py")
-    }
-    assert set(config["options"]["packages"].split()) == found
+def test_every_folder_of_source_is_a_package_of_a_readable_size():
+    for root in ("graphcore", "ops/graphcore_ops", "runtime/graphcore_runtime"):
+        for folder in {path.parent for path in (ROOT / root).rglob("*.py")}:
+            assert (folder / "__init__.py").exists() and len(list(folder.glob("*.py"))) <= 17, folder
+
+
+def test_a_model_is_read_without_the_public_api():
+    script = """if True:
+        import sys
+        from graphcore.formats.paddle.program_reader import parse_program
+        print(len(parse_program(open(sys.argv[1], "rb").read(), "it").blocks), "graphcore.fluid" in sys.modules)
+    """
+    assert python("-c", script, ROOT / "tests/saved_by_fluid/models/tagger/inference/__model__").stdout == "1 False\n"
 
 
 DECODE = """
 import numpy as np, graphcore.fluid as fluid
-from graphcore_ops.cpu import simd, viterbi
+from graphcore_ops.cpu.sequence import viterbi
 path = viterbi.viterbi(fluid.CPUPlace().xp, np.eye(20, dtype="f")[[19, 3]], np.zeros((22, 20), "f"), np.array([0, 2]))
 print(path.ravel().tolist(), sum(viterbi._decode.stats.cache_hits.values()))
 """

@@ -18,10 +18,11 @@ NOTICE = "<!-- Written by `make docs` from the code. Do not edit. -->"
 
 # Modules that only hold what `fluid` itself, or `fluid.io`, exports.
 REPEATS = {"compiler", "data_feeder", "executor", "framework", "parallel_executor", "param_attr", "reader"}
+REPEATS |= {"input", "lod_tensor"}
 
 
 # These have public names only because other parts of the library call them.
-INTERNAL = {"adopt", "checking", "selecting", "unsupported"}
+INTERNAL = {"adopt", "checking", "kernel", "selecting", "unsupported"}
 
 
 def fluid_names() -> Iterator[tuple[str, str, str | None]]:
@@ -60,7 +61,9 @@ def coverage() -> str:
             gap = find_gap(module, name)
             missing[gap.subject if gap else "refused" if item else "unexplained"].append(f"{module}.{name}")
     if "unexplained" in missing:
-        raise LookupError(f"implement these, or list them in graphcore/fluid/absent.py: {missing['unexplained']}")
+        raise LookupError(
+            f"implement these, or list them in graphcore/fluid/compat/absent.py: {missing['unexplained']}"
+        )
     built_in = sorted(name for name, op in OP_TYPES.items() if op.function.__module__.startswith("graphcore."))
     parts = [
         "# Coverage",
@@ -124,16 +127,16 @@ def _entry(names: list[str], item: Any) -> str:
 def _public(module: ModuleType) -> dict[Any, list[str]]:
     """Each function and class that the module exports, with its names."""
     found = collections.defaultdict(list)
-    for name in sorted(getattr(module, "__all__", vars(module))):
+    for name in dir(module):
         if _is_public(name) and _is_ours(item := getattr(module, name)):
             found[inspect.unwrap(item)].append(name)
     return {item: sorted(names, key=lambda name: name != item.__name__) for item, names in found.items()}
 
 
 def api() -> str:
-    exported = re.findall(r"^from graphcore\.fluid import (\w+) as", inspect.getsource(fluid), re.MULTILINE)
+    exported = [name for name in dir(fluid) if inspect.ismodule(getattr(fluid, name))]
     modules = [fluid, *[getattr(fluid, name) for name in exported if name not in REPEATS], graphcore.extend]
-    titles = {module: module.__name__.replace("graphcore.fluid", "fluid") for module in modules}
+    titles = {module: re.sub(r"^graphcore\.fluid(\.\w+(?=\.))?", "fluid", module.__name__) for module in modules}
     contents = ", ".join(f"[`{title}`](#{title.replace('.', '')})" for title in titles.values())
     parts, seen = ["# API reference", NOTICE, contents], set()
     for module, title in titles.items():
@@ -145,7 +148,7 @@ def api() -> str:
                 families[inspect.getmodule(item) if module is fluid.layers else module].append(_entry(names, item))
         for family in sorted(families, key=lambda each: each.__name__):
             if family is not module:
-                heading = family.__name__.rpartition(".")[2].replace("_", " ").capitalize()
+                heading = family.__name__.rpartition(".")[2].replace("_", " ").strip().capitalize()
                 parts += [f"### {heading}", inspect.cleandoc(family.__doc__)]
             parts += families[family]
     return "\n\n".join(parts) + "\n"

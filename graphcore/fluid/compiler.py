@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
-import enum
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.data_parallel import DataParallel
+from graphcore.fluid._execution.data_parallel import DataParallel
+from graphcore.fluid.compat.strategies import BuildStrategy, ExecutionStrategy, Scale
 from graphcore.fluid.framework import cpu_places, cuda_places
 from graphcore.lowering.data_parallel import Strategy
 from graphcore.program.program import Program, default_main_program
@@ -16,60 +15,6 @@ from graphcore_runtime.distributed.ranks import world
 from graphcore_runtime.places import CPUPlace, Place
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
-
-_Reduce = enum.Enum("_Reduce", "AllReduce Reduce")
-_Scale = enum.Enum("_Scale", "CoeffNumDevice One Customized")
-
-
-@dataclasses.dataclass(slots=True)
-class BuildStrategy:
-    """Fluid's choices of fusion, memory reuse and communication. Only two change results, on several places or ranks.
-
-    They are `gradient_scale_strategy`, and `sync_batch_norm`, which is refused there.
-    """
-
-    ReduceStrategy: ClassVar = _Reduce
-    GradientScaleStrategy: ClassVar = _Scale
-
-    reduce_strategy: _Reduce = _Reduce.AllReduce
-    gradient_scale_strategy: _Scale = _Scale.CoeffNumDevice
-    sync_batch_norm: bool = False
-    num_trainers: int = 1
-    trainer_id: int = 0
-    trainers_endpoints: Sequence[str] = ()
-    is_distribution: bool = False
-    async_mode: bool = False
-    nccl_comm_num: int = 1
-    use_hierarchical_allreduce: bool = False
-    hierarchical_allreduce_inter_nranks: int = 0
-    cache_runtime_context: bool = False
-    debug_graphviz_path: str = ""
-    enable_auto_fusion: bool = False
-    enable_backward_optimizer_op_deps: bool = True
-    enable_inplace: bool = True
-    enable_sequential_execution: bool = False
-    fuse_all_optimizer_ops: bool = False
-    fuse_all_reduce_ops: bool = True
-    fuse_bn_act_ops: bool = False
-    fuse_broadcast_ops: bool = True
-    fuse_elewise_add_act_ops: bool = False
-    fuse_relu_depthwise_conv: bool = False
-    memory_optimize: bool | None = None
-    mkldnn_enabled_op_types: set[str] = dataclasses.field(default_factory=set)
-    remove_unnecessary_lock: bool = True
-
-
-@dataclasses.dataclass(slots=True)
-class ExecutionStrategy:
-    """Fluid's choices of scheduling, which change no result."""
-
-    num_threads: int = 0
-    use_cuda: bool = True
-    allow_op_delay: bool = False
-    num_iteration_per_drop_scope: int = 100
-    num_iteration_per_run: int = 1
-    use_experimental_executor: bool = True
-    use_thread_barrier: bool = False
 
 
 class CompiledProgram:
@@ -103,7 +48,7 @@ class CompiledProgram:
         self._places = None if places is None else list(places) if isinstance(places, Sequence) else [places]
         if self._places is not None and not (self._places and all(isinstance(each, Place) for each in self._places)):
             raise fail(f"places must be a list such as fluid.cpu_places(2), not {places!r}")
-        average = self._build_strategy.gradient_scale_strategy is _Scale.CoeffNumDevice
+        average = self._build_strategy.gradient_scale_strategy is Scale.CoeffNumDevice
         strategy = Strategy(average, self._build_strategy.sync_batch_norm, loss_name)
         self._data_parallel = DataParallel(self._program, world(), strategy)
         return self
@@ -117,7 +62,7 @@ class CompiledProgram:
 
 
 def _checked(strategy: BuildStrategy) -> BuildStrategy:
-    if strategy.gradient_scale_strategy is _Scale.Customized:
+    if strategy.gradient_scale_strategy is Scale.Customized:
         raise unsupported("GradientScaleStrategy.Customized")
     if strategy.num_trainers != 1 and strategy.num_trainers != getattr(world(), "size", 1):
         raise unsupported(f"training on {strategy.num_trainers} trainers without `mpiexec -n {strategy.num_trainers}`")

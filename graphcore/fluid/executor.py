@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphcore.errors import fail, unsupported
+from graphcore.fluid._execution.feeds import feeds_by_place
 from graphcore.fluid.compiler import CompiledProgram, plain_program
-from graphcore.fluid.io.feeds import feeds_by_place
 from graphcore.lowering import instruments
 from graphcore.lowering.job import Job, remember
 from graphcore.program.defaults import Default

@@ -1,17 +1,31 @@
 """Programs and their parts, under the module name that Fluid gave them."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from graphcore.dtypes import var_type as convert_np_dtype_to_dtype_
-from graphcore.errors import fail
 from graphcore.fluid.backward import grad_var_name
 from graphcore.fluid.compat.flags import get_flags, set_flags
+from graphcore.fluid.compat.inert import (
+    device_guard,
+    in_dygraph_mode,
+    is_compiled_with_xpu,
+    memory_optimize,
+    release_memory,
+)
 from graphcore.fluid.compat.version import require_version
+from graphcore.formats.paddle.program_reader import parse_program
+from graphcore.formats.paddle.program_writer import ProgramDesc
 from graphcore.program.block import Block
 from graphcore.program.operator import Operator
-from graphcore.program.program import Program, default_main_program, default_startup_program, name_scope, program_guard
+from graphcore.program.program import (
+    FileFormat,
+    Program,
+    default_main_program,
+    default_startup_program,
+    name_scope,
+    program_guard,
+)
 from graphcore.program.variable import Parameter, Variable
 from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
 from graphcore_runtime.distributed.ranks import world
@@ -43,6 +57,8 @@ __all__ = [
     "set_flags",
 ]
 
+Program.file_format = FileFormat(ProgramDesc, parse_program)
+
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
     """`device_count` CPU places; by default as many as the environment's CPU_NUM, or one."""
@@ -65,38 +81,6 @@ def cuda_places(device_ids: int | Sequence[int] | None = None) -> list[CUDAPlace
     return [CUDAPlace(each) for each in (device_ids if isinstance(device_ids, Sequence) else [device_ids])]
 
 
-def in_dygraph_mode() -> bool:
-    """Always false: every program here is a static graph."""
-    return False
-
-
 def is_compiled_with_cuda() -> bool:
     """Whether CUDAPlace can be used: CuPy is installed and finds a GPU."""
     return get_cuda_device_count() > 0
-
-
-def is_compiled_with_xpu() -> bool:
-    """Always false."""
-    return False
-
-
-@contextlib.contextmanager
-def device_guard(device: str | None = None) -> Iterator[None]:
-    """A hint that changes no result, and is not followed: the compiler decides what the host and the GPU compute."""
-    if device not in ("cpu", "gpu", "", None):
-        raise fail(f"device must be 'cpu', 'gpu' or None, not {device!r}")
-    yield
-
-
-def memory_optimize(
-    input_program: Program,
-    skip_opt_set: object = None,
-    print_log: bool = False,
-    level: int = 0,
-    skip_grads: bool = True,
-) -> None:
-    """Does nothing, as in Fluid 1.8. Memory is always reused."""
-
-
-def release_memory(input_program: Program, skip_opt_set: object = None) -> None:
-    """Does nothing, as in Fluid 1.8. Memory is always let go after its last use."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphcore.errors import fail
-from graphcore.fluid.optimizer.hyperparameters import number
+from graphcore.hyperparameters import number
 from graphcore.program.block import Block
 from graphcore.program.operator import Operator, Role
 from graphcore.program.variable import Variable

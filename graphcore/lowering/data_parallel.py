@@ -15,15 +15,13 @@ from typing import NamedTuple
 
 from graphcore.errors import error_at, unsupported
 from graphcore.lowering.place_copies import PlaceCopy, on_place
-from graphcore.optypes.registry import OP_TYPES, fluid_op
+from graphcore.optypes.registry import OP_TYPES
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.program import Program
 from graphcore.program.pruning import read_by_name
 from graphcore.program.variable import Parameter, Variable
 from graphcore_ops.ir.dtypes import is_float
-from graphcore_ops.ir.graph import Value
-from graphcore_runtime.distributed.collectives import sum_over_ranks
 from graphcore_runtime.distributed.ranks import World
 
 # The whole gradient of a variable, or of such a gradient, as `backward` names it. The parts of a sum do not match.
@@ -37,17 +35,6 @@ class Strategy(NamedTuple):
     average: bool
     sync_batch_norm: bool
     loss_name: str | None
-
-
-@fluid_op("exchange", effect=True)
-def _exchange(X: list[Value], *, world: World, divisors: list[int], label: str) -> dict[str, list[Value]]:
-    sums, effect = sum_over_ranks(world, X, label)
-    return {"Out": [total / divisor for total, divisor in zip(sums, divisors, strict=True)], "Effect": [effect]}
-
-
-@fluid_op("divide_among_places", lod="X")
-def _divide_among_places(X: Value, *, places: int) -> Value:
-    return X / places
 
 
 def joined(name: str) -> str:

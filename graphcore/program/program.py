@@ -6,7 +6,7 @@ import contextlib
 import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from graphcore.errors import fail
 from graphcore.program.block import Block
@@ -20,15 +20,20 @@ from graphcore.program.variable import Parameter, Variable
 if TYPE_CHECKING:
     import networkx
 
-    from graphcore.formats.paddle.program_writer import ProgramDesc
-
 Target = Variable | Operator | str
+
+
+class FileFormat(NamedTuple):
+    describe: Callable[[Program], Any]
+    parse: Callable[[bytes, str], Program]
 
 
 class Program:
     """A computation, described op by op. Nothing is computed until an Executor runs it."""
 
     _first_seed = 0
+    # The file formats stand on programs, so the public API supplies this.
+    file_format: ClassVar[FileFormat]
 
     def __init__(self) -> None:
         # Whatever was compiled from the program as it stands. Any change starts a new, empty dict.
@@ -147,18 +152,14 @@ class Program:
         return clone
 
     @property
-    def desc(self) -> ProgramDesc:
+    def desc(self) -> Any:
         """The program as a file: `program.desc.serialize_to_string()`."""
-        from graphcore.formats.paddle.program_writer import ProgramDesc  # which stands on this module
-
-        return ProgramDesc(self)
+        return Program.file_format.describe(self)
 
     @staticmethod
     def parse_from_string(binary_str: bytes) -> Program:
         """The program in the bytes of a `__model__` or .pdmodel file."""
-        from graphcore.formats.paddle.program_reader import parse_program
-
-        return parse_program(binary_str, "the program")
+        return Program.file_format.parse(binary_str, "the program")
 
     def to_networkx(self) -> networkx.MultiDiGraph[Operator]:
         """The flow of data: ops are the nodes, and an edge's key names the variable that it carries."""

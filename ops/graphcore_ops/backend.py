@@ -21,6 +21,8 @@ class Backend:
     # Whether an elementwise node can be part of a fused loop, and whether it is worth one by itself.
     can_fuse: Callable[[Node], bool]
     pays_alone: Callable[[Node], bool]
+    # How many filters a convolution takes together, given a group's filters, channels and dtype.
+    panel_width: Callable[..., int] = lambda *_: 1
     # Whether fused loops may write their results over old state.
     fuses_in_place: bool = False
     # Whether a region of steps can run as one compiled call.

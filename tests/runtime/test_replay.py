@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from support import fresh, get, put, started
-from test_optimisation import recipes, train
+from support.random_models import recipes, train
 
 from graphcore import fluid
 from graphcore.fluid import layers

@@ -1,6 +1,7 @@
 """The parts of Fluid that are left out. Asking for one says so, and names the nearest thing that is here."""
 
 import importlib.abc
+import re
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -93,7 +94,7 @@ def find_gap(module: str, name: str) -> Gap | None:
 
 
 def _explain(module: ModuleType, name: str) -> str:
-    path = module.__name__.removeprefix("graphcore.")
+    path = re.sub(r"\.(compat|io|optimizer)(?=\.)", "", module.__name__.removeprefix("graphcore."))  # as Fluid has it
     if gap := find_gap(path, name):
         return f"{path}.{name} is not supported: graphcore leaves out {gap.subject}. Instead, {gap.instead}."
     hint = suggestion(name.lstrip("_"), [each for each in vars(module) if not each.startswith("_")])
@@ -111,7 +112,7 @@ class _LastResort(importlib.abc.MetaPathFinder):
             raise ModuleNotFoundError(_explain(_guarded[parent], name))  # with a `name`, it would be dropped too
 
 
-def explain_missing_names(module: ModuleType) -> None:
+def explain_missing_names(module: ModuleType, path: str | None = None) -> None:
     """Have the module say why it lacks a name, whether that is asked for as an attribute or in an import."""
 
     def missing(name: str) -> None:
@@ -119,7 +120,7 @@ def explain_missing_names(module: ModuleType) -> None:
 
     vars(module)["__getattr__"] = missing
     vars(module).setdefault("__path__", [])
-    _guarded[module.__name__] = module
+    _guarded[path or module.__name__] = module
 
 
 sys.meta_path.append(_LastResort())

@@ -187,7 +187,7 @@ class AnalysisPredictor:
         return self._scope
 
     def get_serialized_program(self) -> bytes:
-        return self._program.desc.serialize_to_string()
+        return bytes(self._program.desc.serialize_to_string())
 
 
 def _handle(handles: dict[str, ZeroCopyTensor], name: str) -> ZeroCopyTensor:

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import fail, shorten, suggestion
+from graphcore.fluid._execution import state
+from graphcore.fluid._execution.data_parallel import reading, saving
+from graphcore.fluid._execution.state import is_belong_to_optimizer, is_parameter, is_persistable
 from graphcore.fluid.compiler import AnyProgram, plain_program
-from graphcore.fluid.data_parallel import reading, saving
 from graphcore.fluid.executor import Executor, global_scope
-from graphcore.fluid.io import state
-from graphcore.fluid.io.state import is_belong_to_optimizer, is_parameter, is_persistable
 from graphcore.formats.folders import PathLike
 from graphcore.formats.paddle.checksums import sign_program
 from graphcore.formats.paddle.pickles import read_arrays, write_arrays
@@ -29,26 +29,6 @@ from graphcore.program.variable import Variable
 from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.places import to_host
 from graphcore_runtime.state.scope import Scope
-
-__all__ = [
-    "get_parameter_value",
-    "get_parameter_value_by_name",
-    "get_program_parameter",
-    "get_program_persistable_vars",
-    "is_belong_to_optimizer",
-    "is_parameter",
-    "is_persistable",
-    "load",
-    "load_params",
-    "load_persistables",
-    "load_program_state",
-    "load_vars",
-    "save",
-    "save_params",
-    "save_persistables",
-    "save_vars",
-    "set_program_state",
-]
 
 Predicate = Callable[[Variable], object]
 _PICKLES = {".pdparams": is_parameter, ".pdopt": is_belong_to_optimizer}

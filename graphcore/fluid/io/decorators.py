@@ -9,20 +9,6 @@ from typing import Any, TypeAlias
 from graphcore.errors import fail
 from graphcore.fluid.io.prefetching import Backlog, from_processes, prefetch
 
-__all__ = [
-    "ComposeNotAligned",
-    "batch",
-    "buffered",
-    "cache",
-    "chain",
-    "compose",
-    "firstn",
-    "map_readers",
-    "multiprocess_reader",
-    "shuffle",
-    "xmap_readers",
-]
-
 Reader: TypeAlias = Callable[[], Iterable[Any]]
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from graphcore.arguments import listed
 from graphcore.errors import fail, unsupported
+from graphcore.fluid._execution import state
+from graphcore.fluid._execution.data_parallel import reading, saving
 from graphcore.fluid.compiler import AnyProgram, plain_program
-from graphcore.fluid.data_parallel import reading, saving
 from graphcore.fluid.executor import Executor
-from graphcore.fluid.io import state
 from graphcore.fluid.io.checkpoints import scope_for
 from graphcore.fluid.layer_helper import Layer
 from graphcore.formats.folders import PathLike
@@ -29,8 +29,6 @@ from graphcore.program.variable import Variable
 from graphcore_ops.interrupts import signals_deferred
 from graphcore_ops.ir.dtypes import is_bool
 from graphcore_runtime.state.scope import Scope
-
-__all__ = ["load_inference_model", "save_inference_model"]
 
 MODEL_FILE = "__model__"
 

@@ -8,7 +8,7 @@ from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._tensor.creation import assign, create_global_var, fill_constant
-from graphcore.fluid.optimizer.hyperparameters import number, positive
+from graphcore.hyperparameters import number, positive
 from graphcore.program.operator import Role
 from graphcore.program.program import default_main_program
 from graphcore.program.variable import Variable

@@ -1,25 +1,28 @@
-"""Optimizers append the ops that update parameters. Each rule is written once, for dense and sparse gradients."""
+"""Optimizers append the ops that update parameters."""
 
-from collections.abc import Callable
-from typing import NoReturn
-
-from graphcore.errors import unsupported
-from graphcore.fluid.optimizer.adam import *
-from graphcore.fluid.optimizer.adaptive import *
-from graphcore.fluid.optimizer.averages import *
-from graphcore.fluid.optimizer.base import *
-from graphcore.fluid.optimizer.descent import *
-
-
-def _refused(name: str) -> Callable[..., NoReturn]:
-    def refuse(*args: object, **kwargs: object) -> NoReturn:
-        """Refused: this optimizer is not supported."""
-        raise unsupported(name)
-
-    return refuse
-
-
-DGCMomentumOptimizer = _refused("DGCMomentumOptimizer")
-Dpsgd = DpsgdOptimizer = _refused("DpsgdOptimizer")
-PipelineOptimizer = _refused("PipelineOptimizer")
-RecomputeOptimizer = _refused("RecomputeOptimizer")
+# Each name is spelled out, so that editors and type checkers see exactly the public ones.
+# ruff: isort: skip_file
+# fmt: off
+from graphcore.fluid.compat.refused import (
+    DGCMomentumOptimizer as DGCMomentumOptimizer, Dpsgd as Dpsgd, DpsgdOptimizer as DpsgdOptimizer,
+    PipelineOptimizer as PipelineOptimizer, RecomputeOptimizer as RecomputeOptimizer,
+)
+from graphcore.fluid.optimizer.adam import (
+    Adam as Adam, Adamax as Adamax, AdamaxOptimizer as AdamaxOptimizer, AdamOptimizer as AdamOptimizer, Lamb as Lamb,
+    LambOptimizer as LambOptimizer,
+)
+from graphcore.fluid.optimizer.adaptive import (
+    Adadelta as Adadelta, AdadeltaOptimizer as AdadeltaOptimizer, Adagrad as Adagrad,
+    AdagradOptimizer as AdagradOptimizer, DecayedAdagrad as DecayedAdagrad,
+    DecayedAdagradOptimizer as DecayedAdagradOptimizer, Ftrl as Ftrl, FtrlOptimizer as FtrlOptimizer,
+    RMSProp as RMSProp, RMSPropOptimizer as RMSPropOptimizer,
+)
+from graphcore.fluid.optimizer.averages import (
+    ExponentialMovingAverage as ExponentialMovingAverage, LookaheadOptimizer as LookaheadOptimizer,
+    ModelAverage as ModelAverage,
+)
+from graphcore.fluid.optimizer.base import Optimizer as Optimizer
+from graphcore.fluid.optimizer.descent import (
+    LarsMomentum as LarsMomentum, LarsMomentumOptimizer as LarsMomentumOptimizer, Momentum as Momentum,
+    MomentumOptimizer as MomentumOptimizer, SGD as SGD, SGDOptimizer as SGDOptimizer,
+)

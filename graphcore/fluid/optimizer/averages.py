@@ -4,8 +4,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from graphcore.errors import fail
 from graphcore.fluid.executor import Executor
 from graphcore.fluid.layer_helper import Layer, require_variable
@@ -14,24 +12,16 @@ from graphcore.fluid.layers._tensor.creation import assign, create_global_var
 from graphcore.fluid.layers.learning_rate_scheduler import autoincreased_step_counter, choose, named_state
 from graphcore.fluid.optimizer.base import Optimizer, accumulator
 from graphcore.fluid.optimizer.clip import Pairs
-from graphcore.fluid.optimizer.hyperparameters import number
 from graphcore.fluid.optimizer.regularizer import Regularizer
+from graphcore.hyperparameters import number
 from graphcore.lowering.transitions import transition_names
-from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.sequence.crf_batches import FORBIDDEN
 from graphcore.program import names
 from graphcore.program.operator import Operator, Role
 from graphcore.program.program import Program, default_main_program, default_startup_program, program_guard
 from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Parameter, Variable
 from graphcore_ops.ir.dtypes import is_float
-from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.elementwise.basic import cast, equal, floor, fmod, minimum, where
-from graphcore_ops.primitives.sequence.crf import FORBIDDEN
-
-__all__ = ["ExponentialMovingAverage", "LookaheadOptimizer", "ModelAverage"]
-
-# A running sum is set aside this often, so that it never grows large enough to round off its next term.
-_STEPS_PER_SUM = 16384
 
 
 def _float_parameters() -> list[Parameter]:
@@ -122,35 +112,6 @@ class ExponentialMovingAverage(_Average):
             rest = 1 - self._decay
             for parameter, average in zip(self._parameters, self._averages, strict=True):
                 assign(average * self._decay + parameter * rest, average)
-
-
-@fluid_op("average_accumulates")
-def _average_accumulates(
-    param: Value,
-    in_sum_1: Value,
-    in_sum_2: Value,
-    in_sum_3: Value,
-    in_num_accumulates: Value,
-    in_old_num_accumulates: Value,
-    in_num_updates: Value,
-    *,
-    average_window: float = 0.0,
-    min_average_window: int = 10000,
-    max_average_window: int,
-) -> dict[str, Value]:
-    """Sums 1 and 2 cover the open window, and sum 3 the last one that closed."""
-    updates, length, latest = in_num_updates + 1, in_num_accumulates + 1, in_sum_1 + param
-    longest = minimum(floor(cast(updates, np.dtype("float32")) * average_window), max_average_window)
-    closes = (length >= min_average_window) & (length >= cast(longest, length.dtype))
-    spills, total = equal(fmod(updates, _STEPS_PER_SUM), 0), latest + in_sum_2
-    return {
-        "out_sum_1": where(closes | spills, 0, latest),
-        "out_sum_2": where(closes, 0, where(spills, total, in_sum_2)),
-        "out_sum_3": where(closes, total, in_sum_3),
-        "out_num_accumulates": where(closes, 0, length),
-        "out_old_num_accumulates": where(closes, length, in_old_num_accumulates),
-        "out_num_updates": updates,
-    }
 
 
 class ModelAverage(_Average):

@@ -9,13 +9,10 @@ from graphcore.fluid.backward import Named
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._elementwise.arithmetic import sums
 from graphcore.fluid.layers._tensor.creation import fill_constant
-from graphcore.fluid.optimizer.hyperparameters import number, positive
-from graphcore.optypes.registry import fluid_op
+from graphcore.hyperparameters import number, positive
 from graphcore.program.operator import Role
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Parameter, Variable
-from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.tensor.rows import sum_of_squares
 
 __all__ = [
     "ErrorClipByValue",
@@ -77,11 +74,6 @@ class GradientClipByValue(GradientClipBase):
 
     def _clip(self, gradients: list[Variable]) -> list[Variable]:
         return [Layer("clip").op("clip", {"X": grad}, min=self.min, max=self.max) for grad in gradients]
-
-
-@fluid_op("squared_l2_norm")
-def _squared_l2_norm(X: Value) -> Value:
-    return sum_of_squares(X)
 
 
 def _limit_norm(gradients: list[Variable], clip_norm: float) -> list[Variable]:

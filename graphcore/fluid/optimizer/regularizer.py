@@ -6,7 +6,7 @@ from graphcore.errors import fail
 from graphcore.fluid.backward import grad_var_name
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._elementwise.arithmetic import scale, sums
-from graphcore.fluid.optimizer.hyperparameters import number
+from graphcore.hyperparameters import number
 from graphcore.program.block import Block
 from graphcore.program.operator import Role
 from graphcore.program.program import default_main_program

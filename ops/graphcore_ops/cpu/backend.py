@@ -1,5 +1,7 @@
 """The CPU's backend: all that the runtime may import from this package."""
 
+from typing import Any
+
 from graphcore_ops.backend import Backend
 from graphcore_ops.cpu.elementwise.fused import can_fuse, pays_alone
 from graphcore_ops.cpu.elementwise.fused import fused_in_place as fused_in_place
@@ -35,12 +37,26 @@ _KERNELS = {
     "tensor.searching": "trace_beams sorted_positions first_appearances shuffled_positions",
 }
 
+
+def _panel_width(*group: Any) -> int:
+    from graphcore_ops.cpu.convolution.convolve import panel_width  # which loads Numba
+
+    return panel_width(*group)
+
+
+def replay_classes() -> tuple[Any, Any, Any]:
+    from graphcore_ops.cpu.native import recorder, tape  # which load Numba
+
+    return recorder.Recorder, recorder.Unrecordable, tape.Tape
+
+
 CPU = Backend(
     "graphcore_ops.cpu",
     _KERNELS,
     ("simplify", "fold_epilogues", "hoist", "fuse"),
     can_fuse,
     pays_alone,
+    _panel_width,
     fuses_in_place=True,
     compiles_regions=True,
 )

@@ -5,8 +5,7 @@ from typing import Any
 
 from graphcore_ops.ir.dtypes import is_float
 from graphcore_ops.ir.errors import OperandError
-from graphcore_ops.ir.graph import Node, Symbol, Value, ancestors, substitute, symbols_in
-from graphcore_ops.primitives.tensor.shaping import identity, sum_to
+from graphcore_ops.ir.graph import PRIMITIVES, Node, Symbol, Value, ancestors, substitute, symbols_in
 
 
 def is_differentiable(symbol: object) -> bool:
@@ -61,7 +60,7 @@ def _operand_gradients(
         for operand, part in pairs:
             if part is not None and operand in active:
                 # Elementwise rules ignore broadcasting; it is undone here, once for all of them.
-                yield operand, sum_to(part, operand.shape) if "scalar" in primitive.traits else part
+                yield operand, PRIMITIVES["sum_to"](part, operand.shape) if "scalar" in primitive.traits else part
 
 
 def _rule(node: Node, operand: str) -> Any:
@@ -72,7 +71,7 @@ def _rule(node: Node, operand: str) -> Any:
 
 def expansion_gradients(node: Node, incoming: Iterable[Value | None]) -> list[tuple[Value, Value]]:
     """(operand, gradient) pairs of a composite primitive, found by differentiating its definition."""
-    copies: dict[Symbol, Any] = {s: identity(s) if is_differentiable(s) else s for s in node.inputs}
+    copies: dict[Symbol, Any] = {s: PRIMITIVES["identity"](s) if is_differentiable(s) else s for s in node.inputs}
     originals: dict[Value, Any] = {copy: symbol for symbol, copy in copies.items() if copy is not symbol}
     results = node.primitive.function(*substitute(node.args, copies), **node.attrs)
     pairs = zip(results if node.primitive.several else [results], incoming, strict=True)

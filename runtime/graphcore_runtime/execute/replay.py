@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.backend import CPU
-from graphcore_ops.cpu.native.threads import recording, together
+from graphcore_ops.cpu.backend import CPU, replay_classes, threads
 from graphcore_ops.interrupts import signals_deferred
 from graphcore_ops.ir.graph import Node, Symbol, TensorType, Value, substitute
 from graphcore_ops.ir.primitive import Array, made_by
@@ -55,8 +54,7 @@ class Replays(dict[tuple[int, ...], Callable[..., Any] | None]):
 
     @signals_deferred()
     def _record(self, sizes: tuple[int, ...], *operands: Array) -> None:
-        from graphcore_ops.cpu.native.recorder import Unrecordable  # which loads Numba
-
+        _, Unrecordable, _ = replay_classes()
         self[sizes] = None
         try:
             self[sizes] = _verified_tape(self._segment, self._targets, sizes, operands)
@@ -85,9 +83,7 @@ def _verified_tape(
     sizes: tuple[int, ...],
     operands: tuple[Array, ...],
 ) -> Callable[..., Any] | None:
-    from graphcore_ops.cpu.native.recorder import Recorder
-    from graphcore_ops.cpu.native.tape import Tape
-
+    Recorder, _, Tape = replay_classes()
     if targets:
         graph, nodes = Computation(parameters=segment.operands), list(targets)
     else:
@@ -114,17 +110,17 @@ def _verified_tape(
         for node in some:
             _run(node, arrays, recorder, xp, targets[node] if targets else ())
 
-    token = recording.set(recorder)
+    token = threads.recording.set(recorder)
     try:
         for part in with_forks(*arrange_forks(nodes, graph.results)):
             if isinstance(part, Fork):
-                together(math.prod(part.work()), *[(run, branch) for branch in part])
+                threads.together(math.prod(part.work()), *[(run, branch) for branch in part])
             else:
                 run([part])
     finally:
-        recording.reset(token)
+        threads.recording.reset(token)
     expected = substitute(graph.results, arrays)
-    tape = Tape(recorder, recorded, expected, CPUPlace().xp)
+    tape: Any = Tape(recorder, recorded, expected, CPUPlace().xp)
 
     # The tape relies on Numba's private calling convention, so it gets a trial.
     results = tape(*replayed)
@@ -132,7 +128,7 @@ def _verified_tape(
     if results is None or any(a.tobytes() != b.tobytes() for a, b in pairs):
         return None
     if not targets:
-        return tape
+        return tape  # type: ignore[no-any-return]
     return None if tape.scratch_bytes else tape.as_tasks
 
 

@@ -121,5 +121,7 @@ class _Folder(Simplifier):
         bias = constant(np.zeros(channels.length), end.dtype) if bias is None else bias
         sweep = {name: substitute(attr, self.rebuilt) for name, attr in head.attrs.items()}
         operands = substitute(head.args, self.rebuilt)
-        y = with_epilogue(operands, sweep, channels, scale, bias, low=bounds[0], high=bounds[1])
+        y = with_epilogue(
+            operands, sweep, channels, scale, bias, self._backend.panel_width, low=bounds[0], high=bounds[1]
+        )
         self.rebuilt[end] = reshape(y, substitute(end.shape, self.rebuilt))

@@ -119,7 +119,7 @@ def _identify(item: Any) -> object:
 
 
 def _fold(outputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Compute a small result now if its operands are all known. A backend's own kernels are too slow to load for this."""
+    """Compute a small result now if its operands are all known. Compiled kernels are too slow to load for this."""
     output, node = outputs[0], outputs[0].node
     if (
         len(outputs) > 1

@@ -93,7 +93,7 @@ def test_the_table_covers_every_primitive():
         covered |= {node.primitive.name for node in nodes}
     built_in = {name for name, each in PRIMITIVES.items() if each.function.__module__.startswith("graphcore")}
     # Only passes build these.
-    assert built_in - covered == {"fused", "upload", "download", "all_reduce", "refuse_any", "recall"}
+    assert built_in - covered == {"fused", "upload", "download", "all_reduce", "refuse_any", "cached_results"}
 
 
 @every_case

@@ -1,56 +1,9 @@
 """Tensor arrays. Items with a LoD keep each level's offsets in a list of its own."""
 
-import numpy as np
-
 from graphcore.dtypes import DTypeSpec, VarType
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.optypes.registry import fluid_op
 from graphcore.program.variable import Variable
-from graphcore_ops.ir.dtypes import INDEX
-from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import Dim, TensorList, Value
-from graphcore_ops.ir.primitive import made_by
-from graphcore_ops.ir.sizes import positive_axis, product, require_dtype, to_size
-from graphcore_ops.primitives.control.lists import (
-    empty_list,
-    get_item,
-    item_offsets,
-    join_items,
-    list_length,
-    list_of,
-    put_item,
-)
-from graphcore_ops.primitives.elementwise.basic import cast
-from graphcore_ops.primitives.tensor.creation import from_sizes
-from graphcore_ops.primitives.tensor.shaping import narrow, reshape
-from graphcore_runtime.computation import LoDValue
-
-__all__ = ["array_length", "array_read", "array_write", "create_array", "is_empty", "tensor_array_to_tensor"]
-
-
-def position(index: Value) -> Dim:
-    """The integer in a one-element tensor."""
-    require_dtype("iu", index)
-    return to_size(reshape(index, (1,)), 0)
-
-
-def require_array(x: Value) -> None:
-    require(isinstance(x, TensorList), f"expected an array made by create_array or array_write, not a tensor {x}")
-
-
-def write_item(array: LoDValue, index: Dim, x: LoDValue) -> LoDValue:
-    """Where the items' LoDs differ in depth, only the inner levels are kept."""
-    require_array(array.value)
-    require(not isinstance(x.value, TensorList), "an array cannot hold arrays")
-    levels = [array.value] * len(x.lod) if made_by(array.value, empty_list) else array.lod
-    lod = [put_item(items, index, level) for items, level in zip(levels[::-1], x.lod[::-1], strict=False)]
-    return LoDValue(put_item(array.value, index, x.value), tuple(lod[::-1]))
-
-
-def read_item(array: LoDValue, index: Dim) -> LoDValue:
-    require_array(array.value)
-    return LoDValue(get_item(array.value, index), tuple(get_item(level, index) for level in array.lod))
 
 
 def create_array(dtype: DTypeSpec) -> Variable:
@@ -59,11 +12,6 @@ def create_array(dtype: DTypeSpec) -> Variable:
     return layer.program.current_block().create_var(
         name=f"{layer.name}.out", type=VarType.LOD_TENSOR_ARRAY, dtype=dtype
     )
-
-
-@fluid_op("write_to_array", in_place=True, arrays=True)
-def _write_to_array(X: LoDValue, I: Value, Old: LoDValue) -> LoDValue:  # noqa: E741
-    return write_item(Old, position(I), X)
 
 
 def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Variable:
@@ -78,20 +26,9 @@ def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Vari
     return layer.op("write_to_array", {"X": x, "I": i}, into=array)
 
 
-@fluid_op("read_from_array", arrays=True)
-def _read_from_array(X: LoDValue, I: Value) -> LoDValue:  # noqa: E741
-    return read_item(X, position(I))
-
-
 def array_read(array: Variable, i: Variable) -> Variable:
     """The item at position `i`."""
     return Layer("array_read").op("read_from_array", {"X": array, "I": i})
-
-
-@fluid_op("lod_array_length", arrays=True)
-def _lod_array_length(X: Value) -> Value:
-    require_array(X)
-    return from_sizes((list_length(X),), INDEX)
 
 
 def array_length(array: Variable) -> Variable:
@@ -101,24 +38,9 @@ def array_length(array: Variable) -> Variable:
     return length
 
 
-@fluid_op("is_empty")
-def _is_empty(X: Value) -> Value:
-    return from_sizes((product(X.shape),), INDEX) < 1
-
-
 def is_empty(x: Variable, cond: Variable | None = None) -> Variable:
     """Whether a tensor has no elements, written to `cond` if that is given."""
     return Layer("is_empty").op("is_empty", {"X": x}, into=cond)
-
-
-@fluid_op("tensor_array_to_tensor", arrays=True)
-def _tensor_array_to_tensor(X: Value, *, axis: int = 0, use_stack: bool = False) -> dict[str, Value]:
-    require_array(X)
-    joined = join_items(X, axis, stack=use_stack)
-    # Fluid reports each item's size on that axis even when it stacks them.
-    offsets = item_offsets(X, min(positive_axis(axis, joined.ndim), joined.ndim - use_stack - 1))
-    sizes = narrow(offsets, 0, 1, list_length(X)) - narrow(offsets, 0, 0, list_length(X))
-    return {"Out": joined, "OutIndex": cast(sizes, np.dtype("int32"))}
 
 
 def tensor_array_to_tensor(
@@ -128,13 +50,3 @@ def tensor_array_to_tensor(
     layer, outputs = Layer("tensor_array_to_tensor", name), {"Out": 1, "OutIndex": 1}
     joined, sizes = layer.multi_op("tensor_array_to_tensor", {"X": input}, outputs, axis=axis, use_stack=use_stack)
     return joined, sizes
-
-
-@fluid_op("select_input", arrays=True)
-def _select_input(X: list[LoDValue], Mask: Value) -> LoDValue:
-    depth, index = min(len(x.lod) for x in X), position(Mask)
-    value, *lod = (
-        get_item(list_of(*choices), index)
-        for choices in zip(*[(x.value, *x.lod[len(x.lod) - depth :]) for x in X], strict=True)
-    )
-    return LoDValue(value, tuple(lod))

@@ -1,7 +1,6 @@
 """Running a block only if a condition holds."""
 
 import contextlib
-import functools
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,31 +12,12 @@ from graphcore.fluid.layers._control.nesting import map_structure, require_condi
 from graphcore.fluid.layers._elementwise.arithmetic import cast
 from graphcore.fluid.layers._elementwise.comparisons import logical_and, logical_not
 from graphcore.fluid.layers._tensor.creation import assign, fill_constant
-from graphcore.optypes.control.sub_blocks import SubBlock
-from graphcore.optypes.registry import PREVIOUS, fluid_op
 from graphcore.program import names
 from graphcore.program.block import Block
 from graphcore.program.variable import Variable
-from graphcore_ops.ir.dtypes import INDEX, is_integer
-from graphcore_ops.ir.sizes import smaller
-from graphcore_ops.primitives.tensor.creation import from_sizes
-from graphcore_ops.primitives.tensor.shaping import reshape
-from graphcore_runtime.computation import LoDValue
-
-__all__ = ["ConditionalBlock", "Switch", "case", "cond", "switch_case"]
+from graphcore_ops.ir.dtypes import is_integer
 
 Branch = Callable[[], Any]
-
-
-@fluid_op("conditional_block", in_place=True, inert=["Cond", "Input", PREVIOUS, "skip_eager_deletion_vars"])
-def _conditional_block(*, sub_block: SubBlock, is_scalar_condition: bool = False) -> list[LoDValue | None]:
-    op = sub_block.op
-    if is_scalar_condition:
-        condition = reshape(sub_block.inputs[op.input("Cond")[0]].value, (1,))
-    else:
-        dims = [1, *[dim for name in op.input("Input") for dim in sub_block.inputs[name].value.shape]]
-        condition = from_sizes((functools.reduce(smaller, dims),), INDEX) > 0
-    return list(map(sub_block.maybe(condition, op.output("Out")).get, op.output("Out")))
 
 
 class ConditionalBlock:

@@ -18,8 +18,6 @@ from graphcore.fluid.layers._tensor.shapes import squeeze
 from graphcore.fluid.layers._tensor.slicing import pad
 from graphcore.program.variable import Variable
 
-__all__ = ["BasicDecoder", "DecodeHelper", "GreedyEmbeddingHelper", "SampleEmbeddingHelper", "TrainingHelper"]
-
 
 class DecodeHelper:
     """Subclasses define `initialize` and `next_inputs`, and `sample` if they want other than the likeliest token."""

@@ -26,8 +26,6 @@ from graphcore.program.program import default_main_program
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.dtypes import is_float
 
-__all__ = ["BeamSearchDecoder", "Decoder", "dynamic_decode"]
-
 
 class Decoder:
     """Subclasses define `initialize` and `step`. Inputs, states and outputs may be nests of Variables."""

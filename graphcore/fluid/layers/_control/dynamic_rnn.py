@@ -15,8 +15,6 @@ from graphcore.program.block import Block
 from graphcore.program.operator import Role
 from graphcore.program.variable import Parameter, Variable
 
-__all__ = ["DynamicRNN"]
-
 
 def _is_in_batch_order(init: Variable, block: Block) -> bool:
     """False if it has been sorted, or is made only of constants and parameters and so belongs to no sequence."""

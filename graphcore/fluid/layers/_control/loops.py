@@ -9,29 +9,10 @@ from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._control.nesting import flatten, map_structure, require_condition, sub_block
 from graphcore.fluid.layers._tensor.creation import assign
-from graphcore.optypes.control.sub_blocks import Bindings, Iteration, SubBlock
-from graphcore.optypes.registry import PREVIOUS, fluid_op
 from graphcore.program.block import Block
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.dtypes import is_float
-from graphcore_ops.primitives.control.loops import LoopBuilder
-from graphcore_ops.primitives.tensor.shaping import reshape
-from graphcore_runtime.computation import Layout, LoDValue
-
-__all__ = ["While", "while_loop"]
-
-
-@fluid_op("while", in_place=True, inert=["X", "Condition", PREVIOUS, "is_test", "skip_eager_deletion_vars"])
-def _while(*, sub_block: SubBlock) -> list[LoDValue | None]:
-    (condition,), names = sub_block.op.input("Condition"), sub_block.op.output("Out")
-
-    def step(loop: LoopBuilder, carried: Bindings) -> Iteration:
-        after = sub_block.run(loop, carried)
-        return Iteration({name: after[name] for name in names if name in after}, reshape(after[condition].value, (1,)))
-
-    initial = {name: sub_block.inputs[name] for name in names if name in sub_block.inputs}
-    last, _ = sub_block.repeat(initial, step, going=reshape(sub_block.inputs[condition].value, (1,)))
-    return [last.get(name) for name in names]
+from graphcore_runtime.computation import Layout
 
 
 class While:

@@ -11,8 +11,6 @@ from graphcore.program.program import default_main_program
 from graphcore.program.variable import Variable
 from graphcore_runtime.places import Place
 
-__all__ = ["create_py_reader_by_data", "double_buffer", "py_reader", "read_file"]
-
 
 def py_reader(
     capacity: int,

@@ -1,37 +1,10 @@
 """Comparisons and logic. Their results are bool, and take no gradient."""
 
-import math
-from collections.abc import Callable
 from typing import Protocol
 
 from graphcore.fluid.layer_helper import Layer
-from graphcore.fluid.layers._elementwise.arithmetic import align
-from graphcore.fluid.layers._tensor.reductions import any_along
-from graphcore.optypes.registry import fluid_op
 from graphcore.program.block import Arguments
 from graphcore.program.variable import Variable
-from graphcore_ops.ir.graph import Value
-from graphcore_ops.ir.sizes import require_dtype
-from graphcore_ops.primitives.elementwise import basic as ew
-from graphcore_ops.primitives.tensor.shaping import expect_shape, flatten
-
-__all__ = [
-    "allclose",
-    "elementwise_equal",
-    "equal",
-    "greater_equal",
-    "greater_than",
-    "has_inf",
-    "has_nan",
-    "isfinite",
-    "less_equal",
-    "less_than",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "not_equal",
-]
 
 
 def _condition(op_type: str, inputs: Arguments, into: Variable | None = None, name: str | None = None) -> Variable:
@@ -42,12 +15,6 @@ def _condition(op_type: str, inputs: Arguments, into: Variable | None = None, na
 
 class ComparisonLayer(Protocol):
     def __call__(self, x: Variable, y: Variable, cond: Variable | None = None) -> Variable: ...
-
-
-def _comparison_op(op_type: str, lowering: Callable[[Value, Value], Value]) -> None:
-    @fluid_op(op_type, lod="X")
-    def lower(X: Value, Y: Value, *, axis: int = -1) -> Value:
-        return lowering(*align(X, Y, axis))
 
 
 def _comparison(op_type: str, sign: str) -> ComparisonLayer:
@@ -67,14 +34,6 @@ equal = _comparison("equal", "==")
 not_equal = _comparison("not_equal", "!=")
 
 
-_comparison_op("less_than", ew.less)
-_comparison_op("less_equal", ew.less_equal)
-_comparison_op("greater_than", lambda x, y: x > y)
-_comparison_op("greater_equal", lambda x, y: x >= y)
-_comparison_op("equal", ew.equal)
-_comparison_op("not_equal", ew.not_equal)
-
-
 def less_than(x: Variable, y: Variable, force_cpu: bool | None = None, cond: Variable | None = None) -> Variable:
     """`x < y`, element by element, written to `cond` if that is given."""
     return _less_than(x, y, cond)
@@ -83,16 +42,6 @@ def less_than(x: Variable, y: Variable, force_cpu: bool | None = None, cond: Var
 def elementwise_equal(x: Variable, y: Variable, name: str | None = None) -> Variable:
     """`x == y`, element by element."""
     return _condition("equal", {"X": x, "Y": y}, name=name)
-
-
-@fluid_op("allclose")
-def _allclose(Input: Value, Other: Value, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Value:
-    require_dtype("f", Input, Other)
-    x, y = Input, expect_shape(Other, Input.shape)
-    close = ew.equal(x, y) | (ew.absolute(x - y) <= atol + rtol * ew.absolute(y)) & (ew.absolute(y) < math.inf)
-    if equal_nan:
-        close = close | ew.not_equal(x, x) & ew.not_equal(y, y)
-    return ew.logical_not(any_along(flatten(ew.logical_not(close)), (0,)))
 
 
 def allclose(
@@ -112,12 +61,6 @@ class LogicalLayer(Protocol):
     def __call__(self, x: Variable, y: Variable, out: Variable | None = None, name: str | None = None) -> Variable: ...
 
 
-def _logical_op(op_type: str, lowering: Callable[[Value, Value], Value]) -> None:
-    @fluid_op(op_type, lod="X")
-    def lower(X: Value, Y: Value) -> Value:
-        return lowering(X, Y)
-
-
 def _logical(op_type: str, meaning: str) -> LogicalLayer:
     def layer(x: Variable, y: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
         return _condition(op_type, {"X": x, "Y": y}, out, name)
@@ -132,34 +75,9 @@ logical_or = _logical("logical_or", "`x` or `y` is")
 logical_xor = _logical("logical_xor", "just one of `x` and `y` is")
 
 
-_logical_op("logical_and", ew.logical_and)
-_logical_op("logical_or", ew.logical_or)
-_logical_op("logical_xor", lambda x, y: ew.equal(ew.logical_not(x), y))
-
-
-@fluid_op("logical_not", lod="X")
-def _logical_not(X: Value) -> Value:
-    return ew.logical_not(X)
-
-
 def logical_not(x: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
     """True where `x` is false, written to `out` if that is given."""
     return _condition("logical_not", {"X": x}, out, name)
-
-
-@fluid_op("isnan")
-def _isnan(X: Value) -> Value:
-    return any_along(flatten(ew.not_equal(X, X)), (0,))
-
-
-@fluid_op("isinf")
-def _isinf(X: Value) -> Value:
-    return any_along(flatten(ew.equal(ew.absolute(X), math.inf)), (0,))
-
-
-@fluid_op("isfinite")
-def _isfinite(X: Value) -> Value:
-    return ew.logical_not(_isnan(X) | _isinf(X))
 
 
 def has_nan(x: Variable) -> Variable:

@@ -22,8 +22,6 @@ from graphcore.fluid.layers._tensor.shapes import reshape
 from graphcore.fluid.layers._tensor.shapes import shape as shape_of
 from graphcore.program.variable import Variable
 
-__all__ = ["Categorical", "MultivariateNormalDiag", "Normal", "Uniform"]
-
 _LOG_TAU = math.log(math.tau)
 
 

@@ -9,8 +9,6 @@ from graphcore.fluid.layers._tensor.inputs import declare_input
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
 
-__all__ = ["data", "embedding", "one_hot"]
-
 
 def data(name: str, shape: Sequence[int | None], dtype: DTypeSpec = "float32", lod_level: int = 0) -> Variable:
     """Declare an input. Feeds are checked against `shape`, in which None or -1 stands for any size."""

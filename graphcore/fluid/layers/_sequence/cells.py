@@ -14,12 +14,10 @@ from graphcore.fluid.layers._tensor.creation import fill_constant_batch_size_lik
 from graphcore.fluid.layers._tensor.joining import concat, split
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr, to_attr
 from graphcore.formats.paddle.provenance import follows_fluid
+from graphcore.optypes.sequence.recurrent import GRU, LSTM
 from graphcore.program import names
 from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Variable
-from graphcore_ops.primitives.sequence.cells import GRU, LSTM
-
-__all__ = ["GRUCell", "LSTMCell", "RNNCell"]
 
 Activation = Callable[[Variable], Variable]
 

@@ -8,8 +8,6 @@ import numpy as np
 from graphcore.errors import fail
 from graphcore_ops.ir.primitive import Array
 
-__all__ = ["crf_allowed_transitions"]
-
 # For each scheme: its letters, those that go on with a chunk, and those after which a chunk must go on.
 _SCHEMES = {
     "IOB2": ("BIO", "I", ""),

@@ -1,69 +1,16 @@
 """Creating constants, parameters and other variables."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
+from graphcore.dtypes import DTypeSpec, var_type
 from graphcore.fluid.initializer import Constant, Initializer
 from graphcore.fluid.layer_helper import Layer, initialize
-from graphcore.fluid.layers._tensor.runtime_integers import Integers, batch_size_like, pass_integers, read_shape
+from graphcore.fluid.layers._tensor.runtime_integers import Integers, pass_integers
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
-from graphcore.optypes.registry import fluid_op
 from graphcore.program.variable import Parameter, Variable
-from graphcore_ops.ir.dtypes import DType, is_float, is_integer
-from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import Value
-from graphcore_ops.primitives.elementwise.basic import cast
-from graphcore_ops.primitives.sequence.offsets import sequence_count
-from graphcore_ops.primitives.tensor.creation import constant
-from graphcore_ops.primitives.tensor.creation import full as filled
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, reshape
-from graphcore_runtime.computation import LoDValue
-
-__all__ = [
-    "assign",
-    "create_global_var",
-    "create_parameter",
-    "create_tensor",
-    "fill_constant",
-    "fill_constant_batch_size_like",
-    "full",
-    "full_like",
-    "increment",
-    "ones",
-    "ones_like",
-    "zeros",
-    "zeros_like",
-]
-
-
-def _number(value: float, text: str, dtype: DType) -> float:
-    """Paddle's files spell a constant out as `text` too, since their `value` has only single precision."""
-    if text:
-        value = int(text) if text.removeprefix("-").isdecimal() else float(text)
-    if is_integer(dtype):
-        require(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max, f"{dtype} cannot hold {value}")
-    return value
-
-
-@fluid_op("fill_constant")
-def _fill_constant(
-    ShapeTensor: Value | None = None,
-    ShapeTensorList: Sequence[Value] = (),
-    ValueTensor: Value | None = None,
-    *,
-    shape: Sequence[int] = (),
-    dtype: int = VarType.FP32,
-    value: float = 0.0,
-    str_value: str = "",
-) -> Value:
-    dims = read_shape(shape, ShapeTensor, ShapeTensorList)
-    if ValueTensor is None:
-        return filled(dims, _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
-    return broadcast_to(cast(reshape(ValueTensor, ()), numpy_type(dtype)), dims)
 
 
 def fill_constant(
@@ -106,23 +53,6 @@ def full(
     return result
 
 
-@fluid_op("fill_constant_batch_size_like")
-def _fill_constant_batch_size_like(
-    Input: LoDValue,
-    *,
-    shape: Sequence[int],
-    dtype: int = VarType.FP32,
-    value: float = 0.0,
-    str_value: str = "",
-    input_dim_idx: int = 0,
-    output_dim_idx: int = 0,
-) -> Value:
-    dims = list(batch_size_like(Input.value, shape, input_dim_idx, output_dim_idx))
-    if Input.lod and input_dim_idx == 0:
-        dims[output_dim_idx] = sequence_count(Input.lod[-1])
-    return filled(tuple(dims), _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
-
-
 def fill_constant_batch_size_like(
     input: Variable,
     shape: Sequence[int],
@@ -139,13 +69,6 @@ def fill_constant_batch_size_like(
     )
     result.stop_gradient = True
     return result
-
-
-@fluid_op("fill_any_like", lod="X")
-@fluid_op("fill_zeros_like", lod="X")
-def _fill_any_like(X: Value, *, value: float = 0.0, dtype: int = -1) -> Value:
-    element = X.dtype if dtype == -1 else numpy_type(dtype)
-    return filled(X.shape, _number(value, "", element), element)
 
 
 def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
@@ -176,36 +99,9 @@ def full_like(
     return result
 
 
-@fluid_op("increment", lod="X")
-def _increment(X: Value, *, step: float = 1.0) -> Value:
-    return X + (step if is_float(X.dtype) else int(step))
-
-
 def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:
     """Add `value` to the counter `x`, or to a copy of it."""
     return Layer("increment").op("increment", {"X": x}, into=x if in_place else None, step=float(value))
-
-
-@fluid_op("assign_value")
-def _assign_value(
-    *,
-    shape: Sequence[int],
-    dtype: int,
-    values: Any = (),
-    fp32_values: Sequence[float] = (),
-    int32_values: Sequence[int] = (),
-    int64_values: Sequence[int] = (),
-    bool_values: Sequence[int] = (),
-) -> Value:
-    """Our own programs keep an array of any dtype in `values`. Paddle's files have a list for each dtype."""
-    given = fp32_values or int32_values or int64_values or bool_values or values
-    require(np.size(given) == math.prod(shape), f"{np.size(given)} values do not fill the shape {list(shape)}")
-    return constant(np.reshape(given, shape), numpy_type(dtype))
-
-
-@fluid_op("assign", lod="X", arrays=True)
-def _assign(X: Value) -> Value:
-    return X
 
 
 def assign(input: Any, output: Variable | None = None) -> Variable:

@@ -7,8 +7,6 @@ from graphcore.errors import unsupported
 from graphcore.program.program import default_main_program
 from graphcore.program.variable import Variable
 
-__all__ = ["data"]
-
 
 def declare_input(name: str, shape: Sequence[int | None], dtype: DTypeSpec, lod_level: int, **flags: bool) -> Variable:
     block = default_main_program().global_block()

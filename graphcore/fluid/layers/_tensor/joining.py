@@ -6,18 +6,8 @@ from numbers import Integral
 from graphcore.arguments import listed
 from graphcore.errors import fail, unsupported
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._tensor.runtime_integers import pass_integers, read_integers
-from graphcore.optypes.registry import fluid_op
+from graphcore.fluid.layers._tensor.runtime_integers import pass_integers
 from graphcore.program.variable import Variable
-from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.ir.sizes import larger, may_equal, positive_axis
-from graphcore_ops.primitives.tensor.integers import if_minus_one
-from graphcore_ops.primitives.tensor.pieces import chained_offsets, cut
-from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, expect_shape, reshape
-from graphcore_runtime.computation import LoDValue
-
-__all__ = ["concat", "split", "stack", "unstack"]
 
 
 def _fixed_axis(layer: str, axis: int | Variable) -> int:
@@ -26,52 +16,14 @@ def _fixed_axis(layer: str, axis: int | Variable) -> int:
     return axis
 
 
-@fluid_op("concat", inert=["use_quantizer"])
-def _concat(X: list[LoDValue], *, axis: int = 0) -> LoDValue:
-    axis = positive_axis(axis, X[0].value.ndim)
-    lod = X[0].lod
-    if axis == 0:
-        alike = all(len(x.lod) == len(lod) for x in X)
-        lod = tuple(map(chained_offsets, zip(*[x.lod for x in X], strict=True))) if alike else ()
-    return LoDValue(concatenate(tuple(x.value for x in X), axis), lod)
-
-
 def concat(input: Sequence[Variable], axis: int = 0, name: str | None = None) -> Variable:
     """Join tensors along an axis that they already have. Along axis 0, their sequences follow one another."""
     return Layer("concat", name).op("concat", {"X": listed(input)}, axis=_fixed_axis("concat", axis))
 
 
-@fluid_op("stack", output="Y")
-def _stack(X: list[LoDValue], *, axis: int = 0) -> LoDValue:
-    axis = positive_axis(axis, X[0].value.ndim + 1)
-    return LoDValue(concatenate(tuple(expand_dims(x.value, axis) for x in X), axis), X[0].lod if axis else ())
-
-
 def stack(x: Sequence[Variable], axis: int = 0) -> Variable:
     """Join tensors of one shape along a new axis."""
     return Layer("stack").op("stack", {"X": listed(x)}, output="Y", axis=axis)
-
-
-def _cut(x: Value, axis: int, lengths: Sequence[Dim]) -> tuple[Value, ...]:
-    total: Dim = sum(lengths)
-    fits = may_equal(total, x.shape[axis]) and all(length >= 0 for length in lengths if isinstance(length, int))
-    require(fits, f"axis {axis} has size {x.shape[axis]}, and cannot be split into {list(lengths)}")
-    return cut(expect_shape(x, (*x.shape[:axis], total, *x.shape[axis + 1 :])), axis, tuple(lengths))
-
-
-@fluid_op("split")
-def _split(
-    X: LoDValue, SectionsTensorList: Sequence[Value] = (), *, num: int = 0, sections: Sequence[int] = (), axis: int = 0
-) -> list[LoDValue]:
-    axis = positive_axis(axis, X.value.ndim)
-    size = X.value.shape[axis]
-    require(num > 0 or sections, "there must be at least one piece")
-    lengths = [size // num] * num if num else list(read_integers(sections, None, SectionsTensorList))
-    if not num:
-        require(lengths.count(-1) <= 1, "only one section may be -1")
-        rest = size - sum(larger(length, 0) for length in lengths)
-        lengths = [if_minus_one(length, rest) for length in lengths]
-    return [LoDValue(piece, X.lod if axis else ()) for piece in _cut(X.value, axis, lengths)]
 
 
 def split(
@@ -84,12 +36,6 @@ def split(
     sections = listed(num_or_sections)
     inputs, attrs = pass_integers(layer, sections, "sections", "SectionsTensor")
     return layer.multi_op("split", {"X": input, **inputs}, {"Out": len(sections)}, axis=axis, **attrs)
-
-
-@fluid_op("unstack", output="Y")
-def _unstack(X: Value, *, num: int, axis: int = 0) -> list[Value]:
-    axis = positive_axis(axis, X.ndim)
-    return [reshape(piece, X.shape[:axis] + X.shape[axis + 1 :]) for piece in _cut(X, axis, [1] * num)]
 
 
 def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable]:

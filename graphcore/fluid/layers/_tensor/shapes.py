@@ -3,39 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from graphcore.arguments import listed
 from graphcore.dtypes import VarType
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._tensor.runtime_integers import Integers, pass_integers, read_integers, read_shape
+from graphcore.fluid.layers._tensor.runtime_integers import Integers, pass_integers
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.optypes.registry import Declared, fluid_op
 from graphcore.program.variable import Variable
-from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import Dim, Shape, Value
-from graphcore_ops.ir.sizes import larger, positive_axis, product, static_size
-from graphcore_ops.primitives.tensor import shaping
-from graphcore_ops.primitives.tensor.creation import from_sizes, placeholder
-from graphcore_ops.primitives.tensor.integers import resolved_shape
-from graphcore_runtime.computation import LoDValue
-
-__all__ = ["expand", "expand_as", "flatten", "rank", "reshape", "shape", "size", "squeeze", "transpose", "unsqueeze"]
-
-
-@fluid_op("shape")
-def _shape(Input: Value) -> Value:
-    return from_sizes(Input.shape, np.dtype("int32"))
 
 
 def shape(input: Variable) -> Variable:
     """The shape that `input` has when the program runs, as an int32 vector."""
     return Layer("shape").op("shape", {"Input": input})
-
-
-@fluid_op("size")
-def _size(Input: Value) -> Value:
-    return from_sizes((product(Input.shape),), np.dtype("int64"))
 
 
 def size(input: Variable) -> Variable:
@@ -52,29 +30,6 @@ def rank(input: Variable) -> Variable:
 def _append(layer: Layer, op_type: str, inputs: dict[str, Any], **attrs: Any) -> Variable:
     """Paddle keeps the input's shape in a second output. Nothing here computes it, but saved models name it."""
     return layer.multi_op(op_type, inputs, {"Out": 1, "XShape": 1}, **attrs)[0]
-
-
-def _reshaped(x: LoDValue, dims: Shape) -> LoDValue:
-    """The LoD stays if the rows do."""
-    same_rows = dims[:1] == x.value.shape[:1] or product(dims[1:]) == product(x.value.shape[1:])
-    return LoDValue(shaping.reshape(x.value, dims), x.lod if same_rows else ())
-
-
-@fluid_op("reshape", inert=["inplace"])
-@fluid_op("reshape2", inert=["use_quantizer"])
-def _reshape(
-    X: LoDValue, Shape: Value | None = None, ShapeTensor: Sequence[Value] = (), *, shape: Sequence[int] = ()
-) -> LoDValue:
-    old, declaring = X.value.shape, isinstance(X, Declared)
-    require(0 not in shape[len(old) :], f"the shape {list(shape)} has a 0 where there is no size to copy")
-    wanted = read_integers(shape, None if ShapeTensor or (declaring and shape) else Shape, ShapeTensor)
-    result = _reshaped(X, resolved_shape(old, wanted))
-    if ShapeTensor:
-        return LoDValue(result.value)
-    if declaring and -1 in wanted and static_size(old) is None:  # Fluid leaves this size open
-        dims = tuple(None if asked == -1 else dim for asked, dim in zip(wanted, result.value.shape, strict=True))
-        return LoDValue(placeholder(dims, X.value.dtype), result.lod)
-    return result
 
 
 def reshape(
@@ -96,33 +51,12 @@ def reshape(
     return layer.activate(result, act)
 
 
-@fluid_op("squeeze", inert=["needs_exact_shapes"])
-@fluid_op("squeeze2", inert=["needs_exact_shapes"])
-def _squeeze(X: LoDValue, *, axes: Sequence[int] = ()) -> LoDValue:
-    dims = X.value.shape
-    dropped = {positive_axis(axis, len(dims)) for axis in axes} or {axis for axis, dim in enumerate(dims) if dim == 1}
-    x = shaping.expect_shape(X.value, tuple(1 if axis in dropped else dim for axis, dim in enumerate(dims)))
-    return _reshaped(LoDValue(x, X.lod), tuple(dim for axis, dim in enumerate(dims) if axis not in dropped))
-
-
 def squeeze(input: Variable, axes: Sequence[int], name: str | None = None) -> Variable:
     """Drop `axes`, which must have size 1. With no `axes`, drop each axis that is declared with size 1."""
     require_variable("squeeze", input=input)
     is_open = isinstance(axes, Sequence) and not axes and -1 in input.shape
     exact = is_open and follows_fluid("also drops a batch of 1 in squeeze without axes")
     return _append(Layer("squeeze", name), "squeeze2", {"X": input}, axes=axes, needs_exact_shapes=exact or None)
-
-
-@fluid_op("unsqueeze")
-@fluid_op("unsqueeze2")
-def _unsqueeze(
-    X: LoDValue, AxesTensor: Value | None = None, AxesTensorList: Sequence[Value] = (), *, axes: Sequence[int] = ()
-) -> LoDValue:
-    require(AxesTensor is None and not AxesTensorList, "axes that are variables are not supported")
-    dims = list(X.value.shape)
-    for axis in axes:
-        dims.insert(positive_axis(axis, len(dims) + 1), 1)
-    return _reshaped(X, tuple(dims))
 
 
 def unsqueeze(input: Variable, axes: int | Sequence[int], name: str | None = None) -> Variable:
@@ -132,22 +66,9 @@ def unsqueeze(input: Variable, axes: int | Sequence[int], name: str | None = Non
     return _append(layer, "unsqueeze2", {"X": input, **inputs}, **attrs)
 
 
-@fluid_op("flatten")
-@fluid_op("flatten2")
-def _flatten(X: LoDValue, *, axis: int = 1) -> LoDValue:
-    require(0 <= axis <= X.value.ndim, f"axis {axis} is outside [0, {X.value.ndim}]")
-    return _reshaped(X, shaping.flatten(X.value, axis).shape)
-
-
 def flatten(x: Variable, axis: int = 1, name: str | None = None) -> Variable:
     """A matrix whose rows span the axes before `axis`, and whose columns span the others."""
     return _append(Layer("flatten", name), "flatten2", {"X": x}, axis=axis)
-
-
-@fluid_op("transpose", inert=["data_format", "use_quantizer"])
-@fluid_op("transpose2", inert=["data_format", "use_quantizer"])
-def _transpose(X: Value, *, axis: Sequence[int]) -> Value:
-    return shaping.transpose(X, tuple(positive_axis(each, X.ndim) for each in axis))
 
 
 def transpose(x: Variable, perm: Sequence[int], name: str | None = None) -> Variable:
@@ -155,38 +76,11 @@ def transpose(x: Variable, perm: Sequence[int], name: str | None = None) -> Vari
     return _append(Layer("transpose", name), "transpose2", {"X": x}, axis=perm)
 
 
-def _tiled(x: Value, times: Sequence[Dim]) -> Value:
-    require(len(times) == x.ndim, f"there must be one count for each axis, not {list(times)}")
-    pairs = list(zip(times, x.shape, strict=True))
-    spread = shaping.reshape(x, tuple(each for _, dim in pairs for each in (1, dim)))
-    copies = shaping.broadcast_to(spread, tuple(each for pair in pairs for each in pair))
-    return shaping.reshape(copies, tuple(count * dim for count, dim in pairs))
-
-
-@fluid_op("expand")
-def _expand(
-    X: LoDValue,
-    ExpandTimes: Value | None = None,
-    expand_times_tensor: Sequence[Value] = (),
-    *,
-    expand_times: Sequence[int] = (),
-) -> LoDValue:
-    times = read_shape(expand_times, ExpandTimes, expand_times_tensor)
-    return LoDValue(_tiled(X.value, times), X.lod if times[0] == 1 else ())
-
-
 def expand(x: Variable, expand_times: Integers, name: str | None = None) -> Variable:
     """Tile `x`, with `expand_times[i]` copies along axis `i`."""
     layer = Layer("expand", name)
     inputs, attrs = pass_integers(layer, expand_times, "expand_times", "ExpandTimes", "expand_times_tensor")
     return layer.op("expand", {"X": x, **inputs}, **attrs)
-
-
-@fluid_op("expand_as")
-def _expand_as(X: Value, target_tensor: Value) -> Value:
-    require(X.ndim == target_tensor.ndim, "the target must have as many axes as X")
-    times = [whole // larger(part, 1) for whole, part in zip(target_tensor.shape, X.shape, strict=True)]
-    return shaping.expect_shape(_tiled(X, times), target_tensor.shape)
 
 
 def expand_as(x: Variable, target_tensor: Variable, name: str | None = None) -> Variable:

@@ -5,7 +5,7 @@ for each channel needs no place in it, because it can move into the weights: `(w
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from graphcore_ops.ir.graph import Dim, Node, Shape, TensorType, Value
@@ -95,6 +95,7 @@ def with_epilogue(
     channels: Channels,
     scale: Value | None,
     bias: Value,
+    panel_width: Callable[..., int],
     **bounds: float,
 ) -> Value:
     """A convolution's result, or without a `sweep` a product's, scaled and finished."""
@@ -104,8 +105,6 @@ def with_epilogue(
     if not sweep:
         row_or_column = (1, channels.length) if channels.axis == -1 else (channels.length, 1)
         return matmul_biased(*factors, reshape(bias, row_or_column), **bounds)
-    from graphcore_ops.cpu.convolution.convolve import panel_width  # which loads Numba
-
     (x, w), groups = factors, sweep.pop("groups")
     panels = pack_filters(w, groups=groups, width=panel_width(w.shape[0] // groups, w.shape[1], w.dtype))
     return convolve_packed(x, panels, bias, operands[2], **sweep, **bounds)

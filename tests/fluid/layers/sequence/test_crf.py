@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from support import check_gradients, declare, evaluate, fresh, put, sequences, started
-from test_robustness import assert_crf, assert_decodes, pad, sample
+from support.crf_checks import assert_crf, assert_decodes, pad, sample
 
 from graphcore import fluid
 from graphcore.fluid import layers

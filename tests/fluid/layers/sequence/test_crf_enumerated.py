@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import check_gradients, declare, fresh, put, sequences, started
-from test_robustness import path_score, sample, split
+from support.crf_checks import path_score, sample, split
 
 from graphcore import fluid
 from graphcore.fluid import layers

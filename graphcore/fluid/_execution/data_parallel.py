@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphcore.errors import EOFException, fail, unsupported
-from graphcore.fluid.io import state
-from graphcore.fluid.io.feeds import Feed, feeds_by_place
+from graphcore.fluid._execution import state
+from graphcore.fluid._execution.feeds import Feed, feeds_by_place
 from graphcore.formats import folders
 from graphcore.lowering.data_parallel import Strategy, common_state, joined, own_state, replicate, trains
 from graphcore.lowering.job import remember

@@ -1,0 +1,101 @@
+"""Cutting images and videos up, and moving the pieces between axes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphcore.optypes.registry import fluid_op
+from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.graph import Dim, Value
+from graphcore_ops.ir.sizes import product, to_size
+from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.convolution.windows import require_positions
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.tensor.creation import arange, constant
+from graphcore_ops.primitives.tensor.random import Key, uniform
+from graphcore_ops.primitives.tensor.runs import take_runs
+from graphcore_ops.primitives.tensor.shaping import (
+    WHOLE,
+    concatenate,
+    embed,
+    expand_dims,
+    flatten,
+    narrow,
+    reshape,
+    split,
+    transpose,
+)
+
+
+def tap_pixels(pixels: Dim, window: Dim, stride: int, dilation: int) -> Value:
+    """On one padded axis, the pixel that each tap of a window reads at each position: [taps, positions]."""
+    require(min(stride, dilation) > 0, "strides and dilations must be positive")
+    positions = (pixels - (window - 1) * dilation - 1) // stride + 1
+    require_positions((pixels,), (window,), [positions])
+    taps = reshape(arange(window, INDEX) * dilation, (window, 1))
+    if not isinstance(positions, int):
+        taps = validated(taps, taps < pixels, problem="the window does not fit the image, at its pixel {}")
+    return taps + arange(positions, INDEX) * stride
+
+
+@fluid_op("unfold", output="Y")
+def _unfold(
+    X: Value, *, kernel_sizes: Sequence[int], strides: Sequence[int], paddings: Sequence[int], dilations: Sequence[int]
+) -> Value:
+    require(X.ndim == 4 and min(paddings) >= 0, "it needs [N, C, H, W] images, and no negative padding")
+    sides = list(zip(X.shape[2:], paddings[:2], paddings[2:], strict=True))
+    size = [n + before + after for n, before, after in sides]
+    padded = embed(X, (WHOLE, WHOLE, *[(before, before + n, 1) for n, before, _ in sides]), (*X.shape[:2], *size))
+    rows, columns = map(tap_pixels, size, kernel_sizes, strides, dilations)
+    # Without a stride, what a tap reads along a row is one run.
+    firsts, run = (narrow(columns, 1, 0, 1), columns.shape[1]) if strides[1] == 1 else (columns, 1)
+    starts = reshape(rows * size[1], (rows.shape[0], 1, rows.shape[1], 1)) + expand_dims(firsts, 1)
+    read = take_runs(flatten(padded, 1, 2), flatten(starts), run)
+    return reshape(read, (X.shape[0], X.shape[1] * product(kernel_sizes), rows.shape[1] * columns.shape[1]))
+
+
+@fluid_op("space_to_depth", lod="X")
+def _space_to_depth(X: Value, *, blocksize: int = 2) -> Value:
+    require(X.ndim == 4 and blocksize > 1, "it needs [N, C, H, W] images, and a blocksize of 2 or more")
+    (count, channels, height, width), area = X.shape, blocksize**2
+    for size, unit in ((channels, area), (height, blocksize), (width, blocksize)):
+        require(not isinstance(size, int) or size % unit == 0, f"the size {size} is not a multiple of {unit}")
+    blocks = transpose(reshape(X, (count, blocksize, blocksize, channels // area, height, width)), (0, 3, 4, 1, 5, 2))
+    return reshape(blocks, (count, channels * area, height // blocksize, width // blocksize))
+
+
+@fluid_op("temporal_shift", lod="X")
+def _temporal_shift(X: Value, *, seg_num: int, shift_ratio: float = 0.25) -> Value:
+    require(X.ndim == 4 and isinstance(X.shape[1], int), "it needs [N * T, C, H, W] frames with a known C")
+    require(seg_num > 0 and 0 < shift_ratio <= 0.5, "seg_num must be positive, and shift_ratio in (0, 0.5]")
+    count, channels = X.shape[0] // seg_num, X.shape[1]
+    assert isinstance(channels, int)
+    first, second = (int(np.float32(channels * n) * np.float32(shift_ratio)) for n in (1, 2))
+    clips = reshape(X, (count, seg_num, *X.shape[1:]))
+    padded = embed(clips, (WHOLE, (1, seg_num + 1, 1)), (count, seg_num + 2, *X.shape[1:]))
+    parts = zip(split(padded, 2, (first, second - first, channels - second)), (0, 2, 1), strict=True)
+    return reshape(concatenate(tuple(narrow(part, 1, start, seg_num) for part, start in parts), 2), X.shape)
+
+
+@fluid_op("random_crop", inert=["startup_seed"])
+def _random_crop(X: Value, Seed: Value | None = None, *, key: Key, shape: Sequence[int]) -> dict[str, Value]:
+    require(0 < len(shape) <= X.ndim and min(shape) > 0, f"{list(shape)} is not the shape of a crop of {X}")
+    batch, sizes = X.shape[: -len(shape)], X.shape[-len(shape) :]
+    key = key if Seed is None else Key((to_size(abs(Seed), 0),))
+    count = product(batch)
+    corners, rows = arange(count, INDEX) * product(sizes), constant(0, INDEX)
+    for axis, (size, kept) in enumerate(zip(sizes, shape, strict=True)):
+        require(not isinstance(size, int) or size >= kept, f"a crop of {list(shape)} does not fit {X}")
+        pitch = product(sizes[axis + 1 :])
+        if size != kept:
+            start = cast(uniform(Key((*key, axis)), (count,), np.dtype("float64")) * (size - kept + 1), INDEX)
+            if not isinstance(size, int):
+                fits = (start >= 0) & (start + kept <= size)
+                start = validated(start, fits, problem="the crop does not fit, at position {}")
+            corners += start * pitch
+        if axis < len(shape) - 1:
+            rows = expand_dims(rows, -1) + arange(kept, INDEX) * pitch
+    starts = flatten(expand_dims(corners, 1) + flatten(rows))
+    crops = reshape(take_runs(flatten(X), starts, shape[-1]), (*batch, *shape))
+    return {"Out": crops} if Seed is None else {"Out": crops, "SeedOut": Seed + 1}

@@ -1,0 +1,99 @@
+"""Reading images at computed positions: spatial transformers and deformable convolution."""
+
+import itertools
+from collections.abc import Sequence
+
+from graphcore.optypes.convolution.patches import tap_pixels
+from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.tensor.runtime_integers import read_shape
+from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.graph import Value
+from graphcore_ops.ir.sizes import larger, require_dtype
+from graphcore_ops.primitives.elementwise.basic import cast, floor, keep
+from graphcore_ops.primitives.tensor.creation import arange, full
+from graphcore_ops.primitives.tensor.rows import take_rows
+from graphcore_ops.primitives.tensor.shaping import (
+    broadcast_to,
+    concatenate,
+    expand_dims,
+    expect_shape,
+    flatten,
+    reshape,
+    split,
+    swap_axes,
+    transpose,
+)
+
+
+def _bilinear(images: Value, rows: Value, columns: Value) -> Value:
+    """[N, C, H, W] images read at [N, P, 1] positions, as [N, C, P]. All around an image are zeros."""
+    count, channels, height, width = images.shape
+    pixels = flatten(transpose(images, (0, 2, 3, 1)), 3)
+    starts = reshape(arange(count, INDEX) * (height * width), (count, 1, 1))
+
+    def neighbours(position: Value) -> list[tuple[Value, Value]]:
+        below = floor(position)
+        return [(below, 1 - (position - below)), (below + 1, position - below)]
+
+    parts = []
+    for (row, row_share), (column, column_share) in itertools.product(neighbours(rows), neighbours(columns)):
+        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        ids = starts + cast(keep(inside, row), INDEX) * width + cast(keep(inside, column), INDEX)
+        read = reshape(take_rows(pixels, flatten(ids)), (count, rows.shape[1], channels))
+        parts.append(keep(inside, read) * (row_share * column_share))
+    return swap_axes(sum(parts[1:], parts[0]))
+
+
+@fluid_op("affine_grid", output="Output")
+def _affine_grid(Theta: Value, OutputShape: Value | None = None, *, output_shape: Sequence[int] = ()) -> Value:
+    shape = read_shape(output_shape, OutputShape) if OutputShape is not None else (0, *output_shape[1:])
+    require(len(shape) == 4 and Theta.ndim == 3, "theta must be [N, 2, 3], and out_shape [N, C, H, W]")
+    height, width = shape[2:]
+    x, y = (arange(n, Theta.dtype) * 2 / larger(n - 1, 1) - 1 for n in (width, height))
+    planes = reshape(x, (width, 1)), reshape(y, (height, 1, 1)), full((), 1, Theta.dtype)
+    points = flatten(concatenate(tuple(broadcast_to(plane, (height, width, 1)) for plane in planes), 2), 2)
+    return reshape(points @ swap_axes(expect_shape(Theta, (Theta.shape[0], 2, 3))), (Theta.shape[0], height, width, 2))
+
+
+@fluid_op("grid_sampler", output="Output", lod="X")
+def _grid_sampler(X: Value, Grid: Value) -> Value:
+    require(X.ndim == Grid.ndim == 4, "x must be [N, C, H, W], and the grid [N, H, W, 2]")
+    require_dtype("f", X, Grid)
+    x, y = split(flatten(expect_shape(Grid, (X.shape[0], *Grid.shape[1:3], 2)), 1, 3), 2, (1, 1))
+    read = _bilinear(X, (y + 1) * 0.5 * (X.shape[2] - 1), (x + 1) * 0.5 * (X.shape[3] - 1))
+    return reshape(read, (*X.shape[:2], *Grid.shape[1:3]))
+
+
+@fluid_op("deformable_conv_v1", output="Output", inert=["im2col_step"])
+@fluid_op("deformable_conv", output="Output", inert=["im2col_step"])
+def _deformable_conv(
+    Input: Value,
+    Offset: Value,
+    Filter: Value,
+    Mask: Value | None = None,
+    *,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    dilations: Sequence[int] = (1, 1),
+    groups: int = 1,
+    deformable_groups: int = 1,
+) -> Value:
+    require(Input.ndim == Filter.ndim == 4, "the input must be [N, C, H, W]")
+    (count, channels, *image), (filters, _, *window) = Input.shape, Filter.shape
+    require(min(groups, deformable_groups) > 0, "there must be at least one group")
+    for total, parts in ((channels, deformable_groups), (filters, groups)):
+        require(isinstance(total, int) and total % parts == 0, f"{total} channels do not make {parts} equal groups")
+    axes = zip(image, window, strides, dilations, paddings, strict=True)
+    rows, columns = (cast(tap_pixels(n + 2 * pad, k, s, d) - pad, Input.dtype) for n, k, s, d, pad in axes)
+    size, taps, sets = (rows.shape[1], columns.shape[1]), window[0] * window[1], count * deformable_groups
+    shifts = expect_shape(Offset, (count, deformable_groups * taps * 2, *size))
+    down, across = split(reshape(shifts, (sets, *window, 2, *size)), 3, (1, 1))
+    rows = down + reshape(rows, (window[0], 1, 1, size[0], 1))
+    columns = across + reshape(columns, (window[1], 1, 1, size[1]))
+    images = reshape(Input, (sets, channels // deformable_groups, *image))
+    read = _bilinear(images, *[expand_dims(flatten(each, 1), 2) for each in (rows, columns)])
+    if Mask is not None:
+        read = read * reshape(expect_shape(Mask, (count, deformable_groups * taps, *size)), (sets, 1, read.shape[2]))
+    patches = reshape(read, (count, groups, channels // groups * taps, size[0] * size[1]))
+    return reshape(reshape(Filter, (groups, filters // groups, patches.shape[2])) @ patches, (count, filters, *size))

@@ -1,0 +1,1 @@
+"""Sequences: their rows, recurrences, the CRF and CTC."""

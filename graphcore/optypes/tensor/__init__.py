@@ -1,0 +1,1 @@
+"""Creating, reshaping, indexing and reducing tensors."""

@@ -1,0 +1,63 @@
+"""Ranges, grids, and diagonal and triangular matrices."""
+
+from graphcore.dtypes import VarType, numpy_type
+from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.tensor.runtime_integers import read_shape
+from graphcore_ops.ir.dtypes import INDEX, is_float
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.graph import Dim, Value
+from graphcore_ops.ir.sizes import larger, to_size
+from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise.basic import cast, ceil, equal, floor_divide, keep, not_equal
+from graphcore_ops.primitives.tensor.creation import arange as count_up
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, expect_shape, flatten, reshape
+
+
+@fluid_op("range")
+def _range(Start: Value, End: Value, Step: Value) -> Value:
+    start, end, step = (expect_shape(flatten(bound), (1,)) for bound in (Start, End, Step))
+    step = validated(step, not_equal(step, 0), problem="the step must not be {}")
+    steps = ceil((end - start) / step) if is_float(step.dtype) else -floor_divide(start - end, step)
+    return start + count_up(larger(to_size(cast(steps, INDEX), 0), 0), step.dtype) * step
+
+
+@fluid_op("linspace")
+def _linspace(Start: Value, Stop: Value, Num: Value) -> Value:
+    (count,) = read_shape((), Num)
+    fraction = count_up(count, Start.dtype) / larger(count - 1, 1)
+    return reshape(Start, ()) * (1 - fraction) + reshape(Stop, ()) * fraction  # exact at both ends
+
+
+def _height_above_diagonal(rows: Dim, columns: Dim) -> Value:
+    return count_up(columns, INDEX) - reshape(count_up(rows, INDEX), (rows, 1))
+
+
+def _on_diagonal(rows: Dim, columns: Dim) -> Value:
+    return equal(_height_above_diagonal(rows, columns), 0)
+
+
+@fluid_op("eye")
+def _eye(*, num_rows: int, num_columns: int = -1, dtype: int = VarType.FP32) -> Value:
+    return cast(
+        _on_diagonal(*read_shape([num_rows, num_rows if num_columns == -1 else num_columns])), numpy_type(dtype)
+    )
+
+
+@fluid_op("diag")
+def _diag(Diagonal: Value) -> Value:
+    require(Diagonal.ndim == 1, "the diagonal must be a vector")
+    return keep(_on_diagonal(*Diagonal.shape * 2), Diagonal)
+
+
+@fluid_op("tril_triu", lod="X")
+def _tril_triu(X: Value, *, lower: bool, diagonal: int = 0) -> Value:
+    require(X.ndim >= 2, "it needs a matrix, or a batch of them")
+    above = _height_above_diagonal(*X.shape[-2:])
+    return keep(above <= diagonal if lower else above >= diagonal, X)
+
+
+@fluid_op("meshgrid")
+def _meshgrid(X: list[Value]) -> list[Value]:
+    require(all(x.ndim == 1 for x in X), "it needs vectors")
+    shape = tuple(x.shape[0] for x in X)
+    return [broadcast_to(reshape(x, x.shape + (1,) * (len(X) - 1 - axis)), shape) for axis, x in enumerate(X)]

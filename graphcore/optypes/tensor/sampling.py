@@ -1,0 +1,114 @@
+"""Random tensors.
+
+A layer's own `seed` fixes its numbers, which are then the same on every run. The program's `random_seed`
+fixes a series of numbers instead.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphcore.dtypes import VarType, numpy_type
+from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.tensor.runtime_integers import batch_size_like, read_shape
+from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.graph import Shape, Value
+from graphcore_ops.ir.sizes import static_size
+from graphcore_ops.primitives.elementwise.basic import cast, equal
+from graphcore_ops.primitives.tensor.creation import arange, constant, full
+from graphcore_ops.primitives.tensor.random import Key, normal, uniform
+from graphcore_ops.primitives.tensor.rows import put_rows
+from graphcore_ops.primitives.tensor.scan import running_sum
+from graphcore_ops.primitives.tensor.searching import extreme_position, shuffled_positions
+from graphcore_ops.primitives.tensor.shaping import flatten, reshape
+
+_DOUBLE = np.dtype("float64")
+
+
+def _drawn_shape(
+    shape: Sequence[int], vector: Value | None, items: Sequence[Value], like: Value | None, source: int, target: int
+) -> Shape:
+    return read_shape(shape, vector, items) if like is None else batch_size_like(like, shape, source, target)
+
+
+@fluid_op("uniform_random_batch_size_like", inert=["seed"])
+@fluid_op("uniform_random", inert=["seed"])
+def _uniform_random(
+    ShapeTensor: Value | None = None,
+    ShapeTensorList: Sequence[Value] = (),
+    Input: Value | None = None,
+    *,
+    key: Key,
+    shape: Sequence[int] = (),
+    dtype: int = VarType.FP32,
+    min: float = -1.0,
+    max: float = 1.0,
+    diag_num: int = 0,
+    diag_step: int = 0,
+    diag_val: float = 1.0,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+) -> Value:
+    dims = _drawn_shape(shape, ShapeTensor, ShapeTensorList, Input, input_dim_idx, output_dim_idx)
+    drawn = uniform(key, dims, numpy_type(dtype)) * (max - min) + min
+    if not diag_num:
+        return drawn
+    positions = np.arange(diag_num) * (diag_step + 1)
+    require(positions[-1] < (static_size(drawn.shape) or 0), f"{diag_num} diagonal elements do not fit in {drawn}")
+    return reshape(put_rows(flatten(drawn), constant(positions), full((diag_num,), diag_val, drawn.dtype)), drawn.shape)
+
+
+@fluid_op("gaussian_random_batch_size_like", inert=["seed"])
+@fluid_op("gaussian_random", inert=["seed"])
+def _gaussian_random(
+    ShapeTensor: Value | None = None,
+    ShapeTensorList: Sequence[Value] = (),
+    Input: Value | None = None,
+    *,
+    key: Key,
+    shape: Sequence[int] = (),
+    dtype: int = VarType.FP32,
+    mean: float = 0.0,
+    std: float = 1.0,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+) -> Value:
+    dims = _drawn_shape(shape, ShapeTensor, ShapeTensorList, Input, input_dim_idx, output_dim_idx)
+    return normal(key, dims, numpy_type(dtype)) * std + mean
+
+
+@fluid_op("truncated_gaussian_random", inert=["seed"])
+def _truncated_gaussian_random(
+    *, key: Key, shape: Sequence[int], dtype: int = VarType.FP32, mean: float = 0.0, std: float = 1.0
+) -> Value:
+    return normal(key, tuple(shape), numpy_type(dtype), bound=2) * std + mean
+
+
+@fluid_op("randint", inert=["seed"])
+def _randint(
+    ShapeTensor: Value | None = None,
+    ShapeTensorList: Sequence[Value] = (),
+    *,
+    key: Key,
+    low: int,
+    high: int,
+    shape: Sequence[int] = (),
+    dtype: int = VarType.INT64,
+) -> Value:
+    require(0 < high - low < 2**32, f"[{low}, {high}) must hold at least one integer, and fewer than 2**32")
+    drawn = uniform(key, read_shape(shape, ShapeTensor, ShapeTensorList), _DOUBLE)
+    return cast(cast(drawn * (high - low), INDEX) + low, numpy_type(dtype))
+
+
+@fluid_op("randperm", inert=["seed"])
+def _randperm(*, key: Key, n: int, dtype: int = VarType.INT64) -> Value:
+    return cast(shuffled_positions(uniform(key, read_shape([n]), _DOUBLE)), numpy_type(dtype))
+
+
+@fluid_op("sampling_id", inert=["seed"])
+def _sampling_id(X: Value, *, key: Key, min: float = 0.0, max: float = 1.0) -> Value:
+    require(X.ndim == 2, "it needs one row of probabilities for each sample")
+    drawn = uniform(key, (X.shape[0], 1), X.dtype) * (max - min) + min
+    is_last = equal(arange(X.shape[1], INDEX), X.shape[1] - 1)
+    return flatten(extreme_position((running_sum(X, 1) > drawn) | is_last, 1))

@@ -1,0 +1,58 @@
+"""Sorting and searching. Among equal elements the earlier comes first."""
+
+from graphcore.dtypes import VarType, numpy_type
+from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.tensor.runtime_integers import read_shape
+from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.graph import Value
+from graphcore_ops.ir.sizes import positive_axis
+from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.tensor.creation import full
+from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows
+from graphcore_ops.primitives.tensor.searching import (
+    extreme_position,
+    first_appearances,
+    sorted_positions,
+    take_positions,
+    true_coordinates,
+)
+from graphcore_ops.primitives.tensor.shaping import reshape, swap_axes
+
+
+def _register_extreme(op_type: str, largest: bool) -> None:
+    @fluid_op(op_type)
+    def lowering(X: Value, *, axis: int = 0, keepdims: bool = False, dtype: int = -1) -> Value:
+        axis = positive_axis(axis, X.ndim)
+        found = cast(extreme_position(X, axis, largest=largest), INDEX if dtype == -1 else numpy_type(dtype))
+        return found if keepdims else reshape(found, X.shape[:axis] + X.shape[axis + 1 :])
+
+
+_register_extreme("arg_max", largest=True)
+_register_extreme("arg_min", largest=False)
+
+
+@fluid_op("top_k", lod="X")
+def _top_k(X: Value, K: Value | None = None, *, k: int = 1) -> dict[str, Value]:
+    positions = sorted_positions(X, read_shape([k], K)[0], descending=True)
+    return {"Out": take_positions(X, positions), "Indices": positions}
+
+
+@fluid_op("argsort", lod="X")
+def _argsort(X: Value, *, axis: int = -1, descending: bool = False) -> dict[str, Value]:
+    x = swap_axes(X, positive_axis(axis, X.ndim), -1)
+    positions = sorted_positions(x, x.shape[-1], descending=descending)
+    return {"Out": swap_axes(take_positions(x, positions), axis, -1), "Indices": swap_axes(positions, axis, -1)}
+
+
+@fluid_op("where_index")
+def _where_index(Condition: Value) -> Value:
+    return true_coordinates(Condition)
+
+
+@fluid_op("unique")
+@fluid_op("unique_with_counts")
+def _unique(X: Value, *, dtype: int = VarType.INT32) -> dict[str, Value]:
+    firsts, groups = first_appearances(X)
+    counts = spread_rows(full(X.shape, 1, INDEX), groups, firsts.shape[0])
+    index_type = numpy_type(dtype)
+    return {"Out": take_rows(X, firsts), "Index": cast(groups, index_type), "Count": cast(counts, index_type)}
