@@ -11,6 +11,7 @@ from graphcore_ops.cpu.native import threads as threads
 _KERNELS = {
     "convolution.convolve": "convolve convolve_transposed convolve_filters pack_filters convolve_packed",
     "convolution.pooling": "max_pool spread_chosen",
+    "detection.suppression": "best_in_groups suppress_overlaps",
     "elementwise.fused": "fused",
     "lambda_position.choice": "lambda_position lambda_position_backward",
     "matmul.product": "matmul_biased matmul",
