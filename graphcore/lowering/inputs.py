@@ -13,7 +13,7 @@ from graphcore_runtime.computation import Layout
 from graphcore_runtime.passes.placement import is_counter
 from graphcore_runtime.places import Place, is_on_device, to_host
 from graphcore_runtime.state.scope import Scope
-from graphcore_runtime.state.tensor import Contents, LoDTensor
+from graphcore_runtime.state.tensor import Contents, LoDTensor, from_dlpack
 
 
 def _problem(variable: Variable, text: str) -> ProgramError:
@@ -22,8 +22,17 @@ def _problem(variable: Variable, text: str) -> ProgramError:
     )
 
 
+def imported(variable: Variable, given: Any) -> Any:
+    """A tensor of PyTorch, JAX or another library as an array on the same memory. The rest stays as it is."""
+    try:
+        return from_dlpack(given)
+    except TypeError as error:
+        raise _problem(variable, f"cannot take its value: {error}") from None
+
+
 def convert(variable: Variable, given: Any) -> Array:
     """`given` as an array of the variable's dtype. Floats may be rounded; integers must come through exactly."""
+    given = imported(variable, given)
     try:
         array = np.asarray(to_host(given) if is_on_device(given) and not isinstance(given, LoDTensor) else given)
     except ValueError:
@@ -42,7 +51,7 @@ def convert(variable: Variable, given: Any) -> Array:
 
 def check_feed(variable: Variable, given: Any, keep_dtype: bool, place: Place) -> LoDTensor:
     """A feed in the form that plans take. With `keep_dtype`, an array for an unchecked variable stays as it is."""
-    array, lod = given.contents if isinstance(given, LoDTensor) else (given, ())
+    array, lod = given.contents if isinstance(given, LoDTensor) else (imported(variable, given), ())
     is_checked = variable.need_check_feed or variable.persistable
     if is_on_device(array):
         array = place.adopt(array)
@@ -59,7 +68,7 @@ def check_feed(variable: Variable, given: Any, keep_dtype: bool, place: Place) -
 
 def departure(variable: Variable, given: Any) -> str | None:
     """How an accepted feed differs from its declaration, if it does."""
-    array, lod = given.contents if isinstance(given, LoDTensor) else (given, ())
+    array, lod = given.contents if isinstance(given, LoDTensor) else (imported(variable, given), ())
     if not variable.layout.admits(shape := np.shape(array) or (1,)):
         return f"{variable.name!r} was fed shape {list(shape)}, not {list(variable.shape)}"
     if len(lod) < variable.lod_level:

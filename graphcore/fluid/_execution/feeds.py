@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcore.errors import EOFException, error_at, fail
-from graphcore.lowering.inputs import convert
+from graphcore.lowering.inputs import convert, imported
 from graphcore.program.program import Program
 from graphcore.program.pruning import prune
 from graphcore.program.variable import Variable
@@ -66,7 +66,7 @@ def _split(program: Program, feed: Feed, places: int) -> list[Feed]:
 
 def _shares(variable: Variable, given: Any, places: int) -> list[LoDTensor]:
     """Runs of rows, or of outermost sequences. All but the last have the same number, rounded up."""
-    array, lod = given.contents if isinstance(given, LoDTensor) else (given, ())
+    array, lod = given.contents if isinstance(given, LoDTensor) else (imported(variable, given), ())
     if not (isinstance(array, np.ndarray) or is_on_device(array)):
         array = convert(variable, array)
     whole = LoDTensor((array := array if array.ndim else array.reshape(1), lod))

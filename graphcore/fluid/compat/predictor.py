@@ -20,7 +20,7 @@ from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.cuda import CUDAPlace
 from graphcore_runtime.places import CPUPlace
 from graphcore_runtime.state.scope import Scope
-from graphcore_runtime.state.tensor import LoDTensor
+from graphcore_runtime.state.tensor import LoDTensor, from_dlpack
 
 
 class PaddleDType(enum.Enum):
@@ -74,7 +74,7 @@ class PaddleTensor:
     def __init__(
         self, data: ArrayLike = (), name: str = "", lod: Sequence[Sequence[int]] = (), copy: bool = True
     ) -> None:
-        array = np.asarray(data)
+        array = np.asarray(from_dlpack(data))
         self.data, self.shape, self.name, self.lod = PaddleBuf(array), list(array.shape), name, list(lod)
 
     @property
@@ -101,7 +101,7 @@ class ZeroCopyTensor:
         self._shape = list(shape)
 
     def copy_from_cpu(self, data: ArrayLike) -> None:
-        array, shape, self._shape = np.asarray(data), self._shape, None
+        array, shape, self._shape = np.asarray(from_dlpack(data)), self._shape, None
         self._tensor.set(array.reshape(shape) if shape and array.ndim == 1 and min(shape) >= 0 else array)
 
     def copy_to_cpu(self) -> Array:

@@ -10,7 +10,7 @@ from graphcore.errors import EOFException, error_at, fail, unsupported
 from graphcore.fluid.io.data_feeder import DataFeeder
 from graphcore.fluid.io.decorators import Reader, batch, positive, require_reader
 from graphcore.fluid.io.prefetching import Backlog, prefetch
-from graphcore.lowering.inputs import convert
+from graphcore.lowering.inputs import convert, imported
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.dtypes import is_real
@@ -131,7 +131,7 @@ def _feed_of(variables: list[Variable], entries: Any) -> Feed:
         raise error_at(variables[0].site, f"a batch has {len(entries)} entries, but the loader takes {names}")
     feed = {}
     for variable, entry in zip(variables, entries, strict=True):
-        array, lod = entry.contents if isinstance(entry, LoDTensor) else (entry, ())
+        array, lod = entry.contents if isinstance(entry, LoDTensor) else (imported(variable, entry), ())
         is_numeric = hasattr(array, "dtype") and is_real(array.dtype)
         feed[variable.name] = LoDTensor((array, lod))
         feed[variable.name].set(array if is_numeric else convert(variable, array))

@@ -19,7 +19,7 @@ from graphcore_ops.ir.primitive import Array
 from graphcore_ops.primitives.control.callbacks import Callback, call_python
 from graphcore_ops.primitives.control.ranking import VECTOR
 from graphcore_runtime.computation import Layout, LoDValue
-from graphcore_runtime.state.tensor import LoDTensor
+from graphcore_runtime.state.tensor import LoDTensor, from_dlpack
 
 Function = Callable[..., Any]
 # Given the gradients of the results, the results and the inputs: a gradient, or None, for each input.
@@ -36,7 +36,7 @@ def _checked(result: Any, type_: Any, depth: int) -> list[Array]:
     if result is None:
         require(None not in shape and not depth, "the function returned None for a result")
         return [np.zeros(shape, dtype)]
-    given, lod = np.array(result, ndmin=1, copy=None), _lod_of(result)
+    given, lod = np.array(from_dlpack(result), ndmin=1, copy=None), _lod_of(result)
     require(is_real(given.dtype), f"the function returned {given.dtype} data, not numbers")
     with np.errstate(all="ignore"):
         array = np.array(given, dtype, order="C")
@@ -107,7 +107,7 @@ class UserCode:
         returned = self.forward(*tensors)
         results = listed(returned) if self.layouts else []
         # Copies, since the function may fill the same arrays again.
-        return [y if y is None else LoDTensor((np.array(y, ndmin=1), _lod_of(y))) for y in results]
+        return [y if y is None else LoDTensor((np.array(from_dlpack(y), ndmin=1), _lod_of(y))) for y in results]
 
     def run(self, planned: list[Layout], *tensors: LoDTensor) -> list[Any]:
         """The results of `forward`, for a plan that expects these layouts."""

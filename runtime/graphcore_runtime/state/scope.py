@@ -26,7 +26,7 @@ class ScopeVariable:
     """A named slot of a scope."""
 
     def __init__(self, tensor: LoDTensor) -> None:
-        self._tensor = tensor
+        self._tensor, tensor.is_state = tensor, True
 
     def get_tensor(self) -> LoDTensor:
         """The tensor itself: it follows later runs, and `set` changes what they read."""

@@ -1,5 +1,6 @@
 """LoDTensor: an array, and the offsets that cut its rows into sequences (its levels of detail)."""
 
+import contextlib
 import itertools
 import reprlib
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphcore_ops.ir.dtypes import is_integer, is_real
 from graphcore_ops.ir.primitive import Array
+from graphcore_runtime import cuda
 from graphcore_runtime.cuda import CUDAPlace
 from graphcore_runtime.places import CPUPlace, Place, is_on_device, to_host
 
@@ -19,20 +21,25 @@ Contents: TypeAlias = tuple[Array, tuple[Array, ...]]
 # No variable has this dtype, so no plan accepts it.
 NOTHING: Contents = (np.empty((0,), object), ())
 
+# DLPack's numbers for the kinds of memory that CuPy takes: a GPU's own, and managed.
+_CUDA_MEMORY = (2, 13)
+
 
 class LoDTensor:
     """A tensor whose rows may be grouped into sequences, and those into longer ones."""
 
-    __slots__ = ("contents",)
+    __slots__ = ("contents", "is_state")
 
     def __init__(self, contents: Contents = NOTHING) -> None:
         # One attribute, so that another thread sees either the old pair or the new.
         self.contents = contents
+        # Whether a scope has handed it out as its own.
+        self.is_state = False
 
     def set(self, array: ArrayLike, place: Place | None = None) -> None:
         """Hold a copy of `array`, on `place` or else where the array is. The LoD stays as it is."""
-        given: Any = array.contents[0] if isinstance(array, LoDTensor) else array
-        copy = given.reshape(given.shape or 1).copy() if is_on_device(given) else np.array(array, order="C", ndmin=1)
+        given: Any = array._array() if isinstance(array, LoDTensor) else from_dlpack(array)
+        copy = given.reshape(given.shape or 1).copy() if is_on_device(given) else np.array(given, order="C", ndmin=1)
         if not is_real(copy.dtype):
             raise TypeError(f"a tensor holds numbers, not {reprlib.repr(array)}")
         self.contents = copy if place is None else place.adopt(copy), self.contents[1]
@@ -51,6 +58,20 @@ class LoDTensor:
     def __cuda_array_interface__(self) -> Any:
         """Lets CuPy, PyTorch and others see a tensor that is on a GPU without a copy."""
         return self.contents[0].__cuda_array_interface__  # type: ignore[attr-defined]
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array().__dlpack_device__()
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Lets `torch.from_dlpack` and its like share the array. A scope's is copied, since runs update it in place."""
+        if self.is_state and copy is False:
+            raise BufferError("a scope's tensor cannot be shared, since runs update it in place")
+        return self._array().__dlpack__(copy=self.is_state or copy, **options)
+
+    def _array(self) -> Array:
+        if (array := self.contents[0]) is NOTHING[0]:
+            raise ValueError("this tensor has not been given a value")
+        return array
 
     def lod(self) -> list[list[int]]:
         """The offsets of each level."""
@@ -94,9 +115,7 @@ class LoDTensor:
         return self.contents[0] is not NOTHING[0]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        array = self.contents[0]
-        if array is NOTHING[0]:
-            raise ValueError("this tensor has not been given a value")
+        array = self._array()
         # Runs update state in place, so it is shared only on request.
         if type(array) is np.ndarray and dtype is None and copy is not False:
             return array.copy()
@@ -108,6 +127,20 @@ class LoDTensor:
 
     def __repr__(self) -> str:
         return f"LoDTensor({self.contents[0]!r}, lod={self.lod()})" if self._is_initialized() else "LoDTensor()"
+
+
+def from_dlpack(given: Any) -> Any:
+    """Another library's tensor as a NumPy or CuPy array on the same memory. Anything else is returned as it is."""
+    if isinstance(given, np.ndarray | LoDTensor) or not hasattr(given, "__dlpack__"):
+        return given
+    try:
+        module = cuda.import_cupy() if given.__dlpack_device__()[0] in _CUDA_MEMORY else np
+        return given if isinstance(given, module.ndarray) else module.from_dlpack(given)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        with contextlib.suppress(AttributeError, RuntimeError, TypeError):
+            return given.__array__()  # it may yet be copied, as Arrow's packed bools can
+        dtype = getattr(given, "dtype", "data")
+        raise TypeError(f"a {type(given).__name__} of {dtype} cannot be read: {error}") from None
 
 
 def _offsets(lengths: Array) -> Array:

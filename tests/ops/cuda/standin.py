@@ -89,6 +89,13 @@ class ndarray:
     def __cuda_array_interface__(self):
         return self._data.__array_interface__
 
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """The array itself stands for the capsule, which only `from_dlpack` below can open."""
+        return self.copy() if copy else self
+
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
@@ -182,6 +189,10 @@ def array(given, dtype=None):
     return asarray(given, dtype).copy()
 
 
+def from_dlpack(given):
+    return given.__dlpack__(stream=1, max_version=(1, 0))
+
+
 def empty(shape, dtype=float):
     data = np.empty(shape, dtype)
     data.reshape(-1).view("uint8").fill(0xFF if data.dtype != bool else 1)
@@ -211,6 +222,7 @@ def _build():
         else:
             setattr(module, name, _Ufunc(name) if isinstance(function, np.ufunc) else _checked(name, genuine, function))
     vars(module).update(ndarray=ndarray, asarray=asarray, array=array, empty=empty, RawModule=RawModule)
+    module.from_dlpack = from_dlpack
     runtime = types.SimpleNamespace(getDeviceCount=lambda: 1, CUDARuntimeError=real.cuda.runtime.CUDARuntimeError)
     module.get_default_memory_pool = lambda: types.SimpleNamespace(free_all_blocks=lambda: None)
     module.cuda = types.SimpleNamespace(runtime=runtime, Device=lambda number: contextlib.nullcontext())
