@@ -63,5 +63,5 @@ def without_site(error: ProgramError) -> str:
     return str(error).rpartition("\n  at ")[0]
 
 
-def unsupported(feature: str) -> NotImplementedError:
-    return NotImplementedError(f"{feature} is not supported\n  at {caller()}")
+def unsupported(feature: str, reason: str = "") -> NotImplementedError:
+    return NotImplementedError(f"{feature} is not supported{reason and ': '}{reason}\n  at {caller()}")

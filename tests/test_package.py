@@ -54,10 +54,8 @@ def test_importing_aliases_nothing_and_loads_no_compiler():
 
 
 def test_an_unsupported_paddle_module_is_named():
-    done = python(
-        "-c", "import graphcore; graphcore.alias_paddle(); graphcore.alias_paddle(); import paddle.fluid.dygraph"
-    )
-    assert "fluid.dygraph is not supported: graphcore leaves out dygraph mode. Instead, build" in done.stderr
+    done = python("-c", "import graphcore; graphcore.alias_paddle(); graphcore.alias_paddle(); import paddle.nn")
+    assert "paddle.nn is not supported: graphcore leaves out the API of Paddle 2. Instead, build" in done.stderr
 
 
 def test_every_folder_of_source_is_a_package_of_a_readable_size():

@@ -1,6 +1,7 @@
 """Writes docs/coverage.md and docs/api.md from the code. `make docs` runs it, and a test keeps them current."""
 
 import collections
+import importlib
 import inspect
 import re
 from collections.abc import Iterable, Iterator
@@ -34,7 +35,7 @@ def fluid_names() -> Iterator[tuple[str, str, str | None]]:
 
 
 def module_named(path: str) -> ModuleType:
-    return fluid if path == "fluid" else getattr(fluid, path.removeprefix("fluid."))
+    return importlib.import_module(f"graphcore.{path}")
 
 
 def is_refused(item: object) -> bool:
@@ -73,7 +74,8 @@ def coverage() -> str:
         "| Module | Here | In Fluid |\n|---|--:|--:|\n"
         + "\n".join(f"| `{module}` | {len(present[module])} | {count} |" for module, count in counts.items()),
         "## Left out",
-        "Using one of these, or a module's private name, raises an error that says so. `hasattr` is false.",
+        "These can be imported and subclassed, so a program that never reaches them runs. Calling one raises\n"
+        "`NotImplementedError`, with the advice below. Names that Fluid 1.8.5 lacks too raise `AttributeError`.",
         "| What | Instead | Names |\n|---|---|---|\n"
         + "\n".join(
             f"| {_sentence(gap.subject)} | {_sentence(gap.instead)}. | "
@@ -134,7 +136,7 @@ def _public(module: ModuleType) -> dict[Any, list[str]]:
 
 
 def api() -> str:
-    exported = [name for name in dir(fluid) if inspect.ismodule(getattr(fluid, name))]
+    exported = [name for name in dir(fluid) if inspect.ismodule(item := getattr(fluid, name)) and not is_refused(item)]
     modules = [fluid, *[getattr(fluid, name) for name in exported if name not in REPEATS], graphcore.extend]
     titles = {module: re.sub(r"^graphcore\.fluid(\.\w+(?=\.))?", "fluid", module.__name__) for module in modules}
     contents = ", ".join(f"[`{title}`](#{title.replace('.', '')})" for title in titles.values())

@@ -19,6 +19,8 @@ from graphcore.fluid.io.checkpoints import (
     load as load, load_program_state as load_program_state, save as save, set_program_state as set_program_state,
 )
 from graphcore.fluid.optimizer import clip as clip, regularizer as regularizer
+from graphcore.fluid.compat.inert import disable_dygraph as disable_dygraph, disable_imperative as disable_imperative
+from graphcore.fluid.layer_class import Layer as Layer
 from graphcore.fluid.compat.parallel_executor import ParallelExecutor as ParallelExecutor
 from graphcore.fluid.compiler import (
     BuildStrategy as BuildStrategy, CompiledProgram as CompiledProgram, ExecutionStrategy as ExecutionStrategy,

@@ -11,7 +11,7 @@ from graphcore.fluid.param_attr import AttrSpec, ParamAttr, WeightNormParamAttr,
 from graphcore.program import names
 from graphcore.program.block import Arguments, Block
 from graphcore.program.operator import Operator
-from graphcore.program.program import default_main_program, default_startup_program, program_guard
+from graphcore.program.program import Program, default_main_program, default_startup_program, program_guard
 from graphcore.program.variable import Parameter, Variable
 from graphcore_ops.ir.dtypes import is_float
 
@@ -24,7 +24,10 @@ class Layer:
 
     def __init__(self, kind: str, name: str | None = None) -> None:
         self.name = name or names.generate(kind)
-        self.program = default_main_program()
+
+    @property
+    def program(self) -> Program:
+        return default_main_program()
 
     def temporary(self, **properties: Any) -> Variable:
         block = self.program.current_block()
@@ -126,7 +129,12 @@ class LayerHelper(Layer):
     def __init__(self, layer_type: str, **kwargs: Any) -> None:
         super().__init__(layer_type, kwargs.get("name"))
         self.layer_type, self.kwargs = layer_type, kwargs
-        self.main_program, self.startup_program = self.program, default_startup_program()
+
+    main_program = Layer.program
+
+    @property
+    def startup_program(self) -> Program:
+        return default_startup_program()
 
     def append_op(self, *args: Any, **kwargs: Any) -> Operator:
         """Add an op of a built-in type, or of one made with `graphcore.extend`."""
@@ -203,8 +211,8 @@ class LayerHelper(Layer):
     def append_bias_op(self, input_var: Variable, dim_start: int = 1, dim_end: int | None = None) -> Variable:
         return self.add_bias(input_var, self.bias_attr, dim_start, dim_end)
 
-    def append_activation(self, input_var: Variable) -> Variable:
-        return self.activate(input_var, self.kwargs.get("act"))
+    def append_activation(self, input_var: Variable, act: str | None = None) -> Variable:
+        return self.activate(input_var, act or self.kwargs.get("act"))
 
 
 def _attrs(spec: AttrSpec) -> AttrSpec:

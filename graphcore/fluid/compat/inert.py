@@ -12,6 +12,13 @@ def in_dygraph_mode() -> bool:
     return False
 
 
+def disable_dygraph() -> None:
+    """Static graphs are the only mode, so there is nothing to switch."""
+
+
+disable_imperative = disable_dygraph
+
+
 def is_compiled_with_xpu() -> bool:
     """Always false."""
     return False

@@ -1,7 +1,11 @@
 """Makes Fluid's module paths importable, and has `dir()` show only public names."""
 
 import functools
+import importlib.abc
+import importlib.machinery
+import importlib.util
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 
 from graphcore.fluid.compat.absent import explain_missing_names
@@ -20,7 +24,26 @@ _HOMES = {
     "layers.distributions": "layers._nn.distributions",
     "layers.utils": "layers._control.nesting",
 }
-_INTERNAL = {"compat"}
+# The same, for those that few programs need. Each is imported when it is first asked for.
+_LAZY_HOMES = {
+    "dygraph": "compat.dygraph",
+    **{f"dygraph.{name}": "compat.dygraph" for name in ("base", "checkpoint", "container", "jit", "layers", "nn")},
+    **{f"dygraph.{name}": "compat.dygraph" for name in ("learning_rate_scheduler", "parallel")},
+}
+_INTERNAL = {"compat", *_LAZY_HOMES}
+
+
+class _LazyHomes(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        is_ours = fullname.startswith(f"{_ROOT}.") and fullname.removeprefix(f"{_ROOT}.") in _LAZY_HOMES
+        return importlib.util.spec_from_loader(fullname, self) if is_ours else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        home = importlib.import_module(f"{_ROOT}.{_LAZY_HOMES[module.__name__.removeprefix(f'{_ROOT}.')]}")
+        sys.modules[module.__name__] = home
+        _explain(home, module.__name__)
 
 
 def publish() -> None:
@@ -30,8 +53,14 @@ def publish() -> None:
         sys.modules[f"{parent}.{name}"] = vars(sys.modules[parent])[name] = sys.modules[f"{_ROOT}.{home}"]
     for name, module in list(sys.modules.items()):
         if f"{name}.".startswith(f"{_ROOT}."):
-            explain_missing_names(module, name)
+            _explain(module, name)
             vars(module)["__dir__"] = functools.partial(_public_names, module)
+    sys.meta_path.insert(0, _LazyHomes())
+
+
+def _explain(module: ModuleType, path: str) -> None:
+    lazy = [f"{_ROOT}.{each}".rpartition(".") for each in _LAZY_HOMES]
+    explain_missing_names(module, path, [name for parent, _, name in lazy if parent == path])
 
 
 def _public_names(module: ModuleType) -> list[str]:

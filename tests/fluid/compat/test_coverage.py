@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import subprocess
 import sys
 
@@ -48,21 +49,20 @@ def test_every_call_that_fluid_takes_means_the_same_here():
 def test_each_name_that_is_left_out_says_so():
     for gap in GAPS:
         for path, names in gap.names.items():
-            for name in names.split() if path != "paddle" else ():
-                assert not hasattr(write_docs.module_named(path), name)
-                with pytest.raises(AttributeError, match=f"{path}.{name} is not supported.*Instead"):
-                    getattr(write_docs.module_named(path), name)
+            for name in names.split() if not path.startswith("fluid.proto") else ():
+                error = NotImplementedError if gap.importable else AttributeError
+                with pytest.raises(error, match=f"{name}.* is not supported.*{re.escape(gap.subject)}. Instead"):
+                    getattr(write_docs.module_named(path), name).anything()
 
 
 MISTAKES = {
-    "from {}.fluid import dygraph": "leaves out dygraph mode",
-    "import {}.fluid.contrib.layers": "leaves out contrib",
-    "from {}.fluid.incubate.fleet.collective import fleet": "fluid.distributed",
-    "from {}.fluid import DatasetFactory": "DataLoader.from_generator",
-    "from {}.fluid.layers import yolo_box": "leaves out the detection family",
-    "import {}.fluid.layers.detection": "leaves out the detection family",
-    "from {}.fluid.metrics import DetectionMAP": "leaves out the detection family",
-    "from {}.fluid.framework import _get_var": "private names",
+    "from {}.fluid import dygraph; dygraph.guard()": "leaves out dygraph mode",
+    "from {}.fluid.dygraph.nn import *; Linear(1, 2)": "leaves out dygraph mode",
+    "from {}.fluid.contrib.slim.quantization import QuantizationFreezePass as Pass; Pass()": "leaves out slim",
+    "import {}.fluid.contrib.mixed_precision.decorator as amp; amp.decorate(None)": "leaves out mixed precision",
+    "from {}.fluid.incubate.fleet.parameter_server.pslib import fleet; fleet.init()": "parameter servers",
+    "from {}.fluid import XPUPlace": "other accelerators",
+    "from {}.fluid.backward import _rename_arg_": "private name",
     "from {}.fluid.layers import softmax_cross_entropy": "the closest name is 'softmax_with_cross_entropy'",
     "import {}.fluid as fluid; fluid.Excutor": "the closest name is 'Executor'",
 }
@@ -73,14 +73,14 @@ graphcore.alias_paddle()
 for statement in sys.argv[1:]:
     try:
         exec(statement)
-    except (ImportError, AttributeError) as error:
-        print(error)
+    except (ImportError, AttributeError, NotImplementedError) as error:
+        print(str(error).splitlines()[0])
 """
 
 
 def test_imports_say_so_too_under_both_names():
     cases = {line.format(root): text for root in ("graphcore", "paddle") for line, text in MISTAKES.items()}
-    cases |= {"import paddle.dataset.mnist": "write a reader", "import paddle; paddle.dataset": "write a reader"}
+    cases |= {"import paddle.nn.functional": "Paddle 2", "import paddle; paddle.nn": "Paddle 2"}
     printed = subprocess.check_output([sys.executable, "-c", TRY_EACH, *cases], text=True).splitlines()
     for line, text in zip(printed, cases.values(), strict=True):
         assert text in line
