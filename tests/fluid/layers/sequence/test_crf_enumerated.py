@@ -194,6 +194,9 @@ SCHEMES = {
     "IOBES": (["O", "B-a", "I-a", "E-a", "S-a", "B-b", "E-b"], "(O|S-a|B-a(I-a)*E-a|B-bE-b)+"),
     "BILOU": (["U_a", "L_a", "I_a", "B_a", "O", "I_b"], "(O|U_a|B_a(I_a)*L_a)+"),
     "BMES": (["B", "M", "E", "S"], "(S|BM*E)+"),
+    "IOB1": (["O", "B-a", "I-a", "B-b", "I-b"], "(O|I-a(B-a)*|I-b(B-b)*)+"),
+    "BIO": (["O", "S-B", "S-I", "a-b_B", "a-b_I"], "(O|S-B(S-I)*|a-b_B(a-b_I)*)+"),
+    "BIOES": (["O", "a-B", "a-I", "a-E", "a-S"], "(O|a-S|a-B(a-I)*a-E)+"),
 }
 
 
@@ -239,7 +242,8 @@ def test_constraints_with_single_candidates_stay_on_the_fast_path(scheme, monkey
         (lambda x, n, m: layers.crf_decoding(x, "w", None, n, allowed_transitions=np.ones((5, 3))), "not float64"),
         (lambda *_: layers.crf_allowed_transitions(["O", "PER"], "IOB2"), "'PER' is not a tag of IOB2"),
         (lambda *_: layers.crf_allowed_transitions(["O", "E-x"], "IOB2"), "'E-x' is not a tag of IOB2"),
-        (lambda *_: layers.crf_allowed_transitions(["O"], "BIO"), "IOB2, IOBES, BILOU, BMES, not 'BIO'"),
+        (lambda *_: layers.crf_allowed_transitions(["O"], "IOB"), "one of IOB2, IOB1, .* not 'IOB'"),
+        (lambda *_: layers.crf_allowed_transitions(["a-B", "a-I", "B-b"], "BIO"), "'B-b' is not a tag of BIO"),
     ],
 )
 def test_mistakes_are_named(build, message):
