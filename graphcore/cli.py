@@ -14,6 +14,7 @@ from pathlib import Path
 
 from graphcore import __version__, alias_paddle
 from graphcore.errors import ProgramError, without_site
+from graphcore.tagging.command import options as tag_options
 
 # Takes the parsed arguments, and returns the exit status or a message to exit with.
 Action = Callable[[argparse.Namespace], int | str | None]
@@ -53,6 +54,7 @@ def _inspect(parser: argparse.ArgumentParser) -> Action:
 COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], Action], str]] = {
     "run": (_run, "run a script, with `import paddle` giving this library"),
     "inspect": (_inspect, "describe a saved model, and say whether it loads"),
+    "tag": (tag_options.declare, "train a sequence tagger, score it, or tag text with it"),
 }
 
 

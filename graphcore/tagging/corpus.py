@@ -1,125 +1,125 @@
 """Tagged sentences, and the two file formats they come in: CoNLL columns and CoNLL-U."""
 
-import gzip
+import os
 import re
-import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-Token = tuple[str, ...]  # the word, any other columns, and last the tag
-Sentence = list[Token]
+from graphcore.tagging.rows import CorpusError, Row, Table, check_columns, read_rows
 
-# str.split and str.splitlines would also cut words at no-break spaces and Unicode line separators.
-LINE_END = re.compile(r"\r*\n|\r")
-TABS = re.compile(r" *\t[ \t]*")
-SPACES = re.compile(" +")
+Token = str | tuple[str, ...]  # a word, or a word and other columns
+Fields = tuple[str, ...]
+
 CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
-CONLLU_WIDTH = 10
-NO_TAG = "_"
+CONLLU_WIDTH, FORM, UPOS = 10, 1, 3
 
 
-class CorpusError(Exception):
-    """Input that cannot be used. The message is meant for whoever supplied it."""
+class Corpus(NamedTuple):
+    """Sentences whose tokens all have the same columns, and their tags: a tagger's X and y."""
 
-
-@dataclass(frozen=True)
-class Corpus:
-    """Sentences whose tokens all have the same columns."""
-
-    sentences: list[Sentence]
-
-    @property
-    def lengths(self) -> list[int]:
-        return [len(sentence) for sentence in self.sentences]
+    sentences: list[list[Token]]
+    tags: list[list[str | None]]
 
     @property
     def width(self) -> int:
-        """The number of columns before the tag."""
-        return len(self.sentences[0][0]) - 1
-
-    @property
-    def tags(self) -> list[list[str]]:
-        return [[token[-1] for token in sentence] for sentence in self.sentences]
-
-    def column(self, index: int) -> list[str]:
-        """One column of every token, in order."""
-        return [token[index] for sentence in self.sentences for token in sentence]
+        """The number of columns in a token."""
+        return len(columns_of(self.sentences[0][0]))
 
     def describe(self) -> str:
-        return f"{len(self.sentences):,} sentences, {sum(self.lengths):,} tokens"
+        return f"{len(self.sentences):,} sentences, {sum(map(len, self.sentences)):,} tokens"
 
     def hold_out(self) -> tuple["Corpus", "Corpus"]:
         """The first nine tenths of the sentences, and the rest."""
         cut = len(self.sentences) * 9 // 10
         if not cut:
             raise CorpusError("one sentence is too few to hold any out: give a test file")
-        return Corpus(self.sentences[:cut]), Corpus(self.sentences[cut:])
+        return Corpus(self.sentences[:cut], self.tags[:cut]), Corpus(self.sentences[cut:], self.tags[cut:])
 
 
-class Row(NamedTuple):
-    """A line of a file. A blank one has no fields."""
-
-    line: int
-    fields: Token
-    tabbed: bool
+def columns_of(token: Token) -> Fields:
+    return (token,) if isinstance(token, str) else token
 
 
-def read_corpus(path: Path, encoding: str = "utf-8") -> Corpus:
-    """The sentences of a CoNLL or CoNLL-U file, gzipped or not."""
-    rows = _read_rows(path, encoding)
-    return gather(path, (_conllu_tokens if _is_conllu(path, rows) else _column_tokens)(path, rows))
+def read_corpus(
+    path: str | os.PathLike[str],
+    encoding: str = "utf-8",
+    *,
+    word_column: int | None = None,
+    tag_column: int | None = None,
+    feature_columns: Sequence[int] | None = None,
+    unlabelled: str | None = None,
+    comments: bool | None = None,
+) -> Corpus:
+    """The sentences of a CoNLL or CoNLL-U file, gzipped or not, and their tags.
+
+    Columns are indexed as Python's lists are. In CoNLL, the word is first, the tag last and the features between them,
+    unless others are chosen. The tag `unlabelled` is read as None. `comments` says whether the file has any, for when
+    its rows do not tell.
+    """
+    rows = read_rows(path := Path(path), encoding)
+    if _is_conllu(path, rows):
+        word, tag = FORM if word_column is None else word_column, UPOS if tag_column is None else tag_column
+        features = feature_columns or ()  # the other columns would give the tag away
+        width, tokens = CONLLU_WIDTH, _conllu_tokens(path, rows, needs_upos=tag == UPOS and unlabelled != "_")
+    else:
+        word, tag = word_column or 0, -1 if tag_column is None else tag_column
+        table = Table(path, rows, word, tag, fewest=2)
+        width, tokens = table.width, table.tokens(comments, " (word first, tag last)" if (word, tag) == (0, -1) else "")
+        features = range(word % width + 1, tag % width) if feature_columns is None else feature_columns
+    check_columns(path, [word, *features, tag], width)
+    if tag % width in [column % width for column in (word, *features)]:
+        raise CorpusError(f"{path}: the tag's column cannot also be the word's or a feature's")
+    sentences = gather(path, tokens)
+    tags = [[None if fields[tag] == unlabelled else fields[tag] for fields in sentence] for sentence in sentences]
+    return Corpus(_chosen(sentences, [word, *features]), tags)
 
 
-def read_untagged(path: Path, width: int, encoding: str = "utf-8") -> Corpus:
-    """Sentences to be tagged by a model that reads `width` columns. Any tags that they have are dropped."""
-    rows = _read_rows(path, encoding)
-    if not _is_conllu(path, rows):
-        return gather(path, _untagged_tokens(path, rows, width))
-    if width != 1:
-        raise CorpusError(f"{path}: CoNLL-U gives only the word, but this tagger reads {width} columns")
-    return gather(path, (token and (token[0], NO_TAG) for token in _conllu_tokens(path, rows, tagged=False)))
+def read_untagged(
+    path: Path,
+    width: int,
+    encoding: str = "utf-8",
+    *,
+    word_column: int | None = None,
+    feature_columns: Sequence[int] | None = None,
+    comments: bool | None = None,
+    any_width: bool = False,
+) -> list[list[Token]]:
+    """Sentences for a tagger that reads `width` columns. Rows may have a tag as well, or with `any_width`, more."""
+    rows = read_rows(path, encoding)
+    if feature_columns is not None and len(feature_columns) != width - 1:
+        raise CorpusError(f"this tagger reads {width - 1} feature column(s), not {len(feature_columns)}")
+    if _is_conllu(path, rows):
+        if width != 1 and feature_columns is None:
+            raise CorpusError(f"{path}: CoNLL-U gives only the word, but this tagger reads {width} columns")
+        word = FORM if word_column is None else word_column
+        found, tokens = CONLLU_WIDTH, _conllu_tokens(path, rows, needs_upos=False)
+    else:
+        word, hint = word_column or 0, "; for running text use --tag-text" if width == 1 else ""
+        table = Table(path, rows, word, -1, fewest=width)
+        # Either every row has a tag or none has, so that a word with a space in it is never cut short.
+        found, tokens = table.width, table.tokens(comments, hint)
+        if found > width + 1 and not any_width:
+            line = next(row.line for row in rows if len(row.fields) == found)
+            raise CorpusError(f"{path}:{line}: expected {width} column(s), found {found}{hint}")
+    features = range(word % found + 1, word % found + width) if feature_columns is None else feature_columns
+    check_columns(path, [word, *features], found)
+    return _chosen(gather(path, tokens), [word, *features])
 
 
-def gather(path: Path, tokens: Iterable[Token]) -> Corpus:
+def gather(path: Path, tokens: Iterable[Fields]) -> list[list[Fields]]:
     """The sentences of a file, from its tokens with () between sentences."""
     sentences = [list(sentence) for filled, sentence in groupby(tokens, bool) if filled]
     if not sentences:
         raise CorpusError(f"{path}: there are no tokens in this file")
-    return Corpus(sentences)
+    return sentences
 
 
-def read_pair(train_path: Path, test_path: Path, encoding: str = "utf-8") -> tuple[Corpus, Corpus]:
-    """A training corpus, and a test corpus with the same columns."""
-    train, test = read_corpus(train_path, encoding), read_corpus(test_path, encoding)
-    if test.width != train.width:
-        raise CorpusError(f"{test_path} has {test.width} column(s) before the tag, but {train_path} has {train.width}")
-    return train, test
-
-
-def _read_rows(path: Path, encoding: str) -> list[Row]:
-    return [_split(line, text) for line, text in enumerate(read_lines(path, encoding), 1)]
-
-
-def read_lines(path: Path, encoding: str) -> list[str]:
-    try:
-        data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-        return LINE_END.split(data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}"))
-    except UnicodeDecodeError as error:
-        line = len(LINE_END.split(error.object[: error.start].decode(encoding)))
-        raise CorpusError(f"{path}:{line}: this is not {encoding} text; name its encoding with --encoding") from None
-    except (OSError, EOFError, zlib.error, LookupError) as error:
-        raise CorpusError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _split(line: int, text: str) -> Row:
-    """Cut at tabs if there are any, so that words may hold spaces, and otherwise at spaces."""
-    text = text.lstrip(" \t").rstrip()
-    tabbed = "\t" in text
-    return Row(line, tuple((TABS if tabbed else SPACES).split(text)) if text else (), tabbed)
+def _chosen(sentences: list[list[Fields]], columns: list[int]) -> list[list[Token]]:
+    choose = itemgetter(*columns)
+    return [list(map(choose, sentence)) for sentence in sentences]
 
 
 def _is_conllu(path: Path, rows: list[Row]) -> bool:
@@ -129,11 +129,12 @@ def _is_conllu(path: Path, rows: list[Row]) -> bool:
     return ".conllu" in path.suffixes or 2 * fitting > len(sample)
 
 
-def _conllu_tokens(path: Path, rows: list[Row], tagged: bool = True) -> Iterator[Token]:
-    """Each word with its UPOS tag, and () between sentences. The other columns would give the tag away."""
-    for line, fields, _ in rows:
+def _conllu_tokens(path: Path, rows: list[Row], needs_upos: bool) -> list[Fields]:
+    """Each word's fields, and () between sentences."""
+    tokens = []
+    for line, _, fields, _ in rows:
         if not fields:
-            yield ()
+            tokens.append(fields)
         elif fields[0].startswith("#"):
             continue
         elif len(fields) != CONLLU_WIDTH:
@@ -141,38 +142,7 @@ def _conllu_tokens(path: Path, rows: list[Row], tagged: bool = True) -> Iterator
         elif not CONLLU_ID.fullmatch(fields[0]):
             raise CorpusError(f"{path}:{line}: {fields[0]!r} is not a CoNLL-U word number")
         elif fields[0].isdigit():  # ranges and decimals are not words
-            if tagged and fields[3] == "_":
-                raise CorpusError(f"{path}:{line}: {fields[1]!r} has no UPOS tag")
-            yield fields[1], fields[3]
-
-
-def _without_document_marks(rows: list[Row]) -> list[Row]:
-    return [row._replace(fields=()) if row.fields[:1] == ("-DOCSTART-",) else row for row in rows]
-
-
-def _untagged_tokens(path: Path, rows: list[Row], width: int) -> Iterator[Token]:
-    """Either every row has a tag or none has, so that a word with a space in it is never cut short."""
-    rows = _without_document_marks(rows)
-    widths = Counter(len(row.fields) for row in rows)
-    expected = width + (widths[width + 1] > widths[width])
-    for line, fields, _ in rows:
-        if fields and len(fields) != expected:
-            hint = "; for running text use --tag-text" if width == 1 else ""
-            raise CorpusError(f"{path}:{line}: expected {expected} column(s), found {len(fields)}{hint}")
-        yield fields and (*fields[:width], NO_TAG)
-
-
-def _column_tokens(path: Path, rows: list[Row]) -> Iterator[Token]:
-    """Each row, and () between sentences. There are no comments, since `#` is a word like any other."""
-    rows = _without_document_marks(rows)
-    widths = Counter(len(row.fields) for row in rows if len(row.fields) > 1)
-    width = max(widths, key=widths.__getitem__, default=2)
-    tabbed_tags = {row.fields[-1] for row in rows if row.fields and row.tabbed}
-    mostly_tabbed = 2 * sum(row.tabbed for row in rows) > widths.total()
-    for line, fields, tabbed in rows:
-        if fields and len(fields) != width:
-            raise CorpusError(f"{path}:{line}: expected {width} columns (word first, tag last), found {len(fields)}")
-        if fields and mostly_tabbed and not tabbed and fields[-1] not in tabbed_tags:
-            # As in "New York": a word that holds a space, and has lost its tag.
-            raise CorpusError(f"{path}:{line}: expected a tab before the tag, as in the other rows")
-        yield fields
+            if needs_upos and fields[UPOS] == "_":
+                raise CorpusError(f"{path}:{line}: {fields[FORM]!r} has no UPOS tag")
+            tokens.append(fields)
+    return tokens

@@ -1,42 +1,59 @@
-"""Models: each turns a token's feature ids into a score for every tag. The CRF on top is the tagger's."""
+"""Models: each turns a token's features into a score for every tag. The CRF on top is the pipeline's."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 import graphcore.fluid as fluid
-from tagging.features import Features, Ids, Template, token_templates, window_templates
+from graphcore.tagging.features.templates import Template, token_templates, window_templates
+from graphcore.tagging.sentences import Ids
+
+
+class Inputs(NamedTuple):
+    """The tokens' features in a program. The LoD of `ids` has two levels: sentences of tokens, tokens of features."""
+
+    ids: fluid.Variable
+    values: fluid.Variable | None
+    features: int  # how many different ids there are
+
+    def summed(self, width: int, initializer: fluid.initializer.Initializer) -> fluid.Variable:
+        """Give each feature a vector, and each token the sum of its features' vectors."""
+        attr = fluid.ParamAttr(initializer=initializer)
+        vectors = fluid.embedding(self.ids, size=[self.features, width], is_sparse=True, param_attr=attr)
+        return fluid.layers.sequence_pool(vectors if self.values is None else vectors * self.values, "sum")
 
 
 class Model(Protocol):
-    def templates(self, width: int) -> list[Template]:
-        """What the network sees of a corpus with `width` columns before the tag."""
+    learning_rate: float  # unless the user sets one
 
-    def scores(self, ids: fluid.Variable, features: int, tags: int) -> fluid.Variable:
-        """Add the network to the current program. Its result has shape [tokens, tags], and the LoD of `ids`."""
+    def templates(self, width: int) -> list[Template]:
+        """What the network sees of tokens with `width` columns."""
+
+    def scores(self, inputs: Inputs, tags: int) -> fluid.Variable:
+        """Add the network to the current program. Its result has shape [tokens, tags], and the sentences' LoD."""
 
     def epochs(self, batches: int) -> int:
         """How often to pass over a corpus of this many batches."""
 
-    def optimizer(self, steps: int) -> fluid.optimizer.Optimizer:
+    def optimizer(self, learning_rate: float, steps: int) -> fluid.optimizer.Optimizer:
         """What trains this network well in that many steps."""
 
-    def disguise(self, ids: Ids, features: Features, random: np.random.Generator) -> Ids:
-        """The training corpus's ids as one epoch shows them."""
+    def forgetting(self, ids: Ids) -> NDArray[np.float64] | float:
+        """The chance that an epoch hides each of the training corpus's features."""
 
 
 class BiLSTM:
     """A token is the sum of its features' vectors. In each layer, an LSTM reads the tokens from either end."""
 
     EMBEDDING, HIDDEN, LAYERS, DROPOUT = 128, 96, 2, 0.4
+    learning_rate = 0.008
 
     def templates(self, width: int) -> list[Template]:
         return token_templates(width)
 
-    def scores(self, ids: fluid.Variable, features: int, tags: int) -> fluid.Variable:
-        small = fluid.ParamAttr(initializer=fluid.initializer.Normal(scale=0.05))
-        vectors = fluid.embedding(ids, size=[features, self.EMBEDDING], is_sparse=True, param_attr=small)
-        tokens = self._dropout(fluid.layers.reduce_sum(vectors, dim=1))
+    def scores(self, inputs: Inputs, tags: int) -> fluid.Variable:
+        tokens = self._dropout(inputs.summed(self.EMBEDDING, fluid.initializer.Normal(scale=0.05)))
         for _ in range(self.LAYERS):
             both = [self._read(tokens, backwards) for backwards in (False, True)]
             tokens = self._dropout(fluid.layers.concat(both, axis=1))
@@ -53,37 +70,36 @@ class BiLSTM:
     def epochs(self, batches: int) -> int:
         return max(250 // batches, 12)
 
-    def optimizer(self, steps: int) -> fluid.optimizer.Optimizer:
+    def optimizer(self, learning_rate: float, steps: int) -> fluid.optimizer.Optimizer:
         # A rate that falls to nothing lets the last weights be used as they are, with no data spent on choosing.
-        rate = fluid.layers.polynomial_decay(0.008, steps, end_learning_rate=0.0)
+        rate = fluid.layers.polynomial_decay(learning_rate, steps, end_learning_rate=0.0)
         return fluid.optimizer.Adam(rate, beta2=0.99, lazy_mode=True)
 
-    def disguise(self, ids: Ids, features: Features, random: np.random.Generator) -> Ids:
-        """Hide features, the rarer the more often, so that the network learns what to make of unknown words."""
-        counts = np.bincount(ids.ravel())[ids]
-        return np.where(random.random(ids.shape) < 1 / (1 + counts), features.spare_ids, ids)
+    def forgetting(self, ids: Ids) -> NDArray[np.float64]:
+        """The rarer the more often, so that the network learns what to make of unknown words."""
+        return 1 / (1.0 + np.bincount(ids)[ids])
 
 
 class Linear:
     """A weight for each feature and tag. A tag's score is the sum of its weights over the token's features."""
 
+    learning_rate = 0.1
+
     def templates(self, width: int) -> list[Template]:
         return window_templates(width)
 
-    def scores(self, ids: fluid.Variable, features: int, tags: int) -> fluid.Variable:
-        zeros = fluid.ParamAttr(initializer=fluid.initializer.Constant(0.0))
-        weights = fluid.embedding(ids, size=[features, tags], is_sparse=True, param_attr=zeros)
-        return fluid.layers.reduce_sum(weights, dim=1)
+    def scores(self, inputs: Inputs, tags: int) -> fluid.Variable:
+        return inputs.summed(tags, fluid.initializer.Constant(0.0))
 
     def epochs(self, batches: int) -> int:
         return min(max(1000 // batches, 4), 20)
 
-    def optimizer(self, steps: int) -> fluid.optimizer.Optimizer:
+    def optimizer(self, learning_rate: float, steps: int) -> fluid.optimizer.Optimizer:
         # Adagrad takes long steps for rare features and short ones for common features.
-        return fluid.optimizer.Adagrad(learning_rate=0.1, initial_accumulator_value=0.1)
+        return fluid.optimizer.Adagrad(learning_rate, initial_accumulator_value=0.1)
 
-    def disguise(self, ids: Ids, features: Features, random: np.random.Generator) -> Ids:
-        return ids
+    def forgetting(self, ids: Ids) -> float:
+        return 0.0
 
 
 MODELS: dict[str, Model] = {"bilstm": BiLSTM(), "linear": Linear()}

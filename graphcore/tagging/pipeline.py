@@ -1,147 +1,243 @@
-"""A model with a CRF on top: the programs that train it and decode with it, and the loops that run them."""
+"""Features, a model and a CRF: the programs that train them and decode with them, and the loops that run those."""
 
-import json
 import math
-import zipfile
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 import graphcore.fluid as fluid
-from graphcore.fluid import distributed
-from tagging.corpus import Corpus, CorpusError
-from tagging.features import Features, Ids
-from tagging.models import MODELS
-from tagging.schemes import find_scheme
+from graphcore.errors import fail
+from graphcore.fluid import distributed, layers
+from graphcore.tagging.features.templates import TemplateFeatures
+from graphcore.tagging.models import MODELS, Inputs
+from graphcore.tagging.schemes import find_scheme
+from graphcore.tagging.sentences import Bags, Floats, Ids, Sentences, Tag
+from graphcore.tagging.text import Tokenizer
 
-BATCH_SIZE = 32  # sentences, for each rank under mpiexec
+if TYPE_CHECKING:
+    from graphcore.tagging.features.dicts import DictFeatures
+
+MAX_TAGS = 2000  # the CRF's time grows with the square of this
+DECODING_BATCH = 128  # sentences
+UNLABELLED = -1
+TRANSITIONS = "transitions"
 PLACE = fluid.CPUPlace()
 
+Features: TypeAlias = "TemplateFeatures | DictFeatures"
+Paths = Sequence[Sequence[Tag | None]]
+Array = NDArray[Any]
+Head = Callable[[fluid.Variable], Sequence[fluid.Variable]]  # from the tags' scores to what is fetched
 
-class Tagger:
-    """Gives every token one of `tags`, from its first `width` columns. `untrained` and `load` make one."""
 
-    def __init__(self, model: str, width: int, tags: list[str], features: Features, scheme: str | None) -> None:
-        """With a chunking `scheme`, it gives only well-formed chunks."""
-        self.model, self.width, self.tags, self.features, self.scheme = model, width, tags, features, scheme
-        self._training, self._startup = fluid.Program(), fluid.Program()
-        with fluid.program_guard(self._training, self._startup), fluid.unique_name.guard():
-            ids = fluid.data("ids", [None, len(features.templates)], "int64", lod_level=1)
-            scores = MODELS[model].scores(ids, features.count, len(tags))
-            gold = fluid.data("gold", [None, 1], "int64", lod_level=1)
-            # Every token's gradient reaches the transitions, which would make their steps too short.
-            transitions = fluid.ParamAttr("transitions", fluid.initializer.Constant(0.0), learning_rate=3.0)
-            self._cost = fluid.layers.reduce_sum(fluid.layers.linear_chain_crf(scores, gold, transitions))
-            allowed = fluid.layers.crf_allowed_transitions(tags, scheme) if scheme else None
-            self._best_path = fluid.layers.crf_decoding(scores, transitions, allowed_transitions=allowed)
-            marginals = fluid.layers.crf_marginals(scores, transitions, allowed_transitions=allowed)
-            self._confidence = fluid.layers.reduce_sum(marginals * fluid.layers.one_hot(self._best_path, len(tags)), 1)
-        self._decoding = self._training.clone(for_test=True)
+@dataclass(frozen=True)
+class Training:
+    """How to train. None leaves a choice to the model."""
+
+    epochs: int | None = None
+    learning_rate: float | None = None
+    batch_size: int = 32  # sentences, for each rank under mpiexec
+    dropout: float | None = None
+    random_state: int | None = 0
+    verbose: bool = False
+
+
+class Pipeline:
+    """Gives every token one of `tags`. With a chunking `scheme`, it gives only well-formed chunks."""
+
+    def __init__(self, model: str, features: Features, tags: list[Tag], scheme: str | None) -> None:
+        self.model, self.features, self.tags, self.scheme = model, features, tags, scheme
+        self.allowed = layers.crf_allowed_transitions(list(map(str, tags)), scheme) if scheme else None
+        self.settings = Training()
         self._executor, self._scope = fluid.Executor(PLACE), fluid.Scope()
+        self._decoders: dict[Hashable, tuple[fluid.Program, Sequence[fluid.Variable]]] = {}
 
     @classmethod
-    def untrained(cls, model: str, corpus: Corpus) -> "Tagger":
-        features = Features.learn(MODELS[model].templates(corpus.width), corpus)
-        tags = sorted(set(corpus.column(-1)))
-        return cls(model, corpus.width, tags, features, find_scheme(corpus, tags))
+    def untrained(cls, model: str, train: Sentences, paths: Paths) -> "Pipeline":
+        """The first token tells whether the sentences bring their own features."""
+        found = {tag for path in paths for tag in path if tag is not None}
+        if not found:
+            raise fail("there is no labelled token to learn from")
+        if len(found) > MAX_TAGS:
+            raise fail(f"there are {len(found)} different tags, and the limit is {MAX_TAGS}")
+        if len(set(map(type, found))) > 1:
+            raise fail("the tags must be all strings or all integers")
+        tags, first = sorted(found), train.tokens[0]
+        features: Features
+        if isinstance(first, str | tuple | np.ndarray):
+            width = 1 if isinstance(first, str) else max(len(first), 1)
+            features = TemplateFeatures.learn(MODELS[model].templates(width), train)
+        elif isinstance(first, Mapping | list | Set):
+            features = dict_features().learn(train)
+        else:
+            raise train.error(0, "a token is a word, a tuple of columns or a dict of features")
+        return cls(model, features, tags, find_scheme(paths, tags))
 
-    def train(self, corpus: Corpus, epochs: int | None, seed: int) -> None:
-        """Start from new weights, and pass over the corpus `epochs` times, or as often as suits the model."""
-        model, random = MODELS[self.model], np.random.default_rng(seed)
-        size = BATCH_SIZE * distributed.world_size()
-        batches = math.ceil(len(corpus.sentences) / size)
-        epochs = epochs or model.epochs(batches)
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        if not isinstance(self.features, TemplateFeatures):
+            raise fail("this tagger reads feature dicts, and text has only words: give it a list of tokens")
+        if self.features.width > 1:
+            raise fail(f"this tagger reads {self.features.width} columns, and text has only words: give it all columns")
+        return Tokenizer(self.features.words, self.features.space_is_token)
+
+    def train(self, train: Sentences, paths: Paths, settings: Training) -> None:
+        """Start from new weights. A token whose tag is None may have any."""
+        model, random = MODELS[self.model], np.random.default_rng(settings.random_state)
+        numbers: dict[Tag | None, int] = {None: UNLABELLED} | {tag: number for number, tag in enumerate(self.tags)}
+        labels = np.array([numbers[tag] for path in paths for tag in path], np.int64)[:, None]
+        partial, bags, lengths = bool((labels == UNLABELLED).any()), self.features.encode(train), train.lengths
+        size = settings.batch_size * distributed.world_size()
+        batches = math.ceil(len(lengths) / size)
+        epochs = settings.epochs or model.epochs(batches)
+
+        program, startup = fluid.Program(), fluid.Program()
         # Drawn rather than copied, since Fluid takes a seed of 0 to mean "unseeded".
-        self._training.random_seed = self._startup.random_seed = int(random.integers(1, 2**31))
-        with fluid.program_guard(self._training, self._startup), fluid.unique_name.guard("training/"):
-            model.optimizer(epochs * batches).minimize(self._cost)
-        self._executor.run(self._startup, scope=self._scope)
+        program.random_seed = startup.random_seed = int(random.integers(1, 2**31))
+        with fluid.program_guard(program, startup), fluid.unique_name.guard():
+            cost = self._cost(self._scores(bags.values is not None), partial)
+            model.optimizer(settings.learning_rate or model.learning_rate, epochs * batches).minimize(cost)
+        self._executor.run(startup, scope=(scope := fluid.Scope()))
         # The cost is a sum over sentences, so the sum of the ranks' gradients is that of the whole batch.
         summing = fluid.BuildStrategy(gradient_scale_strategy=fluid.BuildStrategy.GradientScaleStrategy.One)
-        training = fluid.CompiledProgram(self._training, summing).with_data_parallel(self._cost.name)
+        compiled = fluid.CompiledProgram(program, summing).with_data_parallel(cost.name)
 
-        numbers = {tag: number for number, tag in enumerate(self.tags)}
-        labels = np.array([numbers[tag] for tag in corpus.column(-1)], np.int64)[:, None]
-        encoded, gold = self.features.encode(corpus), _by_sentence(labels, corpus)
-        lengths = np.array(corpus.lengths)
-        with tqdm(total=epochs * batches, desc="training", unit="batch", disable=distributed.rank() > 0) as progress:
+        hiding = 1 - (1 - model.forgetting(bags.ids)) * (1 - (settings.dropout or 0))
+        quiet = not settings.verbose or distributed.rank() > 0
+        with tqdm(total=epochs * batches, desc="training", unit="batch", disable=quiet) as progress:
             for epoch in range(1, epochs + 1):
-                ids, total = _by_sentence(model.disguise(encoded, self.features, random), corpus), 0.0
-                for batch in _batches(random.permutation(len(ids)), size):
+                shown = self.features.hide(bags, random.random(len(bags.ids)) < hiding) if np.any(hiding) else bags
+                total = 0.0
+                for batch in np.split(random.permutation(len(lengths)), range(size, len(lengths), size)):
                     share = _share(batch, lengths)
-                    feed = {"ids": _pack(ids, share), "gold": _pack(gold, share)}
-                    (cost,) = self._executor.run(training, feed, [self._cost], scope=self._scope)
-                    total += cost.item()
+                    starts, stops = train.starts[share], train.starts[share + 1]
+                    gold = _rows(labels, starts, stops)
+                    if partial:
+                        gold = (gold == np.arange(len(self.tags))) | (gold == UNLABELLED)
+                    feed = _feed(shown, starts, stops) | {"gold": _nested(gold, stops - starts)}
+                    total += self._executor.run(compiled, feed, [cost], scope=scope)[0].item()
                     progress.update()
-                progress.set_postfix(epoch=epoch, loss=sum(distributed.all_gather(total)) / len(ids))
+                loss = sum(distributed.all_gather(total)) / len(lengths)
+                if not math.isfinite(loss):
+                    raise fail(f"training diverged in epoch {epoch}: lower the learning rate")
+                progress.set_postfix(epoch=epoch, loss=loss)
+        self.settings = settings
+        self.set_weights({name: np.array(scope.var(name).get_tensor()) for name in self._shapes()})
 
-    def tag(self, corpus: Corpus) -> list[list[str]]:
-        """The most likely tags for each sentence."""
-        return [[self.tags[number] for number in path] for path in self._decode(corpus, self._best_path)]
+    def _scores(self, with_values: bool) -> fluid.Variable:
+        ids = fluid.data("ids", [None], "int64", lod_level=2)
+        values = fluid.data("values", [None, 1]) if with_values else None
+        return MODELS[self.model].scores(Inputs(ids, values, self.features.count), len(self.tags))
 
-    def confidences(self, corpus: Corpus) -> list[list[float]]:
-        """The probability of each tag that `tag` gives, over all ways to tag its sentence."""
-        return [chances.tolist() for chances in self._decode(corpus, self._confidence)]
+    def _cost(self, scores: fluid.Variable, partial: bool) -> fluid.Variable:
+        # Every token's gradient reaches the transitions, which would make their steps too short.
+        transitions = fluid.ParamAttr(TRANSITIONS, fluid.initializer.Constant(0.0), learning_rate=3.0)
+        if partial:
+            candidates = fluid.data("gold", [None, len(self.tags)], "bool", lod_level=1)
+            return layers.reduce_sum(layers.partial_label_crf(scores, candidates, transitions))
+        gold = fluid.data("gold", [None, 1], "int64", lod_level=1)
+        return layers.reduce_sum(layers.linear_chain_crf(scores, gold, transitions))
 
-    def _decode(self, corpus: Corpus, wanted: fluid.Variable) -> list[Any]:
-        ids = _by_sentence(self.features.encode(corpus), corpus)
+    def best(self, sentences: Sentences) -> Ids:
+        """The number of each token's tag on the most likely path."""
+        return self._decode(sentences, "best", lambda scores: [self._best(scores)])[0].ravel()
+
+    def marginals(self, sentences: Sentences) -> Floats:
+        """Each token's probability of each tag: [tokens, tags]."""
+        return self._decode(sentences, "marginals", lambda scores: [self._marginals(scores)])[0]
+
+    def best_with_scores(self, sentences: Sentences) -> tuple[Ids, Floats]:
+        """What `best` gives, and the model's score for each token and tag."""
+        best, scores = self._decode(sentences, "scores", lambda scores: [self._best(scores), scores])
+        return best.ravel(), scores
+
+    def nbest(self, sentences: Sentences, k: int) -> tuple[Ids, Floats]:
+        """The `k` best paths, [tokens, k], and their log probabilities, [sentences, k]."""
+
+        def head(scores: fluid.Variable) -> Sequence[fluid.Variable]:
+            return layers.crf_nbest(scores, TRANSITIONS, k, allowed_transitions=self.allowed)
+
+        paths, log_probabilities = self._decode(sentences, k, head, max(DECODING_BATCH // k, 1))
+        return paths, log_probabilities
+
+    def named(self, sentences: Sentences, numbers: Ids) -> list[list[Tag]]:
+        """Each sentence's tags, from the number of each token's."""
+        return sentences.split(np.array(self.tags, object)[numbers].tolist())
+
+    def _best(self, scores: fluid.Variable) -> fluid.Variable:
+        return layers.crf_decoding(scores, TRANSITIONS, allowed_transitions=self.allowed)
+
+    def _marginals(self, scores: fluid.Variable) -> fluid.Variable:
+        return layers.crf_marginals(scores, TRANSITIONS, allowed_transitions=self.allowed)
+
+    def _decoder(self, name: Hashable, head: Head, with_values: bool) -> tuple[fluid.Program, Sequence[fluid.Variable]]:
+        """A program that ends in `head`, and its results. It is built once, and then known by `name`."""
+        if (name, with_values) not in self._decoders:
+            with fluid.program_guard(program := fluid.Program(), fluid.Program()), fluid.unique_name.guard():
+                scores = self._scores(with_values)
+                layers.create_parameter([len(self.tags) + 2, len(self.tags)], "float32", TRANSITIONS)
+                results = head(scores)
+            self._decoders[name, with_values] = program.clone(for_test=True), results
+        return self._decoders[name, with_values]
+
+    def _decode(self, sentences: Sentences, name: Hashable, head: Head, size: int = DECODING_BATCH) -> list[Array]:
+        bags = self.features.encode(sentences)
+        program, results = self._decoder(name, head, bags.values is not None)
         parts = []
-        for batch in _batches(np.arange(len(ids))):
-            feed = {"ids": _pack(ids, batch)}
-            parts += self._executor.run(self._decoding, feed, [wanted], scope=self._scope, return_numpy=False)
-        return _by_sentence(np.concatenate([np.array(part).ravel() for part in parts]), corpus)
+        for first in range(0, max(len(sentences.starts) - 1, 1), size):
+            starts = sentences.starts[first : first + size + 1]
+            feed = _feed(bags, starts[:-1], starts[1:])
+            parts.append(self._executor.run(program, feed, results, scope=self._scope, return_numpy=False))
+        return [np.concatenate([np.asarray(part) for part in each]) for each in zip(*parts, strict=True)]
 
-    def save(self, path: Path) -> None:
-        """Write the weights and the vocabulary as one NumPy archive. An old file lasts until the new one is whole."""
-        about = {"model": self.model, "width": self.width, "tags": self.tags, "features": self.features.learned()}
-        about["scheme"] = self.scheme
-        arrays: dict[str, Any] = {p.name: np.array(self._tensor(p)) for p in self._decoding.all_parameters()}
-        partial = path.with_name(path.name + ".partial")
-        try:
-            with partial.open("wb") as file:
-                np.savez(file, about=json.dumps(about).encode(), **arrays)
-            partial.replace(path)
-        except OSError as error:
-            raise CorpusError(f"{path}: {error.strerror}") from None
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        program, _ = self._decoder("parameters", lambda scores: [], with_values=False)
+        return {parameter.name: tuple(parameter.shape) for parameter in program.all_parameters()}
 
-    @classmethod
-    def load(cls, path: Path) -> "Tagger":
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                about = json.loads(arrays["about"].item())
-                features = Features(MODELS[about["model"]].templates(about["width"]), **about["features"])
-                tagger = cls(about["model"], about["width"], about["tags"], features, about["scheme"])
-                for parameter in tagger._decoding.all_parameters():
-                    tagger._tensor(parameter).set(arrays[parameter.name].reshape(parameter.shape), PLACE)
-        except OSError as error:
-            raise CorpusError(f"{path}: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
-            raise CorpusError(f"{path}: this is not a whole tagger as --save writes it") from None
-        return tagger
+    def weight(self, name: str) -> Floats:
+        return np.asarray(self._scope.var(name).get_tensor())
 
-    def _tensor(self, parameter: fluid.Variable) -> fluid.LoDTensor:
-        return self._scope.var(parameter.name).get_tensor()
+    def weights(self) -> dict[str, Floats]:
+        return {name: self.weight(name) for name in self._shapes()}
+
+    def set_weights(self, weights: Any) -> None:
+        """Take the parameters, by name, from a dict or a NumPy archive."""
+        for name, shape in self._shapes().items():
+            self._scope.var(name).get_tensor().set(np.asarray(weights[name], np.float32).reshape(shape), PLACE)
 
 
-def _by_sentence(rows: Ids, corpus: Corpus) -> list[Ids]:
-    return np.split(rows, np.cumsum(corpus.lengths)[:-1])
+def dict_features() -> type["DictFeatures"]:
+    """That class loads Numba, which taggers of words need not wait for."""
+    from graphcore.tagging.features.dicts import DictFeatures
 
-
-def _batches(order: Ids, size: int = BATCH_SIZE) -> Iterator[Ids]:
-    return (order[start : start + size] for start in range(0, len(order), size))
+    return DictFeatures
 
 
 def _share(batch: Ids, lengths: Ids) -> Ids:
     """This rank's sentences, which may be none. Dealing them by length gives each rank about as much work."""
     places = lengths[batch].argsort(kind="stable").argsort()
-    return batch[places % distributed.world_size() == distributed.rank()]
+    return batch.compress(places % distributed.world_size() == distributed.rank())
 
 
-def _pack(sentences: list[Ids], batch: Ids) -> fluid.LoDTensor:
-    """Some sentences end to end, with no padding: the LoD records where each one stops."""
-    chosen = [sentences[index] for index in batch]
-    joined = np.concatenate(chosen or [sentences[0][:0]])
-    return fluid.create_lod_tensor(joined, [[len(rows) for rows in chosen]], PLACE)
+def _rows(array: Array, starts: Ids, stops: Ids) -> Array:
+    """Some slices of `array`, end to end."""
+    slices = map(slice, starts.tolist(), stops.tolist())
+    return np.concatenate([array[:0], *map(array.__getitem__, slices)])
+
+
+def _feed(bags: Bags, starts: Ids, stops: Ids) -> dict[str, Any]:
+    """The features of the sentences that run from each start to its stop, with no padding."""
+    firsts, lasts = bags.starts[starts], bags.starts[stops]
+    sizes = _rows(bags.starts[1:], starts, stops) - _rows(bags.starts, starts, stops)
+    feed: dict[str, Any] = {"ids": _nested(_rows(bags.ids, firsts, lasts), stops - starts, sizes)}
+    if bags.values is not None:
+        feed["values"] = _rows(bags.values, firsts, lasts)[:, None]
+    return feed
+
+
+def _nested(rows: Array, *lengths: Any) -> fluid.LoDTensor:
+    return fluid.create_lod_tensor(rows, lengths, PLACE)

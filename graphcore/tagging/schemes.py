@@ -1,23 +1,56 @@
-"""Finds out which chunking scheme, if any, a corpus keeps to."""
+"""What a corpus's tags say about chunks: how they are spelt, and which scheme, if any, they keep to."""
 
 import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-import graphcore.fluid as fluid
-from tagging.corpus import Corpus
+import numpy as np
+
+from graphcore.chunk_tags import SCHEMES, joins, spelling, split_tags
+from graphcore.fluid.layers import crf_allowed_transitions
+from graphcore.tagging.sentences import Tag
 
 
-def find_scheme(corpus: Corpus, tags: list[str]) -> str | None:
-    """Names are not enough: IOB1 has the tags of IOB2, but starts most chunks with I."""
+class Notation(NamedTuple):
+    """How a set of tags marks chunks, or else the `problem` with reading it so."""
+
+    letter_last: bool = False
+    problem: str | None = None
+
+    @classmethod
+    def of(cls, tags: Iterable[Tag]) -> "Notation":
+        names = sorted(set(tags) - {"O"}, key=str)
+        if not names:
+            return cls(problem="there is no tag but O")
+        readings = [spelling(names, scheme.letters) for scheme in SCHEMES.values()]
+        letter_last, misfits = min(readings, key=lambda reading: len(reading[1]))
+        if not misfits:
+            return cls(letter_last)
+        if len(misfits) == len(names):
+            return cls(problem=f"tags such as {misfits[0]!r} do not mark chunks, as B-PER, B_PER and PER-B do")
+        return cls(problem=f"the tag {misfits[0]!r} is not in the scheme or the spelling of the others")
+
+    def chunks(self, tags: Sequence[Tag]) -> list[tuple[int, int, str]]:
+        """The start, end and type of each chunk. A tag that cannot continue a chunk starts one."""
+        names = {name: number for number, name in enumerate(dict.fromkeys(["O", *tags]))}
+        line = split_tags(list(names), self.letter_last).at([0, *map(names.__getitem__, tags), 0])
+        joined, inside = joins(line.at(np.s_[:-1]), line.at(np.s_[1:])), line.letter[1:-1] != "O"
+        starts, lasts = np.flatnonzero(inside & ~joined[:-1]), np.flatnonzero(inside & ~joined[1:])
+        return list(zip(starts.tolist(), (lasts + 1).tolist(), line.type[starts + 1].tolist(), strict=True))
+
+
+def find_scheme(paths: Iterable[Sequence[Tag | None]], tags: Sequence[Tag]) -> str | None:
+    """The scheme that all labelled moves keep to. Names are not enough: IOB1 and IOB2 have the same."""
     numbers = {tag: number for number, tag in enumerate(tags)}
-    paths = {tuple(numbers[tag] for tag in sentence) for sentence in corpus.tags}
-    moves = {(0, path[0]) for path in paths} | {(1, path[-1]) for path in paths}
-    moves |= {(2 + before, after) for path in paths for before, after in itertools.pairwise(path)}
-    for scheme in ("IOB2", "IOBES", "BILOU", "BMES"):
-        try:
-            allowed = fluid.layers.crf_allowed_transitions(tags, scheme)
-        except ValueError:
+    filled = [path for path in paths if path]
+    pairs = set(itertools.chain.from_iterable(map(itertools.pairwise, filled)))
+    moves = {(2 + numbers[a], numbers[b]) for a, b in pairs if a is not None and b is not None}
+    moves |= {(row, numbers[tag]) for path in filled for row, tag in enumerate([path[0], path[-1]]) if tag is not None}
+    for name, scheme in SCHEMES.items():
+        if spelling(tags, scheme.letters)[1]:
             continue
+        allowed = crf_allowed_transitions(list(map(str, tags)), name)
         fits_any_length = (allowed[0] & allowed[1] & allowed[2:].diagonal()).any()
         if fits_any_length and all(allowed[move] for move in moves):
-            return scheme
+            return name
     return None

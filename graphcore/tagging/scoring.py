@@ -1,49 +1,53 @@
 """Token accuracy, and chunk F1 by the rules of the CoNLL shared tasks' conlleval script."""
 
-import re
 from collections.abc import Iterable, Sequence
 
-Tags = Sequence[str]
+from graphcore.errors import ProgramError, fail, without_site
+from graphcore.tagging.schemes import Notation
+from graphcore.tagging.sentences import Tag, tags_for
 
-CHUNK_TAG = re.compile(r"([BIESLU])(?:-(.+))?")
-OPENING, CLOSING = "BSU", "ESLU"
-
-
-def marks_chunks(tags: Iterable[str]) -> bool:
-    """Whether a tag set is IOB1, IOB2, IOBES or BILOU, with or without chunk types."""
-    inside = set(tags) - {"O"}
-    return bool(inside) and all(CHUNK_TAG.fullmatch(tag) for tag in inside)
+Paths = Iterable[Sequence[Tag | None]]
 
 
-def chunks(tags: Tags) -> set[tuple[int, int, str]]:
-    """The start, end and type of each chunk. A tag that cannot continue a chunk starts one."""
-    found: list[tuple[int, int, str]] = []
-    open_type = None
-    for position, tag in enumerate(tags):
-        if not (match := CHUNK_TAG.fullmatch(tag)):
-            open_type = None
-            continue
-        prefix, kind = match[1], match[2] or ""
-        start = found.pop()[0] if kind == open_type and prefix not in OPENING else position
-        found.append((start, position + 1, kind))
-        open_type = None if prefix in CLOSING else kind
-    return set(found)
+def accuracy(y_true: Paths, y_pred: Paths) -> float:
+    """The share of the labelled tokens that got the right tag."""
+    hits = [true == found for true, found in zip(*_side_by_side(y_true, y_pred), strict=True) if true is not None]
+    if not hits:
+        raise fail("there is no labelled token to score")
+    return sum(hits) / len(hits)
 
 
-def accuracy(gold: Sequence[Tags], predicted: Sequence[Tags]) -> float:
-    """The percentage of tokens with the right tag."""
-    hits = [a == b for pair in zip(gold, predicted, strict=True) for a, b in zip(*pair, strict=True)]
-    return 100 * sum(hits) / len(hits)
+def chunk_f1(y_true: Paths, y_pred: Paths) -> float:
+    """The harmonic mean of precision and recall over whole chunks, from 0 to 1. If there is none, an error says why."""
+    return _f1(y_true, y_pred, None)
 
 
-def chunk_f1(gold: Sequence[Tags], predicted: Sequence[Tags]) -> float:
-    """The harmonic mean of precision and recall over whole chunks, as a percentage."""
-    pairs = [(chunks(a), chunks(b)) for a, b in zip(gold, predicted, strict=True)]
-    total = sum(len(a) + len(b) for a, b in pairs)
-    return 200 * sum(len(a & b) for a, b in pairs) / total if total else 0.0
+def summary(y_true: Paths, y_pred: Paths, trained: Sequence[Tag]) -> str:
+    """A line like `accuracy 95.96 f1 93.61`, or the accuracy after a line that says why there is no F1."""
+    line = f"accuracy {100 * accuracy(y_true, y_pred):.2f}"
+    try:
+        return f"{line} f1 {100 * _f1(y_true, y_pred, Notation.of(trained)):.2f}"
+    except ProgramError as error:
+        return f"{without_site(error)}\n{line}"
 
 
-def summary(gold: Sequence[Tags], predicted: Sequence[Tags], chunked: bool) -> str:
-    """A line like `accuracy 95.96 f1 93.61`."""
-    line = f"accuracy {accuracy(gold, predicted):.2f}"
-    return f"{line} f1 {chunk_f1(gold, predicted):.2f}" if chunked else line
+def _f1(y_true: Paths, y_pred: Paths, notation: Notation | None) -> float:
+    # An O after each sentence keeps chunks from running on into the next.
+    lines = _side_by_side(y_true, y_pred, between=["O"])
+    true, found = ([tag for tag in line if tag is not None] for line in lines)
+    notation = notation or Notation.of([*true, *found])
+    if notation.problem:
+        raise fail(f"no F1: {notation.problem}")
+    if len(true) < len(lines[0]) or len(found) < len(lines[1]):
+        raise fail("no F1: some tokens are unlabelled, so not all chunks are known")
+    wanted, given = set(notation.chunks(true)), set(notation.chunks(found))
+    if not wanted and not given:
+        raise fail("no F1: there are no chunks, either true or predicted")
+    return 2 * len(wanted & given) / (len(wanted) + len(given))
+
+
+def _side_by_side(y_true: Paths, y_pred: Paths, between: Sequence[Tag] = ()) -> list[list[Tag | None]]:
+    """The true tags of all sentences end to end, and the predicted ones."""
+    predicted = [list(path) for path in y_pred]
+    true = tags_for([len(path) for path in predicted], y_true)
+    return [[tag for path in paths for tag in (*path, *between)] for paths in (true, predicted)]

@@ -1,23 +1,37 @@
 """Cutting running text into tokens, the way that the training corpus was cut."""
 
+import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import groupby
-from pathlib import Path
 
-from tagging.corpus import NO_TAG, Corpus, gather, read_lines
-from tagging.features import fold
+from graphcore.tagging.features.templates import fold
+
+Offsets = tuple[int, int]
 
 
-def read_text(path: Path, words: Collection[str], encoding: str = "utf-8") -> Corpus:
-    """A sentence from each line. If the folded training `words` are nearly all characters, so are the tokens."""
-    known = set(words)
-    by_character = sum(len(word) == 1 for word in known) > 0.9 * len(known)
-    sentences = (
-        [token for chunk in line.split() for token in (chunk if by_character else _pieces(chunk, known))]
-        for line in read_lines(path, encoding)
-    )
-    return gather(path, (token for sentence in sentences for token in [*((word, NO_TAG) for word in sentence), ()]))
+class Tokenizer:
+    """Cuts at spaces and around punctuation, or into characters if the training words nearly all are."""
+
+    def __init__(self, words: Iterable[str], space_is_token: bool = False) -> None:
+        """`words` are the training corpus's, folded."""
+        self._known = set(words)
+        self._by_character = sum(len(word) == 1 for word in self._known) > 0.9 * len(self._known)
+        self._space_is_token = space_is_token
+
+    def sentences(self, text: str) -> list[list[Offsets]]:
+        """Where the tokens of each line start and end. Blank lines are left out."""
+        lines = re.finditer(r"\S(?:[^\r\n]*\S)?", text)
+        return [self._tokens(line[0], line.start()) for line in lines]
+
+    def _tokens(self, line: str, start: int) -> list[Offsets]:
+        tokens = []
+        for chunk in re.finditer(r"\S+| " if self._space_is_token else r"\S+", line):
+            at = start + chunk.start()
+            for piece in chunk[0] if self._by_character else _pieces(chunk[0], self._known):
+                tokens.append((at, at + len(piece)))
+                at += len(piece)
+        return tokens
 
 
 def _pieces(chunk: str, known: Collection[str]) -> list[str]:

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 import version_1_programs as programs
 from support import PLACE
-from tagging.corpus import read_corpus
-from tagging.tagger import Tagger
 
 from graphcore import fluid
+from graphcore.tagging import Tagger, read_corpus
 
 FILES = Path(__file__).parent / "files"
 
@@ -61,6 +60,7 @@ def test_pickles_are_known_to_be_ours():
 @pytest.mark.parametrize("model", ["linear", "bilstm"])
 def test_a_tagger_keeps_its_tags_and_confidences(model, tmp_path):
     (tmp_path / "tagger.npz").write_bytes(lzma.decompress((FILES / f"{model}.npz.xz").read_bytes()))
-    tagger, corpus = Tagger.load(tmp_path / "tagger.npz"), read_corpus(FILES / "corpus.txt")
-    assert_recorded(f"{model}.tags", np.concatenate(tagger.tag(corpus)))
-    assert_recorded(f"{model}.confidences", np.concatenate(tagger.confidences(corpus)))
+    tagger, (sentences, _) = Tagger.load(tmp_path / "tagger.npz"), read_corpus(FILES / "corpus.txt")
+    tags, marginals = np.concatenate(tagger.predict(sentences)), np.concatenate(tagger.predict_marginals(sentences))
+    assert_recorded(f"{model}.tags", tags)
+    assert_recorded(f"{model}.confidences", np.array([each[tag] for tag, each in zip(tags, marginals, strict=True)]))

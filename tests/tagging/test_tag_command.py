@@ -1,39 +1,18 @@
-import gzip
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import tag_sequences
-from tagging import scoring, spacing
-from tagging.corpus import Corpus, CorpusError, read_corpus, read_untagged
-from tagging.features import Features, shape, window_templates
-from tagging.schemes import find_scheme
-from tagging.text import read_text
+from support.corpora import COLUMNS, CONLLU
 
-pytestmark = pytest.mark.cpu_only  # the example names its own place
+from graphcore import cli
+from graphcore.tagging import Tagger
+from graphcore.tagging.command import spacing
+from graphcore.tagging.models import BiLSTM
 
-COLUMNS = "He PRP B-NP\npaid VBD B-VP\n\n# # B-NP\n5 CD I-NP\n\n"
-SENTENCES = [[("He", "PRP", "B-NP"), ("paid", "VBD", "B-VP")], [("#", "#", "B-NP"), ("5", "CD", "I-NP")]]
-
-
-def conllu_row(number, word, upos):
-    return "\t".join([number, word, "lemma", upos, "XPOS", "Case=Nom", "0", "root", "_", "_"]) + "\n"
-
-
-CONLLU = "# text = don't\n" + "".join(
-    conllu_row(*row)
-    for row in [("1-2", "don't", "_"), ("1", "do", "AUX"), ("2", "#", "SYM"), ("2.1", "go", "_"), ("3", "1 000", "NUM")]
-)
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(content, name="corpus.txt"):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return write
+pytestmark = pytest.mark.cpu_only  # the tagger names its own place
 
 
 @pytest.fixture
@@ -43,107 +22,6 @@ def run(capsys):
         return capsys.readouterr().out.splitlines()
 
     return run
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        COLUMNS,
-        "\ufeff" + COLUMNS,
-        COLUMNS.replace("\n", "\r\n"),
-        COLUMNS.replace("\n", "\r\r\n"),
-        COLUMNS.replace("\n", "\r"),
-        COLUMNS.replace(" ", "\t"),
-        COLUMNS.replace(" ", "\t", 2),
-        COLUMNS.replace(" ", "   "),
-        COLUMNS.replace("\n", " \t\xa0\n"),
-        "\n" + COLUMNS.replace("\n\n", "\n\n\n\n"),
-        COLUMNS.rstrip(),
-        "-DOCSTART- -X- -X- O\n\n" + COLUMNS.replace("\n\n", "\n-DOCSTART-\n"),
-    ],
-)
-def test_columns_read_the_same_however_they_were_saved(write, text):
-    assert read_corpus(write(text)).sentences == SENTENCES
-
-
-def test_gzip_and_other_encodings(write):
-    assert read_corpus(write(gzip.compress(COLUMNS.encode()), "corpus.gz")).sentences == SENTENCES
-    assert read_corpus(write("año O".encode("latin-1")), "latin-1").sentences == [[("año", "O")]]
-
-
-@pytest.mark.parametrize("row", ["New York\tB", "1\xa0000\tB", "1\xa0000 B", "\xa0\tB", "a\u2028b\x85c B", '"\tB'])
-def test_words_stay_whole(write, row):
-    assert read_corpus(write(row)).sentences == [[(row[:-2], "B")]]
-
-
-@pytest.mark.parametrize("name", ["corpus.conllu", "corpus.txt"])
-def test_conllu_gives_only_words_and_upos(write, name):
-    assert read_corpus(write(CONLLU, name)).sentences == [[("do", "AUX"), ("#", "SYM"), ("1 000", "NUM")]]
-
-
-@pytest.mark.parametrize(
-    ("content", "name", "message"),
-    [
-        (COLUMNS + "oops NN\n", "a.txt", "a.txt:7: expected 3 columns .* found 2"),
-        ("oops NN\n" + COLUMNS, "a.txt", "a.txt:1: expected 3 columns .* found 2"),
-        ("just\nwords\n", "a.txt", "a.txt:1: expected 2 columns .* found 1"),
-        ("in\tO\nNew York\n.\tO\n", "a.txt", "a.txt:2: expected a tab"),
-        (CONLLU + "4\tshort\n", "a.txt", "a.txt:7: expected the 10 columns of CoNLL-U, found 2"),
-        (conllu_row("one", "a", "DET"), "a.conllu", "a.conllu:1: 'one' is not"),
-        (conllu_row("1", "a", "_"), "a.conllu", "a.conllu:1: 'a' has no UPOS"),
-        (b"a O\r\n\r\na\xf1o O\r\n", "a.txt", "a.txt:3: this is not utf-8 text"),
-        ("", "a.txt", "a.txt: there are no tokens"),
-        ("# only a comment\n\n", "a.conllu", "a.conllu: there are no tokens"),
-        (COLUMNS, "a.gz", "a.gz: Not a gzipped file"),
-        (gzip.compress(COLUMNS.encode(), mtime=0)[:-12], "a.gz", "a.gz: Compressed file ended"),
-    ],
-)
-def test_bad_files_are_named_with_their_line(write, content, name, message):
-    with pytest.raises(CorpusError, match=message):
-        read_corpus(write(content, name))
-
-
-@pytest.mark.parametrize(
-    "tags",
-    [
-        "I-A I-A B-A O I-B I-B I-B I-A",
-        "B-A I-A B-A O B-B I-B I-B B-A",
-        "B-A E-A S-A O B-B I-B E-B S-A",
-        "B-A L-A U-A O B-B I-B L-B U-A",
-        "B-A E-A I-A O I-B I-B I-B E-A",
-    ],
-)
-def test_every_scheme_gives_the_same_chunks(tags):
-    assert scoring.marks_chunks(tags.split())
-    assert scoring.chunks(tags.split()) == {(0, 2, "A"), (2, 3, "A"), (4, 7, "B"), (7, 8, "A")}
-
-
-def test_scores():
-    gold = [["B-A", "I-A", "B-B"], ["I-B", "O"]]  # three chunks: none runs on into the next sentence
-    predicted = [["B-A", "B-A", "B-B"], ["B-B", "O"]]  # four, of which two are right
-    assert scoring.summary(gold, predicted, chunked=True) == "accuracy 60.00 f1 57.14"
-    assert scoring.summary(gold, predicted, chunked=False) == "accuracy 60.00"
-    assert scoring.chunk_f1([["O"]], [["O"]]) == 0
-    assert not any(map(scoring.marks_chunks, [["O"], ["NOUN", "INTJ"], ["S", "L", "O", "N"]]))
-
-
-def test_shapes_need_no_alphabet():
-    assert shape("Paris") == shape("Москва") != shape("paris")
-
-
-def test_features_do_not_see_tags_or_other_sentences():
-    features = Features.learn(window_templates(2), Corpus(SENTENCES * 2))
-    together = features.encode(Corpus(SENTENCES))
-    alone = features.encode(Corpus([[(*token[:-1], "?") for token in SENTENCES[1]]]))
-    assert together[2:].tolist() == alone.tolist()
-
-
-def test_new_words_get_ids_of_their_own():
-    features = Features.learn(window_templates(1), Corpus([[("a", "X"), ("z", "Y")]] * 2))
-    known, new = (features.encode(Corpus([[(word, "X") for word in text]])) for text in ("az", "語語"))
-    here = [index for index, template in enumerate(features.templates) if any(at == 0 for _, at in template)]
-    assert not set(known[:, here].flat) & set(new[:, here].flat)
-    assert new.max() < features.count
 
 
 @pytest.mark.parametrize("model", ["bilstm", "linear"])
@@ -162,7 +40,8 @@ def test_learns_transitions(write, run):
 
 def test_a_training_file_alone_is_split(write, run):
     lines = run("--model", "linear", "--train", write((CONLLU + "\n") * 20))
-    assert lines[1:] == ["held out: 2 sentences, 6 tokens", "accuracy 100.00"]
+    reason = "no F1: tags such as 'AUX' do not mark chunks, as B-PER, B_PER and PER-B do"
+    assert lines[1:] == ["held out: 2 sentences, 6 tokens", reason, "accuracy 100.00"]
 
 
 def test_bad_input_ends_with_a_message(write, run, capsys):
@@ -186,7 +65,9 @@ def test_the_manual_is_held_out_cleanly():
     assert not set(map(tuple, train.sentences)) & set(map(tuple, test.sentences))
 
 
-def test_with_no_files_it_restores_spaces(run):
+def test_with_no_files_it_restores_spaces(run, monkeypatch):
+    for size, value in {"EMBEDDING": 32, "HIDDEN": 32, "LAYERS": 1, "DROPOUT": 0.1}.items():  # a tenth of the work
+        monkeypatch.setattr(BiLSTM, size, value)
     lines = run("--epochs", 3)
     assert any(line.startswith("-> ") for line in lines)
     assert float(re.fullmatch(r"accuracy (\S+) f1 \S+", lines[-1])[1]) > 84  # no spaces at all would score 81
@@ -225,24 +106,6 @@ def test_a_saved_tagger_tags_unknown_words_by_their_endings(write, run, tmp_path
     assert run("--load", saved, "--test", train)[-1] == "accuracy 100.00"
 
 
-def test_rows_to_tag_may_have_tags_or_not(write):
-    words = [[token[:2] for token in sentence] for sentence in SENTENCES]
-    for text in (COLUMNS, re.sub(r" \S+\n", "\r\n", COLUMNS)):
-        assert [[token[:-1] for token in each] for each in read_untagged(write(text), 2).sentences] == words
-    assert read_untagged(write(CONLLU.replace("AUX", "_")), 1).column(0) == ["do", "#", "1 000"]
-    with pytest.raises(CorpusError, match=r":2: expected 1 column.*found 2; for running text use --tag-text"):
-        read_untagged(write("in\nNew York\n.\n"), 1)
-
-
-def test_text_is_cut_as_the_training_corpus_was(write):
-    def tokens(text, words):
-        return [[word for word, _ in sentence] for sentence in read_text(write(text), words).sentences]
-
-    cut = ['"', "Well", "...", "the", "U.S.", "isn't", "(", "e-mail", ")", "3.14", ".", ":-)"]
-    assert tokens("\ufeff\"Well... the U.S. isn't (e-mail) 3.14. :-)\r\n\r\nok", ["u.s.", ":-)"]) == [cut, ["ok"]]
-    assert tokens("中文 分词", ["中", "文"]) == [["中", "文", "分", "词"]]
-
-
 def test_saving_and_loading_fail_with_a_message(write, run, tmp_path, capsys):
     train, saved = write(COLUMNS), tmp_path / "tagger"
     run("--train", train, "--epochs", 1, "--save", saved)
@@ -257,27 +120,13 @@ def test_saving_and_loading_fail_with_a_message(write, run, tmp_path, capsys):
         (["--load", saved, "--epochs", 2], "--epochs is for training"),
         (["--train", train, "--save", train], "would overwrite"),
         (["--save", tmp_path / "missing" / "tagger"], "a folder that can be written to"),
+        (["--model", "forest"], "--model must be bilstm or linear"),
+        (["--train", train, "--word-column", 0], "columns count from 1"),
+        (["--tag-column", 2], "--tag-column describes the rows"),
     ]:
         with pytest.raises(SystemExit):
             run(*options)
         assert message in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("paths", "scheme"),
-    [
-        (["B-a I-a O", "B-b"], "IOB2"),
-        (["I-a B-a O"], None),
-        (["B-a E-a", "S-a"], "IOBES"),
-        (["B L U"], "BILOU"),
-        (["B M E S"], "BMES"),
-        (["B E"], None),
-        (["NOUN VERB"], None),
-    ],
-)
-def test_the_scheme_is_the_one_that_training_keeps_to(paths, scheme):
-    corpus = Corpus([[("word", tag) for tag in path.split()] for path in paths])
-    assert find_scheme(corpus, sorted(set(corpus.column(-1)))) == scheme
 
 
 def test_chunks_are_well_formed_and_come_with_confidences(write, run, tmp_path):
@@ -286,3 +135,72 @@ def test_chunks_are_well_formed_and_come_with_confidences(write, run, tmp_path):
     lines = run("--load", saved, "--tag-text", write("cat\nthe cat", "new.txt"), "--confidence")
     (_, alone, _), _, (_, inside, chance) = (line.split("\t") for line in lines if line)
     assert alone != "I-NP" == inside and 0.9 < float(chance) <= 1
+
+
+@pytest.fixture
+def learn(write, run):
+    """What is printed when the linear model learns a sentence, repeated, and is scored on `test`."""
+
+    def learn(train, test=None, *options):
+        files = "--train", write((train + "\n") * 40), "--test", write(test or train, "test.txt")
+        return run("--model", "linear", "--epochs", 5, *files, *options)
+
+    return learn
+
+
+def test_bmes_entities_get_an_f1(learn):
+    learnt = "东 B-LOC\n山 M-LOC\n岛 E-LOC\n有 O\n雨 S-SKY\n"
+    assert learn(learnt, learnt.replace("S-SKY", "O"))[-1].endswith("f1 66.67")
+
+
+def test_tags_with_the_letter_last_get_an_f1(learn):
+    learnt = "红 FOOD-B\n茶 FOOD-I\n很 O\n香 TASTE-B\n"
+    assert learn(learnt, learnt.replace("TASTE-B", "O"))[-1].endswith("f1 66.67")
+
+
+def test_a_comment_as_wide_as_a_row_is_not_a_token(learn):
+    lines = learn("# id 17\tdomain=train\nGreen\tB-PROD\ntea\tI-PROD\nhere\tO\n#sale\tO\n")
+    assert lines[0] == "train: 40 sentences, 160 tokens, 3 tags" and lines[-1].endswith("f1 100.00")
+
+
+def test_comments_above_sentences_are_skipped(learn):
+    lines = learn("#\tfrom a brochure\t[spring]\t\nSee\tV\tx\tO\n#\tS\tx\tO\nMars\tN\tx\tB-LOC\n")
+    assert lines[0] == "train: 40 sentences, 120 tokens, 2 tags"
+
+
+def test_a_space_may_be_a_token(learn):
+    lines = learn("甲\tB-ORG\n \tO\n乙\tB-ORG\n")
+    assert lines[0] == "train: 40 sentences, 120 tokens, 2 tags" and lines[-1].endswith("f1 100.00")
+
+
+def test_the_chosen_columns_hold_for_every_file(learn, write):
+    rows = "#\tsource\t[date]\t\n1\tin\tO\tO\n2\tBonn\tB-LOC\tO\n"
+    assert "--word-column" in learn(rows)[1]
+    assert learn(rows, rows, "--word-column", 2, "--tag-column", 3)[-1] == "accuracy 100.00 f1 100.00"
+    for new in (rows, "1 in\n2 Bonn\n"):
+        tagged = learn(rows, rows, "--word-column", 2, "--tag-column", -2, "--tag", write(new, "new.txt"))
+        assert tagged == ["in\tO", "Bonn\tB-LOC", ""]
+
+
+def test_unlabelled_tokens_are_not_scored(learn):
+    lines = learn("in O\nBonn ?\n\nin ?\nBonn B-LOC\n", None, "--unlabelled", "?")
+    assert lines[-2:] == ["no F1: some tokens are unlabelled, so not all chunks are known", "accuracy 100.00"]
+
+
+def test_graphcore_tag_opens_what_the_estimator_saved(write, tmp_path, monkeypatch, capsys):
+    def tag(X):
+        Tagger().fit(X, [["O", "B-LOC"]]).save(tmp_path / "tagger.npz")
+        options = ["--load", str(tmp_path / "tagger.npz"), "--tag-text", str(write("in Bonn"))]
+        monkeypatch.setattr(sys, "argv", ["graphcore", "tag", *options])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code
+
+    assert (tag([["in", "Bonn"]]), capsys.readouterr().out) == (None, "in\tO\nBonn\tB-LOC\n\n")
+    assert "reads feature dicts" in tag([[{"w": "in"}, {"w": "Bonn"}]])
+
+
+def test_the_options_load_nothing_and_a_missing_extra_is_named():
+    code = "import sys, graphcore.cli as cli; print('numpy' in sys.modules); sys.modules['tqdm'] = None; cli.main()"
+    done = subprocess.run([sys.executable, "-c", code, "tag"], capture_output=True, text=True)
+    assert done.stdout == "False\n" and done.stderr.endswith("pip install 'graphcore-fluid[tagging]'\n")

@@ -1,4 +1,4 @@
-"""Turning each token into a fixed number of feature ids.
+"""Built-in features: templates that turn a word, or a tuple of columns, into a fixed number of ids.
 
 Views are computed once for each different word. Combining and looking them up is left to NumPy.
 """
@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tagging.corpus import Corpus
-
-Ids = NDArray[np.int64]
+from graphcore.tagging.sentences import Bags, Ids, Sentences
 
 REACH = 2  # how far a template may look to either side
 UNKNOWN, BOUNDARY = 0, 1
@@ -82,69 +80,95 @@ def _views(templates: list[Template]) -> list[View]:
     return list(dict.fromkeys(view for template in templates for view, _ in template))
 
 
-class Features:
+class TemplateFeatures:
     """The features of a training corpus, numbered below `count`. A token has one for each template.
 
     Each template has a spare id for what training never showed it. Combinations seen only once get that id
     too: they would fill most of the table, and teach next to nothing.
     """
 
-    def __init__(self, templates: list[Template], strings: Iterable[Iterable[str]], kept: Iterable[ArrayLike]) -> None:
-        """`strings` holds what each view has seen, and `kept` the keys that each template has an id for."""
-        self.templates = templates
+    def __init__(
+        self,
+        templates: list[Template],
+        strings: Iterable[Iterable[str]],
+        kept: Iterable[ArrayLike],
+        space_is_token: bool = False,
+    ) -> None:
+        """`strings` holds what each view has seen, and `kept` the sorted keys that each template has an id for."""
+        self.templates, self.space_is_token = templates, space_is_token
         self._vocabularies = dict(zip(_views(templates), map(Vocabulary, strings), strict=True))
+        self.width = 1 + max(view.column for view in self._vocabularies)
         self._kept = [np.asarray(keys, np.int64) for keys in kept]
-        self.spare_ids = np.cumsum([len(keys) + 1 for keys in self._kept]) - 1
+        self._spare_ids = np.cumsum([len(keys) + 1 for keys in self._kept]) - 1
         self.count = sum(len(keys) + 1 for keys in self._kept)
 
     @classmethod
-    def learn(cls, templates: list[Template], train: Corpus) -> "Features":
-        different = [dict.fromkeys(train.column(column)) for column in range(train.width)]
-        strings = [list(map(view.of, different[view.column])) for view in _views(templates)]
+    def learn(cls, templates: list[Template], train: Sentences) -> "TemplateFeatures":
+        views = _views(templates)
+        different = [dict.fromkeys(column) for column in _split(train, 1 + max(view.column for view in views))]
+        strings = [list(map(view.of, different[view.column])) for view in views]
         kept = []
         for template, keys in zip(templates, cls(templates, strings, [])._keys(train), strict=True):
             seen, counts = np.unique(keys, return_counts=True)
             kept.append(seen if len(template) == 1 else seen[counts > 1])
-        return cls(templates, strings, kept)
+        return cls(templates, strings, kept, " " in different[0])
 
     def learned(self) -> dict[str, Any]:
         """The arguments besides the templates that rebuild these features, in types that JSON has."""
         strings = [vocabulary.strings for vocabulary in self._vocabularies.values()]
-        return {"strings": strings, "kept": [keys.tolist() for keys in self._kept]}
+        kept = [keys.tolist() for keys in self._kept]
+        return {"strings": strings, "kept": kept, "space_is_token": self.space_is_token}
 
     @property
     def words(self) -> list[str]:
         """The folded words of the training corpus."""
         return self._vocabularies[WORD].strings
 
-    def encode(self, corpus: Corpus) -> Ids:
-        """Feature ids, with shape [tokens, templates]."""
-        ids, first = [], 0
-        for keys, kept in zip(self._keys(corpus), self._kept, strict=True):
-            different, tokens = np.unique_inverse(keys)
-            ranks = np.where(np.isin(different, kept), np.searchsorted(kept, different), len(kept))
-            ids.append(first + ranks[tokens])
-            first += len(kept) + 1
-        return np.stack(ids, axis=1)
+    def encode(self, sentences: Sentences) -> Bags:
+        ids = np.empty((len(sentences.tokens), len(self.templates)), np.int64)
+        for column, keys, kept, spare in zip(ids.T, self._keys(sentences), self._kept, self._spare_ids, strict=True):
+            ranks = np.searchsorted(kept, keys)
+            known = kept.take(ranks, mode="clip") == keys if len(kept) else False
+            column[:] = np.where(known, spare - len(kept) + ranks, spare)
+        return Bags(ids.ravel(), np.arange(len(ids) + 1) * len(self.templates))
 
-    def _keys(self, corpus: Corpus) -> Iterator[Ids]:
+    def hide(self, bags: Bags, hidden: NDArray[np.bool_]) -> Bags:
+        """`bags`, as if training had never seen the `hidden` features."""
+        return bags._replace(ids=np.where(hidden, np.tile(self._spare_ids, len(bags.starts) - 1), bags.ids))
+
+    def _keys(self, sentences: Sentences) -> Iterator[Ids]:
         """For each template, a number for each token that tells what the template sees there."""
         # Lay the sentences on one line with gaps between them, so that an offset never reaches the next one.
-        lengths = corpus.lengths
-        places = np.arange(sum(lengths)) + REACH * np.repeat(np.arange(1, len(lengths) + 1), lengths)
-        columns = [_factorize(corpus.column(column)) for column in range(corpus.width)]
+        lengths = sentences.lengths
+        places = np.arange(len(sentences.tokens)) + REACH * np.repeat(np.arange(1, len(lengths) + 1), lengths)
+        columns = [_factorize(column) for column in _split(sentences, self.width)]
         lines = {}
         for view, vocabulary in self._vocabularies.items():
             different, tokens = columns[view.column]
-            lines[view] = np.full(places[-1] + REACH + 1, BOUNDARY)
+            lines[view] = np.full(len(places) + REACH * (len(lengths) + 1), BOUNDARY)
             lines[view][places] = vocabulary.encode(map(view.of, different))[tokens]
         for template in self.templates:
             seen = [lines[view][places + offset] for view, offset in template]
             yield np.ravel_multi_index(seen, [self._vocabularies[view].size for view, _ in template])
 
 
+def _split(sentences: Sentences, width: int) -> list[list[str]]:
+    """The tokens' `width` columns. A word alone may stand for a tuple of one."""
+    rows = [(token,) if isinstance(token, str) else token for token in sentences.tokens]
+    wanted = "a word" if width == 1 else f"a tuple of {width} strings"
+    for index, row in enumerate(rows):
+        if not isinstance(row, tuple | list | np.ndarray) or len(row) != width:
+            raise sentences.error(index, f"this tagger reads {wanted} for each token")
+    columns = [[row[column] for row in rows] for column in range(width)]
+    for column in columns:
+        if not all(issubclass(kind, str) for kind in set(map(type, column))):
+            index = next(index for index, field in enumerate(column) if not isinstance(field, str))
+            raise sentences.error(index, f"this tagger reads {wanted} for each token")
+    return columns
+
+
 def _factorize(strings: list[str]) -> tuple[list[str], Ids]:
     """The different strings, and each string's position among them."""
     positions: dict[str, int] = {}
-    tokens = np.array([positions.setdefault(string, len(positions)) for string in strings])
+    tokens = np.array([positions.setdefault(string, len(positions)) for string in strings], np.int64)
     return list(positions), tokens
