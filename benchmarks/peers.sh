@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Install the peers from PyPI, outside the project. Paddle needs Python 3.7, from pyenv or else micromamba.
 #   $PEERS/fluid/bin/python    PaddlePaddle 1.8.5 on Python 3.7
-#   $PEERS/modern/bin/python   PyTorch, pytorch-crf, Holocron, JAX, python-crfsuite
+#   $PEERS/modern/bin/python   PyTorch, pytorch-crf, Holocron, JAX, sklearn-crfsuite
 set -euo pipefail
 PEERS=${PEERS:-$HOME/.cache/graphcore-peers}
 mkdir -p "$PEERS"
@@ -21,7 +21,7 @@ fi
 
 if [ ! -e modern/ready ]; then
   python3 -m venv modern
-  modern/bin/pip install -q torch==2.13.0 jax jaxlib pytorch-crf python-crfsuite
+  modern/bin/pip install -q torch==2.13.0 jax jaxlib pytorch-crf sklearn-crfsuite
   modern/bin/pip install -q --no-deps pylocron==0.3.0
   touch modern/ready
 fi
