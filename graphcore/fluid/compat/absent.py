@@ -101,11 +101,11 @@ GAPS = [
         "do the box arithmetic in NumPy with fluid.layers.py_func, and read regions with fluid.layers.grid_sampler",
         {
             "fluid.layers": "detection anchor_generator bipartite_match box_clip box_coder box_decoder_and_assign"
-            " collect_fpn_proposals deformable_roi_pooling density_prior_box detection_output distribute_fpn_proposals"
+            " collect_fpn_proposals density_prior_box detection_output distribute_fpn_proposals"
             " generate_mask_labels generate_proposal_labels generate_proposals iou_similarity locality_aware_nms"
-            " matrix_nms multi_box_head multiclass_nms polygon_box_transform prior_box prroi_pool psroi_pool"
-            " retinanet_detection_output retinanet_target_assign roi_align roi_perspective_transform roi_pool"
-            " roi_pool_3d rpn_target_assign ssd_loss target_assign yolo_box yolov3_loss",
+            " matrix_nms multi_box_head multiclass_nms polygon_box_transform prior_box"
+            " retinanet_detection_output retinanet_target_assign"
+            " rpn_target_assign ssd_loss target_assign yolo_box yolov3_loss",
             "fluid.metrics": "DetectionMAP",
             "fluid.evaluator": "DetectionMAP",
         },

@@ -58,6 +58,10 @@ from graphcore.fluid.layers._convolution.pooling import (
 from graphcore.fluid.layers._convolution.warping import (
     affine_grid as affine_grid, deformable_conv as deformable_conv, grid_sampler as grid_sampler,
 )
+from graphcore.fluid.layers._detection.roi_pooling import (
+    deformable_roi_pooling as deformable_roi_pooling, prroi_pool as prroi_pool, psroi_pool as psroi_pool,
+    roi_align as roi_align, roi_perspective_transform as roi_perspective_transform, roi_pool as roi_pool,
+)
 from graphcore.fluid.layers._elementwise.activations import (
     abs as abs, acos as acos, asin as asin, atan as atan, brelu as brelu, ceil as ceil, cos as cos, elu as elu,
     erf as erf, exp as exp, floor as floor, gelu as gelu, hard_shrink as hard_shrink, hard_sigmoid as hard_sigmoid,

@@ -21,7 +21,7 @@ def _unary_op(op_type: str, lowering: Callable[[Value], Value]) -> None:
         return lowering(X)
 
 
-def _round(x: Value) -> Value:
+def rounded(x: Value) -> Value:
     """Halves go away from zero. Adding 0.5 first would also round up the float just below a half."""
     whole = ew.floor(ew.absolute(x))
     return ew.sign(x) * (whole + ew.cast(ew.absolute(x) - whole >= 0.5, x.dtype))
@@ -40,7 +40,7 @@ _unary_op("log", lambda x: normalizing.past_the_floor(ew.log(x), x))
 _unary_op("logsigmoid", lambda x: -special.softplus(-x))
 _unary_op("reciprocal", lambda x: 1 / x)
 _unary_op("relu", lambda x: ew.maximum(x, 0))
-_unary_op("round", _round)
+_unary_op("round", rounded)
 _unary_op("rsqrt", lambda x: 1 / ew.sqrt(x))
 _unary_op("sigmoid", ew.sigmoid)
 _unary_op("sign", ew.sign)
