@@ -36,10 +36,14 @@ def _run(parser: argparse.ArgumentParser) -> Action:
     return action
 
 
-def _inspect(parser: argparse.ArgumentParser) -> Action:
+def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="MODEL_DIR", help="a model's folder, or its program's file")
     parser.add_argument("--model", metavar="FILE", help="the program's file in the folder, if it is not __model__")
     parser.add_argument("--params", metavar="FILE", help="the file in the folder that holds all the parameters")
+
+
+def _inspect(parser: argparse.ArgumentParser) -> Action:
+    _add_model(parser)
 
     def action(options: argparse.Namespace) -> int:
         from graphcore.summary import summarize
@@ -51,10 +55,33 @@ def _inspect(parser: argparse.ArgumentParser) -> Action:
     return action
 
 
+def _export(parser: argparse.ArgumentParser) -> Action:
+    _add_model(parser)
+    parser.add_argument("out", type=Path, metavar="OUT.onnx")
+    about = "an input that is fed with a LoD, though declared without; once for each level"
+    parser.add_argument("--lod", action="append", default=[], metavar="INPUT", help=about)
+
+    def action(options: argparse.Namespace) -> str | None:
+        try:
+            from graphcore.onnx import export
+        except ModuleNotFoundError as error:
+            return f"graphcore export: {error}"
+        from graphcore.fluid import Scope
+        from graphcore.summary import load
+
+        program = load(options.path, options.model, options.params, scope := Scope())
+        levels = {name: options.lod.count(name) for name in options.lod}
+        export(options.out, program.feed_names, program.fetch_names, program, scope=scope, lod_levels=levels)
+        return None
+
+    return action
+
+
 COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], Action], str]] = {
     "run": (_run, "run a script, with `import paddle` giving this library"),
     "inspect": (_inspect, "describe a saved model, and say whether it loads"),
     "tag": (tag_options.declare, "train a sequence tagger, score it, or tag text with it"),
+    "export": (_export, "write a saved model as ONNX"),
 }
 
 

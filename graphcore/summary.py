@@ -9,10 +9,13 @@ from typing import Any
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.errors import ProgramError, fail, shorten, without_site
 from graphcore.fluid._execution import state
-from graphcore.fluid.io.inference import MODEL_FILE
+from graphcore.fluid.io.inference import MODEL_FILE, load_model
 from graphcore.formats.folders import Folder, reading
 from graphcore.formats.paddle.program_reader import is_supported, read_blocks, read_program
+from graphcore.program.program import Program
+from graphcore.program.variable import Variable
 from graphcore.tables import printable, table
+from graphcore_runtime.state.scope import Scope
 
 _USUAL_PARAMETER_FILES = ["__params__", "params"]
 
@@ -52,15 +55,31 @@ def _find_program(folder: Folder) -> str:
     return MODEL_FILE if MODEL_FILE in names else names[0]
 
 
+def _find_parameters(folder: Folder, variables: Sequence[Variable]) -> str | None:
+    """The file that holds them all, unless each has its own."""
+    is_combined = variables and not folder.has(variables[0].name)
+    return next(filter(folder.has, _USUAL_PARAMETER_FILES), None) if is_combined else None
+
+
+def load(path: Path, model_file: str | None, params_file: str | None, scope: Scope) -> Program:
+    """The inference model that `summarize` describes."""
+    if path.is_file():
+        path, model_file = path.parent, path.name
+    with reading(path) as folder:
+        model_file = model_file or _find_program(folder)
+        with folder.open(model_file) as opened:
+            variables = read_program(opened, folder.label(model_file)).list_vars()
+        params_file = params_file or _find_parameters(folder, list(filter(state.is_persistable, variables)))
+    return load_model((path, model_file), (path, params_file), scope)
+
+
 def _loading_problem(folder: Folder, model_file: str, params_file: str | None) -> str | None:
     try:
         with folder.open(model_file) as opened:
             program = read_program(opened, folder.label(model_file))
         variables = state.in_file_order(filter(state.is_persistable, program.list_vars()))
         if program.fetch_names and variables:  # a training program's state is in files of another kind
-            if not params_file and not folder.has(variables[0].name):
-                params_file = next(filter(folder.has, _USUAL_PARAMETER_FILES), None)
-            state.read_files(folder, variables, params_file)
+            state.read_files(folder, variables, params_file or _find_parameters(folder, variables))
     except ProgramError as error:
         return without_site(error)
     return None

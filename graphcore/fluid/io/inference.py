@@ -61,7 +61,7 @@ def save_inference_model(
     fetches = [_add_output(program, index, target.name) for index, target in enumerate(targets)]
     model_file = os.path.basename(model_filename or MODEL_FILE)
     if export_for_deployment:
-        _keep_inference(program, feeds, fetches)
+        keep_inference(program, feeds, fetches)
         restate_for_fluid(program)
     else:
         model_file += ".main_program"
@@ -86,15 +86,16 @@ def _add_output(program: Program, index: int, name: str) -> str:
         return Layer(copy, f"save_infer_model/scale_{index}").op(copy, {"X": target}).name
 
 
-def _keep_inference(program: Program, feeds: list[str], fetches: list[str]) -> None:
+def keep_inference(program: Program, feeds: list[str], fetches: list[str], listing: str = "feeded_var_names") -> None:
+    """Cut `program` down to what leads from the feeds to the fetches, in test mode. Users list feeds in `listing`."""
     block = program.global_block()
     for name in feeds:
         block.var(name)
     block.ops = [op for op in block.ops if op.role is not Role.OPTIMIZE]
     pruned = prune(block, fetches, (), given=feeds)
     if unfed := [name for name in pruned.inputs if name not in feeds and not block.var(name).persistable]:
-        raise fail(f"the targets depend on {', '.join(map(repr, unfed))}, which feeded_var_names must list too")
-    keep_only(block, pruned.ops, feeds)
+        raise fail(f"the targets depend on {', '.join(map(repr, unfed))}, which {listing} must list too")
+    keep_only(block, pruned.ops, [*feeds, *fetches])
     for op in (op for each in program.blocks for op in each.ops):
         if op.type in OP_TYPES and "is_test" in OP_TYPES[op.type].attributes | op.attrs.keys():
             op.attrs["is_test"] = True

@@ -1,0 +1,1 @@
+"""Writing a value graph as standard ONNX. Importing anything under here needs the `onnx` extra."""
