@@ -95,7 +95,15 @@ GAPS = [
         },
     ),
     Gap("Paddle's downloadable data sets", "write a reader that yields your own samples", {"paddle": "dataset"}),
-    Gap("contrib", "use fluid.layers, such as lstm, LSTMCell, GRUCell and index_sample", {"fluid": "contrib"}),
+    Gap(
+        "contrib's text-matching and tree layers, and its decoder",
+        "build them from fluid.layers",
+        dict.fromkeys(
+            ["fluid.contrib", "fluid.contrib.layers"],
+            "match_matrix_tensor rank_attention search_pyramid_hash sequence_topk_avg_pooling tree_conv var_conv_2d"
+            " decoder BeamSearchDecoder InitState StateCell TrainingDecoder",
+        ),
+    ),
     Gap(
         "the detection family",
         "do the box arithmetic in NumPy with fluid.layers.py_func, and read regions with fluid.layers.grid_sampler",

@@ -29,6 +29,10 @@ _LAZY_HOMES = {
     "dygraph": "compat.dygraph",
     **{f"dygraph.{name}": "compat.dygraph" for name in ("base", "checkpoint", "container", "jit", "layers", "nn")},
     **{f"dygraph.{name}": "compat.dygraph" for name in ("learning_rate_scheduler", "parallel")},
+    "contrib": "compat.contrib",
+    **{f"contrib.layers{name}": "compat.contrib.layers" for name in ("", ".metric_op", ".nn", ".rnn_impl")},
+    **{f"contrib.{name}": "compat.contrib.helpers" for name in ("memory_usage_calc", "reader")},
+    "contrib.reader.distributed_reader": "compat.contrib.helpers",
 }
 _INTERNAL = {"compat", *_LAZY_HOMES}
 
@@ -44,6 +48,7 @@ class _LazyHomes(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         home = importlib.import_module(f"{_ROOT}.{_LAZY_HOMES[module.__name__.removeprefix(f'{_ROOT}.')]}")
         sys.modules[module.__name__] = home
         _explain(home, module.__name__)
+        _explain(home, home.__name__)  # `from path import name` looks for a submodule under this name
 
 
 def publish() -> None:

@@ -1,0 +1,1 @@
+"""The op types of `fluid.contrib`, and those of click-through models."""
