@@ -108,12 +108,9 @@ GAPS = [
         "the detection family",
         "do the box arithmetic in NumPy with fluid.layers.py_func, and read regions with fluid.layers.grid_sampler",
         {
-            "fluid.layers": "detection anchor_generator bipartite_match box_clip box_coder box_decoder_and_assign"
-            " collect_fpn_proposals density_prior_box detection_output distribute_fpn_proposals"
-            " generate_mask_labels generate_proposal_labels generate_proposals iou_similarity locality_aware_nms"
-            " matrix_nms multi_box_head multiclass_nms polygon_box_transform prior_box"
-            " retinanet_detection_output retinanet_target_assign"
-            " rpn_target_assign ssd_loss target_assign yolo_box yolov3_loss",
+            "fluid.layers": "detection bipartite_match box_clip box_coder density_prior_box detection_output"
+            " iou_similarity locality_aware_nms matrix_nms multi_box_head multiclass_nms polygon_box_transform"
+            " prior_box ssd_loss target_assign yolo_box yolov3_loss",
             "fluid.metrics": "DetectionMAP",
             "fluid.evaluator": "DetectionMAP",
         },

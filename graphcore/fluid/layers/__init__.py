@@ -58,6 +58,15 @@ from graphcore.fluid.layers._convolution.pooling import (
 from graphcore.fluid.layers._convolution.warping import (
     affine_grid as affine_grid, deformable_conv as deformable_conv, grid_sampler as grid_sampler,
 )
+from graphcore.fluid.layers._detection.proposals import (
+    anchor_generator as anchor_generator, box_decoder_and_assign as box_decoder_and_assign,
+    collect_fpn_proposals as collect_fpn_proposals, distribute_fpn_proposals as distribute_fpn_proposals,
+    generate_proposals as generate_proposals, retinanet_detection_output as retinanet_detection_output,
+)
+from graphcore.fluid.layers._detection.region_targets import (
+    generate_mask_labels as generate_mask_labels, generate_proposal_labels as generate_proposal_labels,
+    retinanet_target_assign as retinanet_target_assign, rpn_target_assign as rpn_target_assign,
+)
 from graphcore.fluid.layers._detection.roi_pooling import (
     deformable_roi_pooling as deformable_roi_pooling, prroi_pool as prroi_pool, psroi_pool as psroi_pool,
     roi_align as roi_align, roi_perspective_transform as roi_perspective_transform, roi_pool as roi_pool,

@@ -3,6 +3,7 @@
 import numpy as np
 from table import case
 
+from graphcore_ops.primitives.detection import assignment, grouping
 from graphcore_ops.primitives.detection.roi_pooling import bin_argmax, pool_taps
 from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.shaping import flatten
@@ -14,6 +15,10 @@ def three_images(rows):
 
 def taps(draw, high, *shape):
     return [draw.ints(high, *shape), draw.normal(*shape)]
+
+
+def boxes(draw, count):
+    return np.sort(draw.uniform(0, 20, count, 2, 2), 1).reshape(count, 4)
 
 
 def spans(draw, high, *shape):
@@ -34,4 +39,30 @@ case(
     "bin_argmax",
     lambda x, *bounds: copy_rows(flatten(x), bin_argmax(x, *bounds)),
     lambda draw, n: [draw.normal(3, 19, 4, 5), three_images(n), spans(draw, 4, n, 2), spans(draw, 5, n, 3)],
+)
+case("rows_where", grouping.rows_where, lambda draw, n: [draw.bools(3 * n), three_images(3 * n)], order=0)
+case("sort_into_groups", lambda x: grouping.sort_into_groups(x, 4), lambda draw, n: [draw.ints(4, 3 * n)], order=0)
+case(
+    "closest_truths",
+    assignment.closest_truths,
+    lambda draw, n: [boxes(draw, 7 * n), three_images(7 * n), boxes(draw, n), three_images(n)],
+    order=0,
+)
+case(
+    "sample_boxes",
+    lambda *operands: assignment.sample_boxes(*operands, (1, 2), total=4, most_positive=2),
+    lambda draw, n: [draw.bools(7 * n), draw.bools(7 * n), three_images(7 * n)],
+    order=0,
+)
+case(
+    "draw_masks",
+    lambda *operands: assignment.draw_masks(*operands, resolution=6),
+    lambda draw, n: [
+        boxes(draw, n),
+        np.arange(n) - 1,
+        draw.uniform(0, 20, 12, 2),
+        np.array([0, 2, 3]),
+        np.arange(4) * 4,
+    ],
+    order=0,
 )
