@@ -8,11 +8,11 @@ from graphcore.fluid.io.decorators import batch as batch
 from graphcore.paddle import reader as reader
 from graphcore.paddle import version as version
 
-__version__ = version.full_version
+__version__, __git_commit__ = version.full_version, version.commit
 
 
 def enable_static() -> None:
     """Static graphs are the only mode, so there is nothing to switch."""
 
 
-_explain_missing_names(_sys.modules[__name__])
+_explain_missing_names(_sys.modules[__name__], lazy=["compat", "dataset", "utils"])

@@ -94,7 +94,6 @@ GAPS = [
             "fluid.reader": "default_collate_fn",
         },
     ),
-    Gap("Paddle's downloadable data sets", "write a reader that yields your own samples", {"paddle": "dataset"}),
     Gap(
         "contrib's text-matching and tree layers, and its decoder",
         "build them from fluid.layers",
