@@ -17,6 +17,7 @@ import sys
 import time
 from pathlib import Path
 
+import contrib_layers
 import layer_cases as cases
 import layer_programs as programs
 import numpy as np
@@ -30,6 +31,7 @@ FAMILIES = {
     **{name.lower(): getattr(programs, name) for name in ("PROGRAMS", "OPTIMIZERS", "DATA")},
     "sequences": sequences.JOBS,
     "stepwise": stepwise.JOBS,
+    "contrib": contrib_layers.JOBS,
 }
 JOBS = {name: job for family in FAMILIES.values() for name, job in family.items()}
 

@@ -80,11 +80,6 @@ GAPS = [
         },
     ),
     Gap(
-        "the layers for click-through models on parameter servers",
-        "normalize with fluid.layers.batch_norm, select rows with fluid.layers.gather, and hash ids in the reader",
-        {"fluid.layers": "continuous_value_model data_norm filter_by_instag hash"},
-    ),
-    Gap(
         "the Dataset API",
         "feed batches with fluid.io.DataLoader.from_generator",
         {
@@ -95,12 +90,13 @@ GAPS = [
         },
     ),
     Gap(
-        "contrib's text-matching and tree layers, and its decoder",
+        "contrib's text-matching and fused layers, its decoder and its other tools",
         "build them from fluid.layers",
         dict.fromkeys(
             ["fluid.contrib", "fluid.contrib.layers"],
             "match_matrix_tensor rank_attention search_pyramid_hash sequence_topk_avg_pooling tree_conv var_conv_2d"
-            " decoder BeamSearchDecoder InitState StateCell TrainingDecoder",
+            " fused_elemwise_activation multiclass_nms2 decoder BeamSearchDecoder InitState StateCell TrainingDecoder"
+            " model_stat op_freq_statistic op_frequence utils HDFSClient multi_download multi_upload",
         ),
     ),
     Gap(

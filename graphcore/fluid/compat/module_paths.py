@@ -31,7 +31,7 @@ _LAZY_HOMES = {
     **{f"dygraph.{name}": "compat.dygraph" for name in ("learning_rate_scheduler", "parallel")},
     "contrib": "compat.contrib",
     **{f"contrib.layers{name}": "compat.contrib.layers" for name in ("", ".metric_op", ".nn", ".rnn_impl")},
-    **{f"contrib.{name}": "compat.contrib.helpers" for name in ("memory_usage_calc", "reader")},
+    **{f"contrib.{name}": "compat.contrib.helpers" for name in ("extend_optimizer", "memory_usage_calc", "reader")},
     "contrib.reader.distributed_reader": "compat.contrib.helpers",
 }
 _INTERNAL = {"compat", *_LAZY_HOMES}

@@ -108,6 +108,10 @@ from graphcore.fluid.layers._nn.class_losses import (
     label_smooth as label_smooth, npair_loss as npair_loss, sigmoid_focal_loss as sigmoid_focal_loss,
     softmax_with_cross_entropy as softmax_with_cross_entropy,
 )
+from graphcore.fluid.layers._nn.click_through import (
+    continuous_value_model as continuous_value_model, data_norm as data_norm, filter_by_instag as filter_by_instag,
+    hash as hash,
+)
 from graphcore.fluid.layers._nn.distributions import (
     Categorical as Categorical, MultivariateNormalDiag as MultivariateNormalDiag, Normal as Normal, Uniform as Uniform,
 )

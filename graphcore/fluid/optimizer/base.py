@@ -31,6 +31,14 @@ def accumulator(
     return create_global_var(shape or parameter.shape, start, dtype or parameter.dtype, True, name=name)
 
 
+def _accumulate_statistic(parameter: Variable, addend: Variable) -> bool:
+    """If the parameter is one of `data_norm`'s statistics, add to it what the batch gave in place of a gradient."""
+    if (decay := getattr(parameter, "optimize_attr", {}).get("summary_decay_rate")) is not None:
+        inputs = {"Param": parameter, "Grad": addend}
+        Layer("statistic").op("accumulate_statistic", inputs, output="ParamOut", into=parameter, decay=decay)
+    return decay is not None
+
+
 class Optimizer:
     """A subclass appends the op that updates one parameter."""
 
@@ -100,6 +108,7 @@ class Optimizer:
         program = default_main_program()
         block = program.global_block()
         with program.role_guard(Role.OPTIMIZE):
+            pairs = [pair for pair in pairs if not _accumulate_statistic(*pair)]
             pairs = append_regularization_ops((self._grad_clip or append_gradient_clip_ops)(pairs), self.regularization)
             first = len(block.ops)
             is_double = any(parameter.layout.dtype == "float64" for parameter, _ in pairs)

@@ -18,6 +18,7 @@ _KERNELS = {
     "lambda_position.choice": "lambda_position lambda_position_backward",
     "matmul.product": "matmul_biased matmul",
     "nn.normalization": "normalize normalize_backward normalize_rows normalize_rows_backward",
+    "nn.recommendation": "hash_rows tagged_rows tree_children distinct_choices",
     "nn.softmax": "softmax_loss softmax_loss_slope softmax log_softmax",
     "sequence.crf": "crf_cost crf_cost_backward",
     "sequence.ctc": "ctc_cost",

@@ -1,14 +1,18 @@
-"""contrib's helpers for programs and readers."""
+"""contrib's helpers for programs, readers and optimizers."""
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from graphcore.errors import fail
-from graphcore.fluid import distributed
+from graphcore.fluid import distributed, layers
 from graphcore.fluid.io.decorators import Reader, batch, require_reader
-from graphcore.program.program import Program
+from graphcore.fluid.optimizer.base import Optimizer
+from graphcore.fluid.optimizer.clip import Pairs
+from graphcore.program.operator import Role
+from graphcore.program.program import Program, default_main_program
+from graphcore.program.variable import Variable
 
 
 def memory_usage(program: Program, batch_size: int) -> tuple[float, float, str]:
@@ -47,3 +51,31 @@ def distributed_batch_reader(batch_reader: Reader) -> Reader:
         return (hand[own] for hand in batch(batch_reader, count, drop_last=True)())
 
     return dealt
+
+
+def extend_with_decoupled_weight_decay(base_optimizer: type[Optimizer]) -> type[Optimizer]:
+    """A subclass that first takes `weight_decay` times each parameter off it, whatever the learning rate.
+
+    Its arguments are `weight_decay`, `apply_decay_param_fun`, which chooses parameters by name, and then the base's.
+    """
+    if not issubclass(base_optimizer, Optimizer):
+        raise TypeError(f"expected a subclass of Optimizer, not {base_optimizer.__name__}")
+
+    class OptimizerWithDecoupledWeightDecay(base_optimizer):  # type: ignore[valid-type,misc]
+        def __init__(
+            self,
+            weight_decay: float | Variable,
+            apply_decay_param_fun: Callable[[str], bool] | None = None,
+            **kwargs: Any,
+        ) -> None:
+            super().__init__(**kwargs)
+            self._weight_decay, self._is_decayed = weight_decay, apply_decay_param_fun
+
+        def apply_gradients(self, params_grads: Pairs) -> Any:
+            with default_main_program().role_guard(Role.OPTIMIZE):
+                for parameter, gradient in params_grads:
+                    if gradient is not None and (self._is_decayed is None or self._is_decayed(parameter.name)):
+                        layers.assign(parameter - parameter * self._weight_decay, parameter)
+            return super().apply_gradients(params_grads)
+
+    return OptimizerWithDecoupledWeightDecay
