@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphcore.errors import fail
+from graphcore.errors import wrong_type
 from graphcore_ops.ir.dtypes import DType
 
 
@@ -55,7 +55,7 @@ def numpy_type(spec: DTypeSpec) -> DType:
         dtype = _NUMPY_TYPES[spec] if isinstance(spec, int) else np.dtype(spec)
         return _NUMPY_TYPES[_VAR_TYPES[dtype]]
     except (KeyError, TypeError):
-        raise fail(f"dtype {spec!r} is not one of {', '.join(map(str, _VAR_TYPES))}") from None
+        raise wrong_type(f"dtype {spec!r} is not one of {', '.join(map(str, _VAR_TYPES))}") from None
 
 
 def var_type(spec: DTypeSpec) -> VarType:

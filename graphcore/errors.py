@@ -42,21 +42,36 @@ def suggestion(name: object, choices: Iterable[object]) -> str:
     return f"; the closest name is {close[0]!r}" if close else ""
 
 
-class ProgramError(ValueError):
-    """A program, or the input given to it, is wrong. Fluid calls this `core.EnforceNotMet`."""
+class ProgramError(ValueError, AssertionError):
+    """A program, or the input given to it, is wrong.
+
+    Fluid raises `core.EnforceNotMet`, ValueError or AssertionError, by how each check was written. This is all three.
+    """
+
+
+class WrongType(ProgramError, TypeError):
+    """An argument has the wrong Python type, or a tensor the wrong dtype."""
+
+
+class NotFound(ProgramError, FileNotFoundError):
+    """There is no file to load."""
 
 
 class EOFException(Exception):
     """A run found that a loader of its program has no more data."""
 
 
-def error_at(site: Site, message: str) -> ProgramError:
-    return ProgramError(f"{shorten(message, 600)}\n  at {site}")
+def error_at(site: Site, message: str, kind: type[ProgramError] = ProgramError) -> ProgramError:
+    return kind(f"{shorten(message, 600)}\n  at {site}")
 
 
-def fail(message: str) -> ProgramError:
+def fail(message: str, kind: type[ProgramError] = ProgramError) -> ProgramError:
     """The error to raise for a mistake in the user's current call."""
-    return error_at(caller(), message)
+    return error_at(caller(), message, kind)
+
+
+def wrong_type(message: str) -> ProgramError:
+    return fail(message, WrongType)
 
 
 def without_site(error: ProgramError) -> str:

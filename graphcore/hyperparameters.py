@@ -3,14 +3,15 @@
 import math
 import numbers
 
-from graphcore.errors import fail
+from graphcore.errors import ProgramError, WrongType, fail
 
 
 def number(name: str, given: object, low: float = -math.inf, high: float = math.inf) -> float:
     """`given` as a float, if it is a number from `low` to `high`."""
     if not isinstance(given, numbers.Real) or not low <= float(given) <= high:
         bounds = f" from {low} to {high}" if high < math.inf else f" of at least {low}" if low > -math.inf else ""
-        raise fail(f"{name} must be a number{bounds}, not {given!r}")
+        kind = ProgramError if isinstance(given, numbers.Real) else WrongType
+        raise fail(f"{name} must be a number{bounds}, not {given!r}", kind)
     return float(given)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from graphcore.arguments import listed
-from graphcore.errors import fail, unsupported
+from graphcore.errors import fail, wrong_type
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.variable import Variable
@@ -37,20 +37,24 @@ def append_backward(
     parameter_list: Iterable[Named] | None = None,
     no_grad_set: Iterable[Named] | None = None,
     callbacks: Sequence[Callable[..., Any]] | None = None,
-    checkpoints: Sequence[Variable] | None = None,
+    checkpoints: Sequence[Named] | None = None,
 ) -> list[tuple[Variable, Variable]]:
     """Add the ops that differentiate `loss`, and return (parameter, gradient) pairs.
 
     The gradient of a variable `x` is named `x@GRAD`. Pairs are made for `parameter_list`, by default
     every trainable parameter that the loss depends on. No gradient flows through `no_grad_set`.
+
+    Each of `callbacks` is called after each new op, with the `block` and a `context` that maps the name of each
+    finished gradient to its variable's. With `checkpoints`, what lies between them is computed again for the gradient.
     """
-    if callbacks or checkpoints:
-        raise unsupported("append_backward with callbacks or checkpoints")
     block = _block_of([loss])
+    if not all(map(callable, callbacks or ())):
+        raise wrong_type(f"callbacks must be a list of functions, not {callbacks!r}")
     if parameter_list is None:
         parameter_list = [parameter for parameter in block.program.all_parameters() if parameter.trainable]
     parameters = [block.var(name) for name in _names(parameter_list)]
-    found = _Backward(block, _names(no_grad_set), sources=None).differentiate([loss], [None])
+    sweep = _Backward(block, _names(no_grad_set), None, callbacks or (), _names(checkpoints))
+    found = sweep.differentiate([loss], [None])
     return [(parameter, found[parameter.name]) for parameter in parameters if parameter.name in found]
 
 
@@ -68,8 +72,14 @@ def gradients(
     seeds = [None] * len(outputs) if target_gradients is None else listed(target_gradients)
     if len(seeds) != len(outputs):
         raise fail(f"there are {len(seeds)} target_gradients for {len(outputs)} targets")
-    found = _Backward(_block_of(outputs), _names(no_grad_set), sources).differentiate(outputs, seeds)
+    block = _block_of(outputs)
+    first = block.program.op_count + 1
+    found = _Backward(block, _names(no_grad_set), sources).differentiate(outputs, seeds)
+    block.program.model_gradients.update(range(first, block.program.op_count + 1))
     return [found.get(name) for name in sources]
+
+
+calc_gradient = gradients
 
 
 def _names(given: Iterable[Named] | None) -> list[str]:
@@ -79,7 +89,7 @@ def _names(given: Iterable[Named] | None) -> list[str]:
 def _block_of(targets: list[Variable]) -> Block:
     for target in targets:
         if not isinstance(target, Variable) or not is_float(target.layout.dtype):
-            raise fail(f"only a floating-point Variable can be differentiated, not {target!r}")
+            raise wrong_type(f"only a floating-point Variable can be differentiated, not {target!r}")
     return targets[0].block.program.current_block()
 
 
@@ -93,17 +103,39 @@ def _only_updated(op: Operator) -> set[str]:
     return {name for name in updated - computed if getattr(op.block.find(name), "persistable", False)}
 
 
+def _segments(ops: list[Operator], checkpoints: set[str]) -> dict[int, int]:
+    """For each op up to the last checkpoint, the number of the op that writes the next one."""
+    segments: dict[int, int] = {}
+    end = None
+    for op in reversed(ops):
+        if op.role is not Role.OPTIMIZE and not checkpoints.isdisjoint(op.output_arg_names):
+            end = op.uid
+        if end is not None:
+            segments[op.uid] = end
+    return segments
+
+
 class _Backward:
     """One reverse sweep over a block and those around it. To it, a loop or branch is one op."""
 
-    def __init__(self, block: Block, blocked: Collection[str], sources: Collection[str] | None) -> None:
+    def __init__(
+        self,
+        block: Block,
+        blocked: Collection[str],
+        sources: Collection[str] | None,
+        callbacks: Sequence[Callable[..., Any]] = (),
+        checkpoints: Collection[str] = (),
+    ) -> None:
         self._block, self._ops, outer = block, list(block.ops), block
         while outer.parent:
             outer = outer.parent
             self._ops[:0] = outer.ops
-        for name in (*blocked, *(sources or ())):
+        for name in (*blocked, *(sources or ()), *checkpoints):
             if block.find(name) is None and any(each.has_var(name) for each in block.program.blocks):
                 raise fail(f"{name!r} exists only inside a loop or branch; set its stop_gradient, or pass it out")
+        self._segments = _segments(self._ops, {block.var(name).name for name in checkpoints})
+        self._callbacks = callbacks
+        self._finished: dict[str, str] = {}  # each whole gradient's name, and its variable's
         self._latest: dict[str, _Version] = {}
         self._reads: dict[int, list[_Version]] = {}
         self._open: set[_Version] = set()  # the versions that a gradient may flow into
@@ -166,30 +198,39 @@ class _Backward:
             part.stop_gradient = True
         else:
             self._block.append_op("assign", {"X": seed}, {"Out": part})
-        self._sum_if_complete(version)
+        self._finish([version])
 
     def _append_gradient_op(self, op: Operator, outputs: list[_Version]) -> None:
         reads = self._reads[op.uid]
         inputs = {"Input": op.input_arg_names, "Output@GRAD": [self._totals.get(output, EMPTY) for output in outputs]}
         parts = [self._new_part(read) if read in self._open else EMPTY for read in reads]
-        gradient_op = self._block.append_op(op.type + "_grad", inputs, {"Input@GRAD": parts}, {"forward_op": op.uid})
-        gradient_op.site = op.site
-        for read in dict.fromkeys(reads):
-            if read in self._open:
-                self._sum_if_complete(read)
+        attrs = {"forward_op": op.uid, "segment": self._segments.get(op.uid)}
+        self._block.append_op(op.type + "_grad", inputs, {"Input@GRAD": parts}, attrs).site = op.site
+        self._finish([read for read in dict.fromkeys(reads) if read in self._open])
 
     def _new_part(self, version: _Version) -> Variable:
         """The variable for one contribution to a gradient. A sole contribution is the gradient itself."""
         parts = self._parts[version]
         parts.append(self._new_variable(version, "" if self._expected[version] == 1 else f"@RENAME@{len(parts)}"))
+        if self._expected[version] == 1:
+            self._finished[parts[-1].name] = version.name
         return parts[-1]
 
-    def _sum_if_complete(self, version: _Version) -> None:
-        parts = self._parts[version]
-        if len(parts) == self._expected[version]:
-            total = self._totals[version] = parts[0] if len(parts) == 1 else self._new_variable(version, "")
-            if len(parts) > 1:
-                self._block.append_op("sum", {"X": parts}, {"Out": total})
+    def _finish(self, versions: list[_Version]) -> None:
+        """The latest op has added a part to each of these gradients. Sum those that now have all their parts."""
+        self._call_back()
+        for version in versions:
+            parts = self._parts[version]
+            if len(parts) == self._expected[version]:
+                total = self._totals[version] = parts[0] if len(parts) == 1 else self._new_variable(version, "")
+                if len(parts) > 1:
+                    self._finished[total.name] = version.name
+                    self._block.append_op("sum", {"X": parts}, {"Out": total})
+                    self._call_back()
+
+    def _call_back(self) -> None:
+        for callback in self._callbacks:
+            callback(block=self._block, context=self._finished)
 
     def _new_variable(self, version: _Version, suffix: str) -> Variable:
         stem = grad_var_name(version.name) + suffix

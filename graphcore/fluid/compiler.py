@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from graphcore.errors import fail, unsupported
+from graphcore.errors import unsupported, wrong_type
 from graphcore.fluid._execution.data_parallel import DataParallel
 from graphcore.fluid.compat.strategies import BuildStrategy, ExecutionStrategy, Scale
 from graphcore.fluid.framework import cpu_places, cuda_places
@@ -22,7 +22,7 @@ class CompiledProgram:
 
     def __init__(self, program_or_graph: Program, build_strategy: BuildStrategy | None = None) -> None:
         if not isinstance(program_or_graph, Program):
-            raise fail(f"CompiledProgram takes a Program, not {type(program_or_graph).__name__}")
+            raise wrong_type(f"CompiledProgram takes a Program, not {type(program_or_graph).__name__}")
         self._program, self._build_strategy = program_or_graph, _checked(build_strategy or BuildStrategy())
         self._data_parallel: DataParallel | None = None
         self._places: list[Place] | None = None
@@ -47,7 +47,7 @@ class CompiledProgram:
         self._build_strategy = _checked(build_strategy or self._build_strategy)
         self._places = None if places is None else list(places) if isinstance(places, Sequence) else [places]
         if self._places is not None and not (self._places and all(isinstance(each, Place) for each in self._places)):
-            raise fail(f"places must be a list such as fluid.cpu_places(2), not {places!r}")
+            raise wrong_type(f"places must be a list such as fluid.cpu_places(2), not {places!r}")
         average = self._build_strategy.gradient_scale_strategy is Scale.CoeffNumDevice
         strategy = Strategy(average, self._build_strategy.sync_batch_norm, loss_name)
         self._data_parallel = DataParallel(self._program, world(), strategy)
@@ -77,5 +77,5 @@ def plain_program(program: Any) -> Program:
     if isinstance(program, CompiledProgram):
         return program._program
     if program is not None and not isinstance(program, Program):
-        raise fail(f"expected a Program, not {type(program).__name__}")
+        raise wrong_type(f"expected a Program, not {type(program).__name__}")
     return program or default_main_program()

@@ -1,8 +1,6 @@
 """The names that Fluid exported from its compiled core."""
 
-import enum
-
-from graphcore.dtypes import VarType
+from graphcore.dtypes import DTypeSpec, numpy_type
 from graphcore.errors import EOFException as EOFException
 from graphcore.errors import ProgramError
 from graphcore.fluid.compat.predictor import AnalysisPredictor as AnalysisPredictor
@@ -14,6 +12,10 @@ from graphcore.fluid.compat.predictor import create_paddle_predictor as create_p
 from graphcore.fluid.compat.predictor_config import AnalysisConfig as AnalysisConfig
 from graphcore.fluid.compat.predictor_config import NativeConfig as NativeConfig
 from graphcore.fluid.framework import is_compiled_with_cuda
+from graphcore.program.desc import BlockDesc as BlockDesc
+from graphcore.program.desc import OpDesc as OpDesc
+from graphcore.program.desc import VarDesc
+from graphcore.program.operator import OpRole
 from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
 from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.state.scope import Scope
@@ -37,17 +39,42 @@ __all__ = [
 EnforceNotMet = ProgramError
 Tensor = LoDTensor
 LoDTensorArray = list
-
-
-class VarDesc:
-    VarType = VarType
+_Scope = Scope
 
 
 class op_proto_and_checker_maker:
-    class OpRole(enum.IntFlag):
-        """The numbers in a saved op's `op_role`. In a Program, see `op.role`."""
+    OpRole = OpRole
 
-        Forward, Backward, Optimize, RPC, Dist, LRSched, Loss = 0, 1, 2, 4, 8, 16, 256
+    @staticmethod
+    def kOpRoleAttrName() -> str:
+        return "op_role"
+
+    @staticmethod
+    def kOpRoleVarAttrName() -> str:
+        return "op_role_var"
+
+    @staticmethod
+    def kOpNameScopeAttrName() -> str:
+        return "op_namescope"
+
+
+def size_of_dtype(dtype: DTypeSpec) -> int:
+    return numpy_type(dtype).itemsize
+
+
+def grad_var_suffix() -> str:
+    return "@GRAD"
+
+
+def is_compiled_with_mkldnn() -> bool:
+    return False
+
+
+is_compiled_with_brpc = is_compiled_with_dist = is_compiled_with_mkldnn
+
+
+def save_op_compatible_info(desc: object) -> None:
+    """Does nothing: only Paddle's C++ predictor read this table, and it does without."""
 
 
 class CUDAPinnedPlace(CPUPlace):

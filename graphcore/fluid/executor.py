@@ -5,7 +5,9 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from graphcore.errors import fail, unsupported
+import numpy as np
+
+from graphcore.errors import fail, unsupported, wrong_type
 from graphcore.fluid._execution.feeds import feeds_by_place
 from graphcore.fluid.compiler import CompiledProgram, plain_program
 from graphcore.lowering import instruments
@@ -44,7 +46,7 @@ class Executor:
     def __init__(self, place: Place | None = None) -> None:
         self.place = CPUPlace() if place is None else place
         if not isinstance(self.place, Place):
-            raise fail(f"an Executor needs a place such as fluid.CPUPlace(), not {place!r}")
+            raise wrong_type(f"an Executor needs a place such as fluid.CPUPlace(), not {place!r}")
         self._place_name = repr(self.place)
 
     def run(
@@ -90,7 +92,7 @@ class Executor:
                 return parallel.run(run, feed, fetch_list, scope, places, use_prune, return_merged)
             program = plain_program(program)
             (feed,) = feeds_by_place(program, feed, 1, fetch_list if use_prune else None)
-            job = self._job(program, feed, fetch_list, use_prune, return_numpy)
+            job = self._job(program, feed, fetch_list, scope, use_prune, return_numpy)
         if program.loaded_weights:
             scope = program.loaded_weights.view(scope)
         try:
@@ -107,35 +109,38 @@ class Executor:
         self, program: Any = None, feed: Any = None, fetch_list: Any = None, scope: Scope | None = None
     ) -> str:
         """The optimised Python that `run` would execute for these arguments, with the ops as comments. Nothing runs."""
-        job = self._job(program := plain_program(program), feed or {}, _flatten(fetch_list), False, False)
+        scope = scope or global_scope()
+        job = self._job(program := plain_program(program), feed or {}, _flatten(fetch_list), scope, False, False)
         if program.loaded_weights:
-            scope = program.loaded_weights.view(scope or global_scope())
+            scope = program.loaded_weights.view(scope)
         try:
-            plan, _ = job.prepare(feed or {}, scope or global_scope())
+            plan, _ = job.prepare(feed or {}, scope)
         except NodeError as error:
             raise job.explain(error, feed or {}) from None
         return plan.listing(lambda op: printable(f"{op.main_output} = {op.type}, at {op.site}"))
 
     def _job(
-        self, program: Program, feed: Mapping[str, Any], fetch_list: list[Any], use_prune: bool, return_numpy: bool
+        self,
+        program: Program,
+        feed: Mapping[str, Any],
+        fetch_list: list[Any],
+        scope: Scope,
+        use_prune: bool,
+        return_numpy: bool,
     ) -> Job:
         for name in feed:
             if not isinstance(name, str):
-                raise fail(f"feed must be a dict from variable names to values, but one key is {name!r}")
+                raise wrong_type(f"feed must be a dict from variable names to values, but one key is {name!r}")
         for item in fetch_list:
             if not isinstance(item, str | Variable | Operator):
-                raise fail(f"fetch_list holds variables or their names, not {type(item).__name__}")
-            if isinstance(item, Variable) and not any(block.has_var(item.name) for block in program.blocks):
-                raise fail(
-                    f"cannot fetch {item.name!r}: it is not in the program that was run. It was built at {item.site},"
-                    " in another program or after this one was cloned or pruned"
-                )
+                raise wrong_type(f"fetch_list holds variables or their names, not {type(item).__name__}")
         compiled: dict[object, Job] = program.compiled
         key = (self._place_name, use_prune, return_numpy, *feed, watching := instruments.active, *fetch_list)
+        if job := compiled.get(key):
+            return job
         fetches = [item.name if isinstance(item, Variable) else item for item in fetch_list]
-        return compiled.get(key) or remember(
-            compiled, key, Job(program, self.place, list(feed), fetches, use_prune, return_numpy, watching)
-        )
+        program = _with_fetched_state(program, fetch_list, scope)
+        return remember(compiled, key, Job(program, self.place, list(feed), fetches, use_prune, return_numpy, watching))
 
     def train_from_dataset(self, *args: object, **kwargs: object) -> None:
         """Refused. Call `run` for each batch of a `fluid.io.DataLoader.from_generator`."""
@@ -146,6 +151,42 @@ class Executor:
     def close(self) -> None:
         """Give back at once the memory that is kept for later runs. The executor can still be used."""
         self.place.release_memory()
+
+
+def _with_fetched_state(program: Program, fetch_list: list[Any], scope: Scope) -> Program:
+    """The program, or a copy that also declares what is fetched from the scope alone."""
+    missing = []
+    for item in fetch_list:
+        name = item.name if isinstance(item, Variable) else item
+        if isinstance(name, Operator) or any(block.has_var(name) for block in program.blocks):
+            continue
+        if getattr(item, "persistable", True) and scope.tensors[name]._is_initialized():
+            missing.append(name)
+        elif isinstance(item, Variable):
+            raise fail(
+                f"cannot fetch {name!r}: it is not in the program that was run. It was built at {item.site},"
+                " in another program or after this one was cloned or pruned"
+            )
+    program = program.clone() if missing else program
+    for name in missing:
+        program.global_block().create_var(name=name, persistable=True)
+    return program
+
+
+def as_numpy(tensor: Any) -> Any:
+    """A tensor without a LoD as an array, or a list of them as a list."""
+    if isinstance(tensor, list):
+        return list(map(as_numpy, tensor))
+    if tensor.lod():
+        raise fail("the tensor has a LoD, which an array would lose")
+    return np.array(tensor) if tensor._is_initialized() else None
+
+
+def _fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True) -> Any:
+    """The value of a persistable variable, from `scope` or the global one."""
+    if (variable := (scope or global_scope()).find_var(name)) is None:
+        raise fail(f"the scope has no {name!r}; only persistable variables are kept there")
+    return as_numpy(variable.get_tensor()) if return_numpy else variable.get_tensor()
 
 
 def _flatten(fetches: Any) -> list[Any]:

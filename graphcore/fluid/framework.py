@@ -13,6 +13,7 @@ from graphcore.fluid.compat.inert import (
     memory_optimize,
     release_memory,
 )
+from graphcore.fluid.compat.internals.op_protos import OpProtoHolder as OpProtoHolder
 from graphcore.fluid.compat.version import require_version
 from graphcore.formats.paddle.program_reader import parse_program
 from graphcore.formats.paddle.program_writer import ProgramDesc
@@ -26,6 +27,8 @@ from graphcore.program.program import (
     name_scope,
     program_guard,
 )
+from graphcore.program.program import switch_main_program as switch_main_program
+from graphcore.program.program import switch_startup_program as switch_startup_program
 from graphcore.program.variable import Parameter, Variable
 from graphcore_runtime.cuda import CUDAPlace, get_cuda_device_count
 from graphcore_runtime.distributed.ranks import world
@@ -84,3 +87,20 @@ def cuda_places(device_ids: int | Sequence[int] | None = None) -> list[CUDAPlace
 def is_compiled_with_cuda() -> bool:
     """Whether CUDAPlace can be used: CuPy is installed and finds a GPU."""
     return get_cuda_device_count() > 0
+
+
+def _get_var(name: str, program: Program | None = None) -> Variable:
+    """The variable of that name in `program`, or in the default one."""
+    return (program or default_main_program()).global_block().var(name)
+
+
+def _current_expected_place() -> None:
+    """None, as in Fluid outside dygraph mode."""
+
+
+def _dygraph_tracer() -> None:
+    """None, as in Fluid outside dygraph mode."""
+
+
+def _cpu_num() -> int:
+    return len(cpu_places())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn, Self
 
 from graphcore.dtypes import DTypeSpec, VarType
-from graphcore.errors import fail, unsupported
+from graphcore.errors import fail, unsupported, wrong_type
 from graphcore.fluid.initializer import Initializer
 from graphcore.fluid.layer_helper import LayerHelper
 from graphcore.fluid.param_attr import AttrSpec
@@ -102,13 +102,13 @@ class Layer:
 
     def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
         if not isinstance(parameter, Parameter | None):
-            raise fail(f"{name!r} must be a Parameter or None, not {type(parameter).__name__}")
+            raise wrong_type(f"{name!r} must be a Parameter or None, not {type(parameter).__name__}")
         self._parameters[name] = parameter
         return parameter
 
     def add_sublayer(self, name: str, sublayer: "Layer | None") -> "Layer | None":
         if not isinstance(sublayer, Layer | None):
-            raise fail(f"{name!r} must be a Layer or None, not {type(sublayer).__name__}")
+            raise wrong_type(f"{name!r} must be a Layer or None, not {type(sublayer).__name__}")
         self._sub_layers[name] = sublayer
         return sublayer
 

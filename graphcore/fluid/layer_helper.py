@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, cast
 
 from graphcore.arguments import listed
 from graphcore.dtypes import DTypeSpec, numpy_type
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.initializer import Constant, Initializer, Xavier
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr, WeightNormParamAttr, to_attr
 from graphcore.program import names
@@ -116,7 +116,7 @@ class Layer:
     def activate(self, x: Variable, act: str | None) -> Variable:
         """Apply the op named `act`, such as "relu", if there is one."""
         if act is not None and not isinstance(act, str):
-            raise fail(f"act must be the name of an activation, not {act!r}")
+            raise wrong_type(f"act must be the name of an activation, not {act!r}")
         return x if act is None else self.op(act, {"X": x})
 
 
@@ -155,11 +155,11 @@ class LayerHelper(Layer):
 
     @property
     def param_attr(self) -> AttrSpec:
-        return _attrs(self.kwargs.get("param_attr"))
+        return ParamAttr._to_attr(self.kwargs.get("param_attr"))
 
     @property
     def bias_attr(self) -> AttrSpec:
-        return _attrs(self.kwargs.get("bias_attr"))
+        return ParamAttr._to_attr(self.kwargs.get("bias_attr"))
 
     def multiple_param_attr(self, length: int) -> list[AttrSpec]:
         if len(attrs := listed(self.param_attr)) not in (1, length):
@@ -178,6 +178,7 @@ class LayerHelper(Layer):
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
         stop_gradient: bool = False,
+        type: object = None,
     ) -> Parameter | None:
         if attr is False:
             return None
@@ -215,8 +216,7 @@ class LayerHelper(Layer):
         return self.activate(input_var, act or self.kwargs.get("act"))
 
 
-def _attrs(spec: AttrSpec) -> AttrSpec:
-    return list(map(_attrs, spec)) if isinstance(spec, list | tuple) else False if spec is False else to_attr(spec)
+LayerHelperBase = LayerHelper
 
 
 def initialize(variable: Variable, initializer: Start) -> None:
@@ -235,4 +235,4 @@ def require_variable(layer: str, **arguments: object) -> None:
     """For layers that look at their inputs before appending an op, which would otherwise check them."""
     for name, given in arguments.items():
         if not isinstance(given, Variable):
-            raise fail(f"{layer}: {name} must be a Variable, not {type(given).__name__}")
+            raise wrong_type(f"{layer}: {name} must be a Variable, not {type(given).__name__}")

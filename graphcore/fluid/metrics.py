@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.optypes.sequence.curves import Tally
 from graphcore_ops.ir.dtypes import is_real
 from graphcore_ops.ir.primitive import Array
@@ -18,7 +18,7 @@ __all__ = ["Accuracy", "Auc", "ChunkEvaluator", "CompositeMetric", "EditDistance
 def _numbers(name: str, given: ArrayLike) -> Array:
     array = np.asarray(given)
     if not is_real(array.dtype):
-        raise fail(f"{name} must hold numbers, such as a fetched result, not {type(given).__name__}")
+        raise wrong_type(f"{name} must hold numbers, such as a fetched result, not {type(given).__name__}")
     return array
 
 
@@ -76,7 +76,7 @@ class CompositeMetric(MetricBase):
 
     def add_metric(self, metric: MetricBase) -> None:
         if not isinstance(metric, MetricBase):
-            raise fail(f"add_metric takes a MetricBase, not {type(metric).__name__}")
+            raise wrong_type(f"add_metric takes a MetricBase, not {type(metric).__name__}")
         self._metrics.append(metric)
 
     def reset(self) -> None:

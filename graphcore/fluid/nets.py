@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid import layers
 from graphcore.fluid.layer_helper import require_variable
 from graphcore.fluid.layers._convolution.image_layout import Padding, PerAxis
@@ -56,7 +56,7 @@ def img_conv_group(
     A setting that is a list has an entry for each convolution. Dropout follows only those with batch norm.
     """
     if not isinstance(conv_num_filter, list | tuple):
-        raise fail(f"img_conv_group: conv_num_filter must be a list, not {conv_num_filter!r}")
+        raise wrong_type(f"img_conv_group: conv_num_filter must be a list, not {conv_num_filter!r}")
 
     def for_each(setting: Any) -> Sequence[Any]:
         items = setting if isinstance(setting, list | tuple) else [setting] * len(conv_num_filter)

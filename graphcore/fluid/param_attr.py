@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, TypeAlias
 
-from graphcore.errors import fail
+from graphcore.errors import wrong_type
 from graphcore.fluid.initializer import Initializer
 
 __all__ = ["ParamAttr", "WeightNormParamAttr"]
@@ -22,7 +22,18 @@ class ParamAttr:
 
     def __post_init__(self) -> None:
         if isinstance(self.initializer, type) or not (self.initializer is None or callable(self.initializer)):
-            raise fail(f"initializer must be one such as fluid.initializer.Constant(0.1), not {self.initializer!r}")
+            raise wrong_type(
+                f"initializer must be one such as fluid.initializer.Constant(0.1), not {self.initializer!r}"
+            )
+        if not isinstance(self.name, str | None):
+            raise wrong_type(f"a parameter's name must be a string, not {self.name!r}")
+
+    @staticmethod
+    def _to_attr(arg: "AttrSpec") -> "AttrSpec":
+        """What a layer was given as a ParamAttr, a list of them, or False."""
+        if isinstance(arg, list | tuple):
+            return list(map(ParamAttr._to_attr, arg))
+        return False if arg is False else to_attr(arg)
 
 
 class WeightNormParamAttr(ParamAttr):
@@ -60,4 +71,4 @@ def to_attr(spec: AttrSpec) -> ParamAttr:
         return ParamAttr(initializer=spec)
     if callable(spec) and not isinstance(spec, type):
         return ParamAttr(regularizer=spec)
-    raise fail(f"{spec!r} is not a ParamAttr, a name, an initializer or a regularizer")
+    raise wrong_type(f"{spec!r} is not a ParamAttr, a name, an initializer or a regularizer")

@@ -52,7 +52,7 @@ def convert(variable: Variable, given: Any) -> Array:
 def check_feed(variable: Variable, given: Any, keep_dtype: bool, place: Place) -> LoDTensor:
     """A feed in the form that plans take. With `keep_dtype`, an array for an unchecked variable stays as it is."""
     array, lod = given.contents if isinstance(given, LoDTensor) else (imported(variable, given), ())
-    is_checked = variable.need_check_feed or variable.persistable
+    is_checked = variable.need_check_feed or (variable.persistable and not variable.is_data)
     if is_on_device(array):
         array = place.adopt(array)
     elif isinstance(array, np.ndarray):

@@ -9,6 +9,7 @@ from graphcore.errors import ProgramError, error_at, fail, suggestion
 from graphcore.lowering.inputs import check_feed, check_state, departure, layout_of
 from graphcore.lowering.instruments import Instruments
 from graphcore.lowering.lower import RANDOM_STEP, lower
+from graphcore.optypes.control.branches import OtherBranch
 from graphcore.optypes.control.python_calls import Journal, StartOver
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program
@@ -84,13 +85,14 @@ class Job:
         self._exact_shapes = any(each.attrs.get("needs_exact_shapes") for op in self._pruned.ops for each in op.walk())
         self._plans: dict[Hashable, Plan] = {}
         self._keep_dtypes = True
+        self._branches: dict[str, int] = {}
         self.latest: Plan | None = None
 
     def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Contents]:
         """The slow way in, for when the latest plan declines: check the inputs and find their plan."""
-        journal = Journal()
+        journal, branches, tried = Journal(), dict(self._branches), []
         while True:  # repeats if another thread sets a tensor of another shape meanwhile, or to start over
-            plan, tensors = self.prepare(feed, scope)
+            plan, tensors = self.prepare(feed, scope, branches)
             if RANDOM_STEP in plan.reads and not scope.tensors[RANDOM_STEP]._is_initialized():
                 scope.tensors.find_or_create(RANDOM_STEP).set([0])
             try:
@@ -99,9 +101,19 @@ class Job:
                         return results
             except StartOver:
                 self._plans, self.latest = {}, None
+            except OtherBranch as taken:
+                name, index = taken.args
+                tried.append(branches)
+                if (branches := branches | {name: index}) in tried:
+                    problem = "branches whose results differ in rank or dtype cannot take turns within one run"
+                    variable = next(each for each in self._block.program.list_vars() if each.name == name)
+                    raise error_at(variable.site, problem) from None
 
-    def prepare(self, feed: Mapping[str, Any], scope: Scope) -> tuple[Plan, Mapping[str, Any]]:
-        """The plan for these inputs, and the feed in the form that it takes."""
+    def prepare(
+        self, feed: Mapping[str, Any], scope: Scope, branches: dict[str, int] | None = None
+    ) -> tuple[Plan, Mapping[str, Any]]:
+        """The plan for these inputs and `branches`, as `lower` takes them, and the feed in the form that it takes."""
+        branches = {} if branches is None else branches
         while True:
             tensors = {v.name: check_feed(v, feed[v.name], self._keep_dtypes, self._place) for v in self._fed}
             feeds = {v.name: layout_of(v, tensors[v.name].contents) for v in self._fed}
@@ -110,14 +122,16 @@ class Job:
             state = {v.name: layout_of(v, check_state(v, scope, self._place)) for v in self._state}
             key = (*feeds.values(), *state.values())
             try:
-                plan = self._plans.get(key) or self._compile(feeds, state)
+                plan = self._plans.get((key, *branches.items())) or self._compile(feeds, state, branches)
             except NodeError as error:
                 # Fluid computes in whatever dtype `layers.data` is fed. Where that clashes, we convert instead.
                 if not (self._keep_dtypes and isinstance(error.__cause__, DtypeError)):
                     raise
                 self._keep_dtypes = False
                 continue
-            self.latest = remember(self._plans, key, plan)
+            remember(self._plans, (key, *branches.items()), plan)
+            self._branches = dict(branches)
+            self.latest = None if branches else plan  # only `run` can start over with another branch
             return plan, tensors
 
     def explain(self, error: NodeError, feed: Mapping[str, Any]) -> ProgramError:
@@ -127,8 +141,9 @@ class Job:
         return error.origin.error("; ".join([str(error.__cause__), *notes[:2]]))
 
     @_collector_paused()
-    def _compile(self, feeds: Mapping[str, Layout], state: Mapping[str, Layout]) -> Plan:
-        computation = lower(self._block, self._pruned, feeds, state, self._fetches, self._instruments.check_nan_inf)
+    def _compile(self, feeds: Mapping[str, Layout], state: Mapping[str, Layout], branches: dict[str, int]) -> Plan:
+        checked = self._instruments.check_nan_inf
+        computation = lower(self._block, self._pruned, feeds, state, self._fetches, checked, branches)
         for name, fetched in zip(self._fetches, computation.fetches, strict=True):
             if fetched.lod and self._as_arrays:
                 raise fail(f"{name!r} has a LoD, which an array would lose; pass return_numpy=False")

@@ -11,7 +11,9 @@ import numpy as np
 from graphcore.errors import fail
 from graphcore.lowering.finite import finite_checks
 from graphcore.lowering.logarithms import softmaxes_under_logarithms
+from graphcore.lowering.recomputation import Recomputation
 from graphcore.lowering.transitions import Transitions
+from graphcore.optypes.control.branches import Guess
 from graphcore.optypes.control.sub_blocks import Bindings, SubBlock, Types
 from graphcore.optypes.registry import OP_TYPES, PREVIOUS
 from graphcore.program.block import Block
@@ -48,9 +50,14 @@ def lower(
     state: Mapping[str, Layout],
     fetches: Sequence[str],
     check_nan_inf: bool = False,
+    branches: dict[str, int] | None = None,
 ) -> Computation:
-    """The value graph of the pruned ops, for feeds and state with these layouts."""
+    """The value graph of the pruned ops, for feeds and state with these layouts.
+
+    `branches` says which result to go on with where a condition's results differ in type, and gains those it lacks.
+    """
     lowering = _Lowering(block, pruned)
+    lowering.branches = branches
     if check_nan_inf:
         lowering.checks = functools.partial(finite_checks, fed=feeds)
     fed = tuple((name, layout.placeholder()) for name, layout in feeds.items())
@@ -74,6 +81,7 @@ def lower(
 
 class _Lowering(Builder):
     transitions: Transitions
+    branches: dict[str, int] | None
 
     def __init__(self, block: Block, pruned: Pruned) -> None:
         self.block = block
@@ -82,7 +90,9 @@ class _Lowering(Builder):
         self.effects: list[Value] = []
         self.checks: Callable[..., list[Value]] | None = None
         self.random_step: Value | None = None
-        self._differentiated = {each.forward_uid for op in pruned.ops for each in op.walk()}
+        self._differentiated = {each.forward_uid for each in _all(pruned)}
+        self._segments = {op.forward_uid: op.attrs["segment"] for op in _all(pruned) if "segment" in op.attrs}
+        self._recomputations: dict[int, Recomputation] = {}
         self._floored = softmaxes_under_logarithms(pruned.ops)
         self._expansions: dict[int, _Expansion] = {}
         self._loop_indices: list[Size] = []
@@ -97,6 +107,8 @@ class _Lowering(Builder):
 
     def add(self, op: Operator, used: set[str]) -> None:
         self.origin = op
+        if (segment := self._segments.get(op.uid)) and segment not in self._recomputations:
+            self._recomputations[segment] = Recomputation({x.value for x in self.reads.values()})
         expansion = self._expand(op) if op.forward_uid is None else self._differentiate(op, op.forward_uid, used)
         self._expansions[op.uid] = expansion
         if self.checks:
@@ -130,6 +142,10 @@ class _Lowering(Builder):
             lower_inside = functools.partial(self._lower_sub_block, op)
             sub_block = SubBlock(op, by_name, lower_inside, self._carried_types[op.uid])
             attrs = attrs | {"sub_block": sub_block}
+        if op.type == "select_input":
+            attrs = attrs | {"guess": Guess({} if self.branches is None else self.branches, op.input("Mask")[0])}
+        if op.type not in OP_TYPES:  # it was edited through its `desc`
+            raise op.error("this op type is not supported")
         results = OP_TYPES[op.type].lower(inputs, attrs, lambda: self._random_key(op))
         if op in self._floored:
             results["Out"] = [LoDValue(_with_floor(y.value), y.lod) for y in results["Out"]]
@@ -157,6 +173,8 @@ class _Lowering(Builder):
         if forward_uid not in self._expansions:
             raise op.error("its forward op has been removed from the program")
         forward = self._expansions[forward_uid]
+        if segment := op.attrs.get("segment"):
+            forward = _Expansion(*self._recomputations[segment].again(*forward))
         incoming = [None if name == EMPTY else self._read(op, name) for name in op.inputs["Output@GRAD"]]
         seeds = [(y.value, g.value) for y, g in zip(forward.outputs, incoming, strict=True) if y and g]
         # A gradient that is fed has sizes of its own, which would keep its uses from fusing.
@@ -178,6 +196,10 @@ class _Lowering(Builder):
             self.reads[RANDOM_STEP] = RANDOM_STEP_LAYOUT.placeholder()
             self.random_step = self.reads[RANDOM_STEP].value + 1
         return Key((seed, op.uid, to_size(self.reads[RANDOM_STEP].value + 1, 0), *self._loop_indices))
+
+
+def _all(pruned: Pruned) -> list[Operator]:
+    return [each for op in pruned.ops for each in op.walk()]
 
 
 def _with_floor(y: Value) -> Value:

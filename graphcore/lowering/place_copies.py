@@ -28,7 +28,7 @@ class PlaceCopy:
         for variable in variables:
             own = copy.copy(variable)
             own.name, own.block = on_place(variable.name, place), self._block(variable.block)
-            own.need_check_feed |= variable.persistable
+            own.need_check_feed |= variable.persistable and not variable.is_data
             own.persistable = variable.name in kept
             own.block.vars[own.name] = own
 

@@ -26,7 +26,7 @@ Slots = Mapping[str, Sequence[LoDValue]]
 PREVIOUS = "Old"
 
 # Attributes that only choose among Paddle's implementations, and change no result.
-_INERT = frozenset({"use_cudnn", "use_mkldnn", "force_cpu", "op_role", "op_role_var", "op_namescope", "op_callstack"})
+_INERT = frozenset({"use_cudnn", "use_mkldnn", "force_cpu", "op_device", "op_role_var", "op_namescope", "op_callstack"})
 
 
 class Declared(LoDValue):
@@ -69,7 +69,7 @@ class OpType:
         self.slots: list[_Slot] = []
         self.attributes: set[str] = set()
         self.is_random = False
-        self.inert = _INERT.union(inert)
+        self.inert = _INERT.union(inert, ["is_test"])  # an op type that has a test mode takes it as a parameter
         hints = typing.get_type_hints(function)
         for name, parameter in inspect.signature(function).parameters.items():
             if hints.get(name) is Key:

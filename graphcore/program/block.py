@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from graphcore.errors import caller, fail, suggestion
+from graphcore.errors import caller, fail, suggestion, wrong_type
 from graphcore.optypes.registry import OP_TYPES, PREVIOUS, Declared
+from graphcore.program.desc import BlockDesc
 from graphcore.program.operator import EMPTY, Operator
 from graphcore.program.variable import Parameter, Variable
 from graphcore_ops.ir.errors import OperandError
@@ -43,7 +44,7 @@ class Block:
 
     def var(self, name: str) -> Variable:
         if not isinstance(name, str):
-            raise fail(f"expected the name of a variable, not {type(name).__name__} {reprlib.repr(name)}")
+            raise wrong_type(f"expected the name of a variable, not {type(name).__name__} {reprlib.repr(name)}")
         if (variable := self.find(name)) is None:
             raise fail(
                 f"the program has no variable {name!r}{suggestion(name, self.program.global_block().vars | self.vars)}"
@@ -58,24 +59,58 @@ class Block:
     def iter_parameters(self) -> Iterator[Parameter]:
         return iter(self.all_parameters())
 
-    def create_var(self, **properties: Any) -> Variable:
-        """Add a variable, with the keywords of `Variable`. An existing name gives the existing variable."""
-        return self._add(Variable(self, **properties), properties)
+    def create_var(self, *args: Any, initializer: Any = None, **properties: Any) -> Variable:
+        """Add a variable, with the arguments of `Variable`. An existing name gives the existing variable."""
+        variable = self.vars[Variable(self, *args, **properties).name]
+        if initializer is not None:
+            initializer(variable, self)
+        return variable
 
-    def create_parameter(self, **properties: Any) -> Parameter:
-        """Add a parameter, with the keywords of `Parameter`. An existing name shares that parameter."""
-        parameter = self._add(Parameter(self, **properties), properties)
-        if not isinstance(parameter, Parameter):
-            raise fail(f"{parameter.name!r} already names a variable that is not a parameter")
+    def create_parameter(self, *args: Any, initializer: Any = None, **properties: Any) -> Parameter:
+        """Add a parameter to the global block, with the arguments of `Parameter`. An existing name is shared.
+
+        An `initializer` adds its op to this block, unless another op already gives the parameter a value.
+        """
+        block = self.program.global_block()
+        parameter = cast(Parameter, block.vars[Parameter(block, *args, **properties).name])
+        if initializer is not None and parameter.op is None:
+            initializer(parameter, self)
         return parameter
 
-    def _add(self, new: Variable, stated: Mapping[str, Any]) -> Variable:
-        old = self.vars.setdefault(new.name, new)
-        for feature in () if old is new else ("shape", "dtype", "lod_level"):
-            if stated.get(feature) is not None and getattr(old, feature) != getattr(new, feature):
-                raise fail(f"{new.to_string()} clashes with the earlier {old.to_string()}")
+    def _clone_variable(self, var: Variable, force_persistable: bool = True) -> Variable:
+        """A plain variable here with the name and layout of one from another program."""
+        features = {name: getattr(var, name) for name in ("name", "type", "dtype", "is_data", "need_check_feed")}
+        persistable = force_persistable or var.persistable
+        return self.create_var(shape=var.shape, lod_level=var.lod_level, persistable=persistable, **features)
+
+    def _rename_var(self, name: str, new_name: str) -> Variable:
+        """Rename a variable, in this block's ops and those of the blocks inside it too. No scope changes."""
+        variable, blocks = self.var(name), [self]
+        if new_name != name and self.has_var(new_name):
+            raise fail(f"cannot rename {name!r}: there is already a variable {new_name!r}")
+        for block in self.program.blocks[self.idx + 1 :]:
+            blocks += [block] if block.parent in blocks else []
+        for block in blocks:
+            if block.has_var(name):  # a recurrence names each step after the whole
+                block.vars[new_name] = block.vars.pop(name)
+                block.vars[new_name].name = new_name
+            for op in block.ops:
+                op._rename(name, new_name)
+        for names in (self.program.feed_names, self.program.fetch_names):
+            names[:] = [new_name if each == name else each for each in names]
         self.program.changed()
-        return old
+        return variable
+
+    def _remove_var(self, name: str) -> None:
+        del self.vars[self.var(name).name]
+        self.program.changed()
+
+    def _sync_with_cpp(self) -> None:
+        """A `desc` is a view, so there is nothing to bring up to date."""
+
+    @property
+    def desc(self) -> BlockDesc:
+        return BlockDesc(self)
 
     def append_op(
         self,
@@ -83,9 +118,16 @@ class Block:
         inputs: Arguments | None = None,
         outputs: Arguments | None = None,
         attrs: Mapping[str, Any] | None = None,
+        stop_gradient: bool = False,
     ) -> Operator:
-        """Add an op at the end, and work out the shapes of its outputs. A faulty op is not added."""
+        """Add an op at the end, and work out the shapes of its outputs. A faulty op is not added.
+
+        `stop_gradient` served only dygraph mode.
+        """
         return self._insert_op(len(self.ops), type, inputs, outputs, attrs)
+
+    def _prepend_op(self, *args: Any, stop_gradient: bool = False, **kwargs: Any) -> Operator:
+        return self._insert_op(0, *args, **kwargs)
 
     def _insert_op(
         self,
@@ -105,6 +147,14 @@ class Block:
         self.program.changed()
         return op
 
+    def _insert_blank_op(self, index: int) -> Operator:
+        self.ops.insert(index, op := Operator(self, "", {}, {}, {}, caller()))
+        self.program.changed()
+        return op
+
+    def _slice_ops(self, start: int, end: int) -> list[Operator]:
+        return self.ops[start:end]
+
     def _remove_op(self, index: int) -> None:
         del self.ops[index]
         self.program.changed()
@@ -118,7 +168,7 @@ class Block:
 
     def _name(self, op_type: str, slot: str, given: object) -> str:
         if not isinstance(given, Variable | str):
-            raise fail(f"{op_type}: {slot} must be a Variable, not {type(given).__name__} {reprlib.repr(given)}")
+            raise wrong_type(f"{op_type}: {slot} must be a Variable, not {type(given).__name__} {reprlib.repr(given)}")
         name = given if isinstance(given, str) else given.name
         if self.find(name) is None and name != EMPTY:
             if any(block.has_var(name) for block in self.program.blocks):
@@ -128,6 +178,11 @@ class Block:
 
     def _declare(self, op: Operator) -> None:
         """Lower the op on placeholders, which checks it and gives its outputs' layouts."""
+        if op.forward_uid is not None:  # each gradient is like the input that it belongs to
+            for name, gradient in zip(op.input("Input"), op.output_arg_names, strict=False):
+                if gradient != EMPTY:
+                    self.var(gradient).layout = self.var(name).layout
+            return
         if op.type not in OP_TYPES:
             raise fail(f"op type {op.type!r} is not supported{suggestion(op.type, OP_TYPES)}")
         if OP_TYPES[op.type].in_place:

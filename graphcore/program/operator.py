@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphcore.errors import ProgramError, Site, error_at, shorten
+from graphcore.errors import ProgramError, Site, WrongType, error_at, fail, shorten, suggestion
+from graphcore.optypes.registry import OP_TYPES
+from graphcore.program.desc import OpDesc
+from graphcore_ops.ir.errors import DtypeError
 
 if TYPE_CHECKING:
     from graphcore.program.block import Block
@@ -25,6 +28,21 @@ class Role(enum.Enum):
     FORWARD = enum.auto()
     BACKWARD = enum.auto()
     OPTIMIZE = enum.auto()
+
+
+class OpRole(enum.IntFlag):
+    """Fluid's numbers for roles, as in an op's `op_role`. They are bit masks."""
+
+    Forward, Backward, Optimize, RPC, Dist, LRSched, Loss = 0, 1, 2, 4, 8, 16, 256
+
+
+ROLE_NUMBERS = {Role.INITIALIZE: 0, Role.FORWARD: 0, Role.BACKWARD: 1, Role.OPTIMIZE: 2}
+
+
+def role_of(number: int) -> Role:
+    if number & (OpRole.Optimize | OpRole.LRSched):
+        return Role.OPTIMIZE
+    return Role.BACKWARD if number & OpRole.Backward else Role.FORWARD
 
 
 class Operator:
@@ -43,7 +61,8 @@ class Operator:
         self.block, self.type, self.site = block, type, site
         self.inputs, self.outputs = dict(inputs), dict(outputs)
         self.attrs = {name: _stored(name, attr) for name, attr in attrs.items() if attr is not None}
-        self.role, self.name_scope = program.role, program.name_scope
+        self.role = role_of(self.attrs.pop("op_role")) if "op_role" in self.attrs else program.role
+        self.name_scope = program.name_scope
         # Unlike its position or identity, an op's number survives insertions and cloning.
         self.uid = program.new_op_uid()
 
@@ -77,7 +96,7 @@ class Operator:
 
     @property
     def attr_names(self) -> list[str]:
-        return list(self.attrs)
+        return [*self.attrs, "op_role"]
 
     @property
     def input_arg_names(self) -> list[str]:
@@ -98,18 +117,59 @@ class Operator:
     def output(self, name: str) -> list[str]:
         return list(self.outputs.get(name, ()))
 
+    def _readable_attrs(self) -> dict[str, Any]:
+        """Fluid's ops also hold their defaults, their role, and in an update the parameter and its gradient."""
+        defaults = OP_TYPES[self.type].function.__kwdefaults__ or {} if self.type in OP_TYPES else {}
+        attrs = {name.removesuffix("_"): attr for name, attr in defaults.items() if attr is not None}
+        attrs |= {"op_role_var": self.input("Param") + self.input("Grad"), "op_namescope": self.name_scope + "/"}
+        return attrs | self.attrs | {"op_role": ROLE_NUMBERS[self.role]}
+
     def has_attr(self, name: str) -> bool:
-        return name in self.attrs
+        return name in self._readable_attrs()
 
     def attr(self, name: str) -> Any:
-        return _plain(self.attrs[name])
+        if name not in (attrs := self._readable_attrs()):
+            raise fail(f"{self.type} has no attribute {name!r}{suggestion(name, attrs)}")
+        return _plain(attrs[name])
 
     def all_attrs(self) -> dict[str, Any]:
-        return {name: self.attr(name) for name in self.attrs}
+        return {name: self.attr(name) for name in self.attr_names}
 
     def _set_attr(self, name: str, val: Any) -> None:
-        self.attrs[name] = _stored(name, val)
+        if name == "op_role":
+            self.role = role_of(val)
+        else:
+            self.attrs[name] = _stored(name, val)
         self.block.program.changed()
+
+    _update_desc_attr = _set_attr
+
+    def _remove_attr(self, name: str) -> None:
+        self.attrs.pop(name, None)
+        self.block.program.changed()
+
+    def _rename_input(self, old_name: str, new_name: str) -> None:
+        self.inputs = {slot: _renamed(names, old_name, new_name) for slot, names in self.inputs.items()}
+        self.block.program.changed()
+
+    def _rename_output(self, old_name: str, new_name: str) -> None:
+        self.outputs = {slot: _renamed(names, old_name, new_name) for slot, names in self.outputs.items()}
+        self.block.program.changed()
+
+    def _rename(self, old_name: str, new_name: str) -> None:
+        if old_name in self.input_arg_names:
+            self._rename_input(old_name, new_name)
+        if old_name in self.output_arg_names:
+            self._rename_output(old_name, new_name)
+        for attr in self.attrs.keys() & {"states", "ex_states"}:
+            self.attrs[attr] = _renamed(self.attrs[attr], old_name, new_name)
+
+    def _is_optimize_op(self) -> bool:
+        return self.role is Role.OPTIMIZE
+
+    @property
+    def desc(self) -> OpDesc:
+        return OpDesc(self)
 
     def error(self, problem: object) -> ProgramError:
         """An error that names this op, its inputs with their declared types, and the line that built it."""
@@ -118,7 +178,8 @@ class Operator:
             for slot, names in self.inputs.items()
             if names
         ]
-        return error_at(self.site, f"{self.type}({shorten(', '.join(inputs), 350)}): {problem}")
+        kind = WrongType if isinstance(problem, DtypeError) else ProgramError
+        return error_at(self.site, f"{self.type}({shorten(', '.join(inputs), 350)}): {problem}", kind)
 
     def to_string(self, throw_on_error: bool = False) -> str:
         arguments = [f"{slot}={_listed(names)}" for slot, names in self.inputs.items() if names]
@@ -130,6 +191,10 @@ class Operator:
 
     def __repr__(self) -> str:
         return self.to_string()
+
+
+def _renamed(names: list[str], old: str, new: str) -> list[str]:
+    return [new if name == old else name for name in names]
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -8,12 +8,12 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.program.block import Block
 from graphcore.program.defaults import Default
 from graphcore.program.drawing import to_dot, to_svg
 from graphcore.program.loaded_weights import LoadedWeights
-from graphcore.program.operator import EMPTY, Operator, Role
+from graphcore.program.operator import EMPTY, ROLE_NUMBERS, Operator, OpRole, Role, role_of
 from graphcore.program.pruning import keep_only, prune
 from graphcore.program.variable import Parameter, Variable
 
@@ -44,6 +44,8 @@ class Program:
         self.name_scope = ""
         self._random_seed = self._first_seed
         self.op_count = 0
+        # The numbers of the ops that `fluid.gradients` added, which are part of the model and not of its training.
+        self.model_gradients: set[int] = set()
         # The loaders that feed each run, and the inputs and outputs if this is an inference model.
         self.readers: list[Any] = []
         self.feed_names: list[str] = []
@@ -87,9 +89,9 @@ class Program:
         """The block that layers add their ops to."""
         return self.blocks[self.current_block_idx]
 
-    def _create_block(self) -> Block:
-        """Start a block inside the current one, until `_rollback`."""
-        self.blocks.append(Block(self, len(self.blocks), self.current_block_idx))
+    def _create_block(self, parent_idx: int | None = None) -> Block:
+        """Start a block inside that one, or else the current one, until `_rollback`."""
+        self.blocks.append(Block(self, len(self.blocks), self.current_block_idx if parent_idx is None else parent_idx))
         self.current_block_idx = len(self.blocks) - 1
         return self.blocks[-1]
 
@@ -114,6 +116,16 @@ class Program:
         finally:
             self.role = old
 
+    @property
+    def _current_role(self) -> OpRole:
+        return OpRole(ROLE_NUMBERS[self.role])
+
+    @_current_role.setter
+    def _current_role(self, number: int) -> None:
+        self.role = role_of(number)
+
+    _op_role = _current_role
+
     def _optimized_guard(self, param_and_grads: object) -> contextlib.AbstractContextManager[None]:
         """For updates of your own, such as weight decay, which a clone for testing should not have."""
         return self.role_guard(Role.OPTIMIZE)
@@ -125,13 +137,30 @@ class Program:
         return self.role_guard(Role.BACKWARD)
 
     def clone(self, for_test: bool = False) -> Program:
-        """An independent copy. One `for_test` has no gradient or optimizer ops, and its layers are in test mode."""
+        """An independent copy. One `for_test` does not train, and its layers are in test mode.
+
+        Of the gradient ops, it keeps those that `fluid.gradients` asked for.
+        """
         shared = {id(p.regularizer): p.regularizer for p in self.all_parameters()}
         clone = copy.deepcopy(self, shared)
         if for_test:
             for block in clone.blocks:
                 _keep_forward(block)
         return clone
+
+    def _inference_optimize(self, prune_read_op: bool = True) -> Program:
+        """A copy in test mode. With `prune_read_op`, it takes feeds in place of its loaders' batches."""
+        clone = self.clone()
+        clone.readers = [] if prune_read_op else clone.readers
+        for block in clone.blocks:
+            _set_test_mode(block)
+        return clone
+
+    def _version(self) -> int:
+        return int(self.desc._version())
+
+    def _sync_with_cpp(self) -> None:
+        """A `desc` is a view, so there is nothing to bring up to date."""
 
     def _prune(self, targets: Target | Sequence[Target]) -> Program:
         """A copy with only what these variables, names or ops need."""
@@ -196,10 +225,26 @@ def _keep_forward(block: Block) -> None:
         return {name for op in block.ops for name in (*op.input_arg_names, *op.output_arg_names)}
 
     before = mentioned()
-    block.ops = [op for op in block.ops if op.role not in (Role.BACKWARD, Role.OPTIMIZE)]
+    block.ops = list(_without_training(block))
     for name in before - mentioned():
         if name in block.vars and not (isinstance(block.vars[name], Parameter) or block.vars[name].is_data):
             del block.vars[name]
+    _set_test_mode(block)
+
+
+def _without_training(block: Block) -> Iterator[Operator]:
+    from_gradients: set[str] = set()
+    for op in block.ops:
+        is_gradient = op.uid in block.program.model_gradients
+        if is_gradient or not from_gradients.isdisjoint(op.input_arg_names):
+            if any(isinstance(block.find(name), Parameter) for name in op.output_arg_names):
+                continue  # an update written by hand
+            from_gradients.update(op.output_arg_names)
+        if is_gradient or op.role not in (Role.BACKWARD, Role.OPTIMIZE):
+            yield op
+
+
+def _set_test_mode(block: Block) -> None:
     for op in block.ops:
         if "is_test" in op.attrs:
             op.attrs["is_test"] = True
@@ -218,13 +263,27 @@ def default_startup_program() -> Program:
     return _startup_program.get()
 
 
+def switch_main_program(program: Program) -> Program:
+    """Make this the default main program, and return the old one."""
+    old = _main_program.get()
+    _main_program.set(program)
+    return old
+
+
+def switch_startup_program(program: Program) -> Program:
+    """Make this the default startup program, and return the old one."""
+    old = _startup_program.get()
+    _startup_program.set(program)
+    return old
+
+
 @contextlib.contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
     """Make these the default programs inside the block. Threads with no guard of their own follow the main thread."""
     new = main_program, startup_program or _startup_program.get()
     for program in new:
         if not isinstance(program, Program):
-            raise fail(f"program_guard takes Programs, not {type(program).__name__}")
+            raise wrong_type(f"program_guard takes Programs, not {type(program).__name__}")
     with _main_program.guard(new[0]), _startup_program.guard(new[1]):
         yield
 

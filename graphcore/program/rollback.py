@@ -41,6 +41,7 @@ def all_or_nothing(build: Callable[Arguments, Result]) -> Callable[Arguments, Re
 def _rewind(program: Program, op_count: int, block_count: int, current: int, *variable_counts: int) -> None:
     del program.blocks[block_count:]
     program.op_count, program.current_block_idx = op_count, current
+    program.model_gradients = {uid for uid in program.model_gradients if uid <= op_count}
     for block in program.blocks:
         block.ops = [op for op in block.ops if op.uid <= op_count]
     for block, count in zip((program.global_block(), program.current_block()), variable_counts, strict=True):

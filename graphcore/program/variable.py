@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphcore.dtypes import DTypeSpec, VarType, numpy_type, var_type
-from graphcore.errors import caller, fail
+from graphcore.errors import caller, fail, unsupported, wrong_type
 from graphcore.program import names, python_operators
+from graphcore.program.desc import VarDesc
 from graphcore.program.python_operators import binary_operator
 from graphcore_runtime.computation import Layout
 
@@ -38,23 +39,49 @@ class Variable:
         stop_gradient: bool = False,
         is_data: bool = False,
         need_check_feed: bool = False,
+        *,
+        error_clip: Any = None,
+        belong_to_optimizer: bool = False,
+        capacity: int | None = None,
     ) -> None:
+        """Joins `block`. If that has a variable of this name, they must agree, and it keeps the earlier one."""
         if name is not None and not isinstance(name, str):
-            raise fail(f"a variable's name must be a string, not {name!r}")
+            raise wrong_type(f"a variable's name must be a string, not {name!r}")
         self.block, self._type, self.site = block, type, caller()
         self.name = names.generate("_generated_var") if name is None else name
         self.stop_gradient, self.is_data, self.need_check_feed = stop_gradient, is_data, need_check_feed
+        self.error_clip, self.belong_to_optimizer = error_clip, belong_to_optimizer
         self.op: Operator | None = None
         self._persistable = bool(persistable)
         dims = () if shape is None else self._dimensions(shape)
         is_list = type == VarType.LOD_TENSOR_ARRAY
         self.layout = Layout(dims, numpy_type("float32" if dtype is None else dtype), lod_level or 0, is_list=is_list)
+        self._join(shape=shape, dtype=dtype, lod_level=lod_level)
+
+    def _join(self, **stated: object) -> None:
+        old = self.block.vars.setdefault(self.name, self)
+        for feature, given in () if old is self else stated.items():
+            if given is not None and getattr(old, feature) != getattr(self, feature):
+                raise fail(f"{self.to_string()} clashes with the earlier {old.to_string()}")
+        self.block.program.changed()
+
+    @property
+    def desc(self) -> VarDesc:
+        return VarDesc(self)
+
+    @property
+    def grad_name(self) -> str:
+        return self.name + "@GRAD"
+
+    def _set_error_clip(self, error_clip: Any) -> None:
+        """Have `minimize` clip the gradient that flows back through this variable."""
+        self.error_clip = error_clip
 
     def _dimensions(self, shape: Sequence[int | None]) -> tuple[int | None, ...]:
         try:
             dims = tuple([None if dim is None or dim == -1 else operator.index(dim) for dim in shape])
         except TypeError:
-            raise fail(f"the shape of {self.name!r} must be a list of integers, not {shape!r}") from None
+            raise wrong_type(f"the shape of {self.name!r} must be a list of integers, not {shape!r}") from None
         if min(filter(None, dims), default=0) < 0:
             raise fail(f"the shape of {self.name!r} is {list(shape)}, but only -1 may be negative")
         return dims
@@ -91,6 +118,12 @@ class Variable:
     def numpy(self) -> NoReturn:
         """Refused: only dygraph's variables hold values."""
         raise fail(f"{self.name!r} has no value until a program runs; pass it in the fetch_list of Executor.run")
+
+    def _needs_dygraph(self, *args: object, **kwargs: object) -> NoReturn:
+        """Refused: in a static graph, use `stop_gradient`, `fluid.gradients` and the scope's tensors."""
+        raise unsupported(f"using {self.name!r} as a variable of dygraph mode", "it has no value until a program runs.")
+
+    backward = clear_gradient = detach = gradient = set_value = _needs_dygraph
 
     def describe(self) -> str:
         return f"{self.name}: {self.layout.dtype}{list(self.shape)}"
@@ -144,9 +177,23 @@ class Parameter(Variable):
         optimize_attr: dict[str, Any] | None = None,
         regularizer: Any = None,
         do_model_average: bool | None = None,
+        *,
+        gradient_clip_attr: Any = None,
+        is_distributed: bool = False,
+        **properties: Any,
     ) -> None:
-        super().__init__(block, name=name, shape=shape, dtype=dtype, persistable=True)
-        if not self.shape or -1 in self.shape:
-            raise fail(f"parameter {self.name!r} needs a known shape, not {list(self.shape)}")
+        """`properties` are those of a Variable. A persistable variable of this name becomes the parameter."""
+        if shape is None or not len(shape) or any(dim is None or dim == -1 for dim in shape):
+            raise fail(f"parameter {name!r} needs a known shape, not {shape if shape is None else list(shape)}")
+        if name in block.vars and not block.vars[name].persistable:
+            raise fail(f"{name!r} already names a variable that is not a parameter")
+        properties["persistable"] = True
+        super().__init__(block, name=name, shape=shape, dtype=dtype, **properties)
         self.trainable, self.regularizer, self.do_model_average = trainable, regularizer, do_model_average
         self.optimize_attr = optimize_attr or {"learning_rate": 1.0}
+        self.gradient_clip_attr, self.is_distributed = gradient_clip_attr, is_distributed
+        # Those who hold the earlier variable see it change. As in Fluid, the latest declaration says how to train.
+        if (old := block.vars[self.name]) is not self:
+            clip = gradient_clip_attr or getattr(old, "gradient_clip_attr", None)
+            old.__class__ = Parameter
+            vars(old).update(vars(self), op=old.op, site=old.site, gradient_clip_attr=clip)

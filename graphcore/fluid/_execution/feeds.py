@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphcore.errors import EOFException, error_at, fail
+from graphcore.errors import EOFException, error_at, fail, wrong_type
 from graphcore.lowering.inputs import convert, imported
 from graphcore.program.program import Program
 from graphcore.program.pruning import prune
@@ -27,7 +27,7 @@ def feeds_by_place(program: Program, feed: Any, places: int, only_for: list[Any]
     elif isinstance(feed, dict | Mapping):
         feeds = _split(program, feed, places) if places > 1 else [feed]
     else:
-        raise fail("feed must be a dict from variable names to values")
+        raise wrong_type("feed must be a dict from variable names to values")
     for reader in program.readers:
         unfed = {variable.name for variable in reader.variables}.difference(feeds[0])
         if unfed and (only_for is None or not unfed.isdisjoint(_inputs_of(program, only_for, feeds[0]))):

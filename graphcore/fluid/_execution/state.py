@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcore.dtypes import VarType
-from graphcore.errors import fail, suggestion
+from graphcore.errors import fail, suggestion, wrong_type
 from graphcore.formats.folders import Create, Folder
 from graphcore.formats.paddle.provenance import check_trainer
 from graphcore.formats.paddle.tensors import read_tensor, write_tensor
@@ -42,7 +42,7 @@ def in_file_order(variables: Iterable[Variable]) -> list[Variable]:
     by_name = {}
     for variable in variables:
         if not isinstance(variable, Variable):
-            raise fail(f"only Variables can be saved or loaded, not {variable!r:.100}")
+            raise wrong_type(f"only Variables can be saved or loaded, not {variable!r:.100}")
         by_name[variable.name] = variable
     return [by_name[name] for name in sorted(by_name)]
 

@@ -148,7 +148,7 @@ def find_gap(module: str, name: str) -> Gap | None:
 
 
 def _fluid_path(module: ModuleType) -> str:
-    return re.sub(r"\.(compat|io|optimizer)(?=\.)", "", module.__name__.removeprefix("graphcore."))
+    return re.sub(r"\.(compat|internals|io|optimizer)(?=\.)", "", module.__name__.removeprefix("graphcore."))
 
 
 def _explain(module: ModuleType, name: str) -> str:

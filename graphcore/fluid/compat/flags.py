@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphcore.errors import fail, suggestion
+from graphcore.errors import fail, suggestion, wrong_type
 from graphcore.formats.paddle import provenance
 from graphcore.lowering import instruments
 
@@ -55,7 +55,7 @@ def set_flags(flags: Mapping[str, Any]) -> None:
     With FLAGS_weights_trained_by set to "fluid", layers that are built from then on have Fluid's quirks.
     """
     if not isinstance(flags, Mapping):
-        raise fail(f"set_flags takes a dict from names to values, not {type(flags).__name__}")
+        raise wrong_type(f"set_flags takes a dict from names to values, not {type(flags).__name__}")
     get_flags(list(flags))
     if provenance.FLAG in flags:
         provenance.flags[provenance.FLAG] = provenance.checked_trainer(flags[provenance.FLAG])

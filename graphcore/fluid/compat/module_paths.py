@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from graphcore.fluid.compat.absent import explain_missing_names
+from graphcore.fluid.framework import OpProtoHolder, Variable
+from graphcore.fluid.layer_helper import LayerHelper
 
 _ROOT = "graphcore.fluid"
 
@@ -18,14 +20,21 @@ _HOMES = {
     **{name: f"compat.{name}" for name in ("parallel_executor", "wrapped_decorator")},
     **{name: f"io.{name}" for name in ("data_feeder", "lod_tensor", "reader")},
     **{name: f"optimizer.{name}" for name in ("clip", "regularizer")},
+    "core_avx": "core",
+    "layer_helper_base": "layer_helper",
     "input": "layers._nn.top_level",
     **{f"layers.{name}": "layers" for name in ("control_flow", "io", "loss", "metric_op", "nn", "ops")},
     **{f"layers.{name}": "layers" for name in ("sequence_lod", "tensor")},
+    "layers.core": "core",
+    "layers.unique_name": "unique_name",
     "layers.distributions": "layers._nn.distributions",
     "layers.utils": "layers._control.nesting",
 }
 # The same, for those that few programs need. Each is imported when it is first asked for.
 _LAZY_HOMES = {
+    "log_helper": "compat.internals.log_helper",
+    "proto": "compat.internals.proto",
+    "proto.framework_pb2": "compat.internals.framework_pb2",
     "dygraph": "compat.dygraph",
     **{f"dygraph.{name}": "compat.dygraph" for name in ("base", "checkpoint", "container", "jit", "layers", "nn")},
     **{f"dygraph.{name}": "compat.dygraph" for name in ("learning_rate_scheduler", "parallel")},
@@ -34,7 +43,11 @@ _LAZY_HOMES = {
     **{f"contrib.{name}": "compat.contrib.helpers" for name in ("extend_optimizer", "memory_usage_calc", "reader")},
     "contrib.reader.distributed_reader": "compat.contrib.helpers",
 }
-_INTERNAL = {"compat", *_LAZY_HOMES}
+_INTERNAL = {"compat", "core_avx", "layer_helper_base", *_LAZY_HOMES}
+
+
+# What Fluid's layers import for themselves, and programs then take from them.
+_LEAKED_FROM_LAYERS = {"LayerHelper": LayerHelper, "OpProtoHolder": OpProtoHolder, "Variable": Variable}
 
 
 class _LazyHomes(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -56,6 +69,8 @@ def publish() -> None:
     for path, home in _HOMES.items():
         parent, _, name = f"{_ROOT}.{path}".rpartition(".")
         sys.modules[f"{parent}.{name}"] = vars(sys.modules[parent])[name] = sys.modules[f"{_ROOT}.{home}"]
+    layers = sys.modules[f"{_ROOT}.layers"]
+    vars(layers).update(_LEAKED_FROM_LAYERS)
     for name, module in list(sys.modules.items()):
         if f"{name}.".startswith(f"{_ROOT}."):
             _explain(module, name)
@@ -74,6 +89,8 @@ def _public_names(module: ModuleType) -> list[str]:
     hidden = (
         _INTERNAL
         if module.__name__ == _ROOT
-        else {name for name, item in vars(module).items() if isinstance(item, ModuleType)}
+        else {
+            name for name, item in vars(module).items() if isinstance(item, ModuleType) or name in _LEAKED_FROM_LAYERS
+        }
     )
     return [name for name in vars(module) if not name.startswith("_") and name not in hidden]

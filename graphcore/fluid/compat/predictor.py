@@ -105,6 +105,7 @@ class ZeroCopyTensor:
         self._tensor.set(array.reshape(shape) if shape and array.ndim == 1 and min(shape) >= 0 else array)
 
     def copy_to_cpu(self) -> Array:
+        self._tensor._array()  # which fails if there is no data yet
         return np.array(self._tensor)
 
     def shape(self) -> list[int]:
@@ -132,6 +133,7 @@ class AnalysisPredictor:
     def _new_handles(self) -> None:
         self._inputs = {name: ZeroCopyTensor(name) for name in self._program.feed_names}
         self._outputs = {name: ZeroCopyTensor(name) for name in self._program.fetch_names}
+        self._latest_feed: dict[str, LoDTensor] | None = None
 
     def clone(self) -> AnalysisPredictor:
         """A predictor that shares this one's parameters and plans."""
@@ -151,17 +153,17 @@ class AnalysisPredictor:
                 feed[name].set_lod(given.lod)
             except ValueError as error:
                 raise fail(f"the LoD of {name!r} is wrong: {error}") from None
-        return [PaddleTensor(result, name, result.lod()) for name, result in self._run(feed)]
+        return [PaddleTensor(result, name, result.lod()) for name, result in self._run(feed, self.get_output_names())]
 
     def zero_copy_run(self) -> bool:
         """Compute the output handles' data from the input handles'."""
         feed = {name: handle._tensor for name, handle in self._inputs.items() if handle._tensor._is_initialized()}
-        for name, result in self._run(feed):
+        for name, result in self._run(feed, list(self._outputs)):
             self._outputs[name]._tensor = result
+        self._latest_feed = {name: LoDTensor(tensor.contents) for name, tensor in feed.items()}
         return True
 
-    def _run(self, feed: dict[str, LoDTensor]) -> zip[tuple[str, LoDTensor]]:
-        names = self._program.fetch_names
+    def _run(self, feed: dict[str, LoDTensor], names: list[str]) -> zip[tuple[str, LoDTensor]]:
         results = self._executor.run(self._program, feed, names, scope=self._scope, return_numpy=False)
         return zip(names, results, strict=True)
 
@@ -175,6 +177,11 @@ class AnalysisPredictor:
         return _handle(self._inputs, name)
 
     def get_output_tensor(self, name: str) -> ZeroCopyTensor:
+        """A handle on an output, or on any other variable of the model, which later runs then compute too."""
+        if name not in self._outputs and self._program.global_block().has_var(name):
+            self._outputs[name] = handle = ZeroCopyTensor(name)
+            if self._latest_feed is not None:
+                ((_, handle._tensor),) = self._run(self._latest_feed, [name])
         return _handle(self._outputs, name)
 
     def get_input_tensor_shape(self) -> dict[str, list[int]]:

@@ -88,6 +88,10 @@ class AnalysisConfig:
     def specify_input_name(self) -> bool:
         return self._by_name
 
+    def to_native_config(self) -> NativeConfig:
+        paths = self._folder, self._program, self._parameters
+        return NativeConfig(*paths, self.use_gpu(), self.gpu_device_id(), specify_input_name=self._by_name)
+
     def __getattr__(self, name: str) -> Any:
         if name in _TUNING:
             return lambda *args, **kwargs: None

@@ -39,4 +39,3 @@ def refused(path: str, reason: str) -> Refused:
 DGCMomentumOptimizer = refused("DGCMomentumOptimizer", "gradients are never compressed. Use MomentumOptimizer.")
 Dpsgd = DpsgdOptimizer = refused("DpsgdOptimizer", "graphcore makes no promise of differential privacy.")
 PipelineOptimizer = refused("PipelineOptimizer", "a program runs on one device. Use the inner optimizer.")
-RecomputeOptimizer = refused("RecomputeOptimizer", "use the inner optimizer.")

@@ -3,7 +3,9 @@
 import dataclasses
 import enum
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NoReturn
+
+from graphcore.errors import unsupported
 
 _Reduce = enum.Enum("_Reduce", "AllReduce Reduce")
 Scale = enum.Enum("Scale", "CoeffNumDevice One Customized")
@@ -45,6 +47,9 @@ class BuildStrategy:
     memory_optimize: bool | None = None
     mkldnn_enabled_op_types: set[str] = dataclasses.field(default_factory=set)
     remove_unnecessary_lock: bool = True
+
+    def _finalize_strategy_and_create_passes(self) -> NoReturn:
+        raise unsupported("adding Paddle's passes to a BuildStrategy", "graphcore's compiler has passes of its own.")
 
 
 @dataclasses.dataclass(slots=True)

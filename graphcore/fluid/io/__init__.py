@@ -4,6 +4,7 @@
 # ruff: isort: skip_file
 # fmt: off
 from graphcore.fluid.io.checkpoints import (
+    _clone_var_in_block_ as _clone_var_in_block_,
     get_parameter_value as get_parameter_value, get_parameter_value_by_name as get_parameter_value_by_name,
     get_program_parameter as get_program_parameter, get_program_persistable_vars as get_program_persistable_vars,
     load as load, load_params as load_params, load_persistables as load_persistables,
@@ -16,7 +17,8 @@ from graphcore.fluid.io.decorators import (
     shuffle as shuffle, xmap_readers as xmap_readers,
 )
 from graphcore.fluid.io.inference import (
-    load_inference_model as load_inference_model, save_inference_model as save_inference_model,
+    append_fetch_ops as append_fetch_ops, load_inference_model as load_inference_model,
+    prepend_feed_ops as prepend_feed_ops, save_inference_model as save_inference_model,
 )
 from graphcore.fluid.io.reader import DataLoader as DataLoader, PyReader as PyReader
 from graphcore.fluid._execution.state import (

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore.errors import fail, shorten, suggestion
+from graphcore.errors import NotFound, fail, shorten, suggestion, wrong_type
 from graphcore.fluid._execution import state
 from graphcore.fluid._execution.data_parallel import reading, saving
 from graphcore.fluid._execution.state import is_belong_to_optimizer, is_parameter, is_persistable
@@ -24,6 +24,7 @@ from graphcore.formats.paddle.checksums import sign_program
 from graphcore.formats.paddle.pickles import read_arrays, write_arrays
 from graphcore.formats.paddle.program_writer import serialize
 from graphcore.lowering.inputs import check_state
+from graphcore.program.block import Block
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.primitive import Array
@@ -53,6 +54,10 @@ def get_parameter_value_by_name(
     return get_parameter_value(plain_program(program).global_block().var(name), executor, scope=scope)
 
 
+def _clone_var_in_block_(block: Block, var: Variable) -> Variable:
+    return block._clone_variable(var)
+
+
 def _chosen(
     program: AnyProgram | None, given: Iterable[Variable] | None, predicate: Predicate | None
 ) -> list[Variable]:
@@ -62,7 +67,7 @@ def _chosen(
 def scope_for(variables: Iterable[Variable], scope: Scope | None) -> Scope:
     """The given scope or the global one, as the programs of these variables see it."""
     if not isinstance(scope := global_scope() if scope is None else scope, Scope):
-        raise fail(f"scope must be a fluid.Scope, not {type(scope).__name__}")
+        raise wrong_type(f"scope must be a fluid.Scope, not {type(scope).__name__}")
     for program in dict.fromkeys(variable.block.program for variable in variables):
         if program.loaded_weights:
             scope = program.loaded_weights.view(scope)
@@ -72,7 +77,7 @@ def scope_for(variables: Iterable[Variable], scope: Scope | None) -> Scope:
 def _require_path(name: str, given: object) -> None:
     """These functions take their arguments in differing orders, which are easily mixed up."""
     if not isinstance(given, str | os.PathLike):
-        raise fail(f"{name}, the second argument, must be a path, not {type(given).__name__}")
+        raise wrong_type(f"{name}, the second argument, must be a path, not {type(given).__name__}")
 
 
 def _place_of_file(dirname: PathLike | None, filename: PathLike | None) -> tuple[PathLike, str | None]:
@@ -256,7 +261,9 @@ def _read_tensor_files(path: PathLike, wanted: Iterable[Variable] | None, progra
         with reading(parent) as folder:
             return state.read_files(folder, state.in_file_order(wanted), name)
     if not os.path.isdir(path):
-        raise fail(f"cannot load {os.fspath(path)!r}: there is no such folder or file, even with .pdparams appended")
+        raise fail(
+            f"cannot load {os.fspath(path)!r}: there is no such folder or file, even with .pdparams appended", NotFound
+        )
     with reading(path) as folder:
         files = set(folder.names())
         if program is not None:

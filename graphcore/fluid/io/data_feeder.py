@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import error_at, fail
+from graphcore.fluid.compat.internals.argument_checks import check_dtype as check_dtype
+from graphcore.fluid.compat.internals.argument_checks import check_type as check_type
+from graphcore.fluid.compat.internals.argument_checks import check_variable_and_dtype as check_variable_and_dtype
+from graphcore.fluid.compat.internals.argument_checks import convert_dtype as convert_dtype
 from graphcore.fluid.framework import cpu_places
 from graphcore.fluid.io.decorators import Reader, batch, map_readers
 from graphcore.lowering.inputs import convert
@@ -68,9 +72,20 @@ def _gather(variable: Variable, items: list[Any]) -> LoDTensor:
             rows = np.concatenate(filled)  # whole arrays join far faster than their rows
         else:
             rows = list(itertools.chain.from_iterable(filled))
-    tensor = LoDTensor((_shaped(variable, convert(variable, rows)), ()))
+    tensor = LoDTensor((_shaped(variable, convert(variable, _parsed(variable, rows))), ()))
     tensor.set_recursive_sequence_lengths(lengths)
     return tensor
+
+
+def _parsed(variable: Variable, rows: Any) -> Any:
+    """Readers often leave the fields that they split from a line as text."""
+    try:
+        array = np.asarray(rows)
+        return (
+            array.astype(variable.layout.dtype) if array.dtype.kind in "SU" and variable.layout.dtype != bool else array
+        )
+    except (ValueError, OverflowError):
+        return rows  # for `convert` to say what is wrong
 
 
 def _shaped(variable: Variable, array: Any) -> Any:

@@ -152,3 +152,17 @@ def load_model(model: Any, parameters: Any, scope: Scope) -> Program:
     with signals_deferred():
         program.loaded_weights.load(scope, state.checked(tensors))
     return program
+
+
+def prepend_feed_ops(
+    inference_program: Program, feed_target_names: Sequence[str], feed_holder_name: str = "feed"
+) -> None:
+    """Mark the inputs of a program that you serialize yourself."""
+    inference_program.feed_names = [inference_program.global_block().var(name).name for name in feed_target_names]
+
+
+def append_fetch_ops(
+    inference_program: Program, fetch_target_names: Sequence[str], fetch_holder_name: str = "fetch"
+) -> None:
+    """Mark the outputs of a program that you serialize yourself."""
+    inference_program.fetch_names = [inference_program.global_block().var(name).name for name in fetch_target_names]

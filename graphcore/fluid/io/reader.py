@@ -44,7 +44,7 @@ class GeneratorLoader:
         self.variables, self.iterable = list(feed_list), iterable
         self.queue, self._return_list, self.drop_last = Backlog(positive("capacity", capacity)), return_list, drop_last
         self._feeds: Callable[[], Iterator[Feed]] | None = None
-        self._place_count = 1
+        self._places: list[Any] = [None]
         self._pass: Generator[Any] | None = None
         if not iterable:
             self.attach(self.variables[0].block.program)
@@ -54,6 +54,10 @@ class GeneratorLoader:
         if self not in program.readers:
             program.readers.append(self)
             program.changed()
+
+    @property
+    def _iterable(self) -> bool:
+        return self.iterable
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # a program's clones draw on the same data
@@ -75,7 +79,7 @@ class GeneratorLoader:
 
     def _set_source(self, reader: Reader, to_feed: Callable[[Any], Feed], places: Places) -> Self:
         require_reader(reader)
-        self._feeds, self._place_count = lambda: map(to_feed, reader()), len(listed(places))
+        self._feeds, self._places = lambda: map(to_feed, reader()), listed(places)
         return self
 
     def _read(self) -> Generator[Feed]:
@@ -91,7 +95,7 @@ class GeneratorLoader:
         if not self.iterable:
             raise fail("this loader feeds the program itself; call start(), or make it with iterable=True")
         feeds = self._read()
-        steps = batch(lambda: feeds, self._place_count, self.drop_last)()
+        steps = batch(lambda: feeds, len(self._places), self.drop_last)()
         return ([list(feed.values()) for feed in step] if self._return_list else step for step in steps)
 
     def __next__(self) -> list[Any]:

@@ -5,7 +5,7 @@
 # fmt: off
 from graphcore.fluid.compat.refused import (
     DGCMomentumOptimizer as DGCMomentumOptimizer, Dpsgd as Dpsgd, DpsgdOptimizer as DpsgdOptimizer,
-    PipelineOptimizer as PipelineOptimizer, RecomputeOptimizer as RecomputeOptimizer,
+    PipelineOptimizer as PipelineOptimizer,
 )
 from graphcore.fluid.optimizer.adam import (
     Adam as Adam, Adamax as Adamax, AdamaxOptimizer as AdamaxOptimizer, AdamOptimizer as AdamOptimizer, Lamb as Lamb,
@@ -26,3 +26,4 @@ from graphcore.fluid.optimizer.descent import (
     LarsMomentum as LarsMomentum, LarsMomentumOptimizer as LarsMomentumOptimizer, Momentum as Momentum,
     MomentumOptimizer as MomentumOptimizer, SGD as SGD, SGDOptimizer as SGDOptimizer,
 )
+from graphcore.fluid.optimizer.recompute import RecomputeOptimizer as RecomputeOptimizer

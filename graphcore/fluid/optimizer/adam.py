@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from graphcore.errors import fail
+from graphcore.errors import wrong_type
 from graphcore.fluid.backward import Named
 from graphcore.fluid.layer_helper import Layer
-from graphcore.fluid.optimizer.base import Optimizer, accumulator
+from graphcore.fluid.optimizer.base import Optimizer
 from graphcore.fluid.optimizer.clip import GradientClipBase
 from graphcore.fluid.optimizer.regularizer import Regularizer
 from graphcore.hyperparameters import fraction, number
 from graphcore.program.variable import Variable
 
 
-def _power(parameter: Variable, owner: str | None, beta: str, start: float) -> Variable:
+def _power(optimizer: Optimizer, parameter: Variable, beta: str, start: float) -> Variable:
     """The state that holds `beta ** step`. It starts from the attribute's single precision, so the two agree."""
-    return accumulator(parameter, owner, beta + "_pow_acc", float(np.float32(start)), [1])
+    return optimizer._add_accumulator(beta + "_pow_acc", parameter, None, float(np.float32(start)), [1])
 
 
 class AdamOptimizer(Optimizer):
@@ -44,14 +44,14 @@ class AdamOptimizer(Optimizer):
                 self._attrs[key] = fraction(key, beta)
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        state = self._accumulators(parameter, Moment1="moment1", Moment2="moment2")
+        state = self._zeros_for(parameter, Moment1="moment1", Moment2="moment2")
         self._update("adam", parameter, gradient, state | self._powers(parameter), self._betas)
 
     def _powers(self, parameter: Variable) -> dict[str, Variable]:
         """A beta that is a Variable has no value at startup, so its powers start from the default."""
         return {
-            "Beta1Pow": _power(parameter, self._name, "beta1", self._attrs.get("beta1", 0.9)),
-            "Beta2Pow": _power(parameter, self._name, "beta2", self._attrs.get("beta2", 0.999)),
+            "Beta1Pow": _power(self, parameter, "beta1", self._attrs.get("beta1", 0.9)),
+            "Beta2Pow": _power(self, parameter, "beta2", self._attrs.get("beta2", 0.999)),
         }
 
 
@@ -77,8 +77,8 @@ class AdamaxOptimizer(Optimizer):
         }
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        state = self._accumulators(parameter, Moment="moment", InfNorm="inf_norm")
-        power = _power(parameter, self._name, "beta1", self._attrs["beta1"])
+        state = self._zeros_for(parameter, Moment="moment", InfNorm="inf_norm")
+        power = _power(self, parameter, "beta1", self._attrs["beta1"])
         self._update("adamax", parameter, gradient, state, {"Beta1Pow": power})
         Layer("scale").op("scale", {"X": power}, into=power, scale=self._attrs["beta1"])
 
@@ -107,10 +107,10 @@ class LambOptimizer(AdamOptimizer):
         self._weight_decay = number("lamb_weight_decay", lamb_weight_decay, 0)
         self._is_excluded = exclude_from_weight_decay_fn or (lambda _: False)
         if not callable(self._is_excluded):
-            raise fail(f"exclude_from_weight_decay_fn must be a function, not {exclude_from_weight_decay_fn!r}")
+            raise wrong_type(f"exclude_from_weight_decay_fn must be a function, not {exclude_from_weight_decay_fn!r}")
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        state = self._accumulators(parameter, Moment1="moment1", Moment2="moment2")
+        state = self._zeros_for(parameter, Moment1="moment1", Moment2="moment2")
         decay = 0.0 if self._is_excluded(parameter) else self._weight_decay
         self._update("lamb", parameter, gradient, state, self._powers(parameter), weight_decay=decay, lazy_mode=None)
 

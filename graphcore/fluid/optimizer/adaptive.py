@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from graphcore.fluid.backward import Named
-from graphcore.fluid.optimizer.base import Optimizer, accumulator
+from graphcore.fluid.optimizer.base import Optimizer
 from graphcore.fluid.optimizer.clip import GradientClipBase
 from graphcore.fluid.optimizer.regularizer import Regularizer
 from graphcore.hyperparameters import number
@@ -28,7 +28,7 @@ class AdagradOptimizer(Optimizer):
         self._start = number("initial_accumulator_value", initial_accumulator_value, 0)
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        state = {"Moment": accumulator(parameter, self._name, "moment", self._start)}
+        state = {"Moment": self._add_accumulator("moment", parameter, fill_value=self._start)}
         self._update("adagrad", parameter, gradient, state)
 
 
@@ -49,7 +49,7 @@ class DecayedAdagradOptimizer(Optimizer):
         self._attrs = {"decay": number("decay", decay, 0, 1), "epsilon": number("epsilon", epsilon, 0)}
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        self._update("decayed_adagrad", parameter, gradient, self._accumulators(parameter, Moment="moment"))
+        self._update("decayed_adagrad", parameter, gradient, self._zeros_for(parameter, Moment="moment"))
 
 
 class AdadeltaOptimizer(Optimizer):
@@ -69,9 +69,7 @@ class AdadeltaOptimizer(Optimizer):
         self._attrs = {"epsilon": number("epsilon", epsilon, 0), "rho": number("rho", rho, 0, 1)}
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        state = self._accumulators(
-            parameter, AvgSquaredGrad="_avg_squared_grad", AvgSquaredUpdate="_avg_squared_update"
-        )
+        state = self._zeros_for(parameter, AvgSquaredGrad="_avg_squared_grad", AvgSquaredUpdate="_avg_squared_update")
         self._update("adadelta", parameter, gradient, state, {"LearningRate": None})
 
 
@@ -99,7 +97,7 @@ class RMSPropOptimizer(Optimizer):
         }
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        state = self._accumulators(parameter, Moment="momentum", MeanSquare="mean_square", MeanGrad="mean_grad")
+        state = self._zeros_for(parameter, Moment="momentum", MeanSquare="mean_square", MeanGrad="mean_grad")
         if not self._attrs["centered"]:
             del state["MeanGrad"]  # checkpoints hold it all the same
         self._update("rmsprop", parameter, gradient, state)
@@ -123,7 +121,7 @@ class FtrlOptimizer(Optimizer):
         self._attrs = {"l1": number("l1", l1, 0), "l2": number("l2", l2, 0), "lr_power": number("lr_power", lr_power)}
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        state = self._accumulators(parameter, SquaredAccumulator="squared", LinearAccumulator="linear")
+        state = self._zeros_for(parameter, SquaredAccumulator="squared", LinearAccumulator="linear")
         self._update("ftrl", parameter, gradient, state)
 
 

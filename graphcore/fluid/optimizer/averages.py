@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.executor import Executor
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._elementwise.arithmetic import sums
@@ -154,7 +154,7 @@ class LookaheadOptimizer:
 
     def __init__(self, inner_optimizer: Optimizer, alpha: float = 0.5, k: int = 5) -> None:
         if not hasattr(inner_optimizer, "minimize"):
-            raise fail(f"inner_optimizer must be an optimizer, not {inner_optimizer!r}")
+            raise wrong_type(f"inner_optimizer must be an optimizer, not {inner_optimizer!r}")
         if number("k", k, 1) % 1:
             raise fail(f"k must be a whole number, not {k}")
         self.inner_optimizer, self.alpha, self.k = inner_optimizer, number("alpha", alpha, 0, 1), int(k)

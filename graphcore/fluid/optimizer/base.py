@@ -1,17 +1,25 @@
 """What all optimizers share: learning rates, accumulators, and the choice between dense and sparse updates."""
 
+import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from graphcore.dtypes import DTypeSpec
-from graphcore.errors import fail
+from graphcore.errors import fail, unsupported
 from graphcore.fluid.backward import Named, append_backward
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid.layer_helper import Layer, LayerHelper, require_variable
 from graphcore.fluid.layers._tensor.creation import create_global_var
-from graphcore.fluid.optimizer.clip import GradientClipBase, Pairs, append_gradient_clip_ops, require_clip
+from graphcore.fluid.optimizer.clip import (
+    GradientClipBase,
+    Pairs,
+    append_gradient_clip_ops,
+    error_clip_callback,
+    require_clip,
+)
 from graphcore.fluid.optimizer.regularizer import Regularizer, append_regularization_ops, require_regularizer
 from graphcore.hyperparameters import number
 from graphcore.program import names
+from graphcore.program.block import Block
 from graphcore.program.operator import Operator, Role
 from graphcore.program.program import Program, default_main_program, program_guard
 from graphcore.program.rollback import all_or_nothing
@@ -39,8 +47,28 @@ def _accumulate_statistic(parameter: Variable, addend: Variable) -> bool:
     return decay is not None
 
 
+def append_gradients(
+    loss: Variable,
+    parameter_list: Iterable[Named] | None,
+    no_grad_set: Iterable[Named] | None,
+    callbacks: Sequence[Callable[..., Any]] | None,
+    checkpoints: Sequence[Named] | None = None,
+) -> Pairs:
+    """`append_backward` as optimizers call it: without other callbacks, variables' `error_clip` applies."""
+    require_variable("backward", loss=loss)
+    clipped = [variable for variable in loss.block.program.list_vars() if variable.error_clip is not None]
+    if hidden := [variable for variable in clipped if loss.block.find(variable.name) is not variable]:
+        raise unsupported(f"an error_clip inside a loop or branch, as on {hidden[0].name!r},")
+    if callbacks is None and clipped:
+        callbacks = [error_clip_callback]
+    return append_backward(loss, parameter_list, no_grad_set, callbacks, checkpoints)
+
+
 class Optimizer:
-    """A subclass appends the op that updates one parameter."""
+    """A subclass appends the op that updates one parameter.
+
+    One written for Fluid does so in `_append_optimize_op`, between `_create_accumulators` and `_finish_update`.
+    """
 
     def __init__(
         self,
@@ -58,7 +86,9 @@ class Optimizer:
         self._learning_rate, self._name = learning_rate, name
         self.regularization, self._grad_clip = regularization, grad_clip
         self._parameter_list = None if parameter_list is None else list(parameter_list)
-        self._rates: dict[Program, Variable] = {}
+        self._learning_rate_map: dict[Program, Variable] = {}
+        self._accumulators: dict[str, dict[str, Variable]] = collections.defaultdict(dict)  # by kind and parameter
+        self._state_names: list[str] = []
         self._attrs: dict[str, Any] = {}
 
     def minimize(
@@ -89,7 +119,7 @@ class Optimizer:
     ) -> Pairs:
         """The first half of `minimize`: append the gradient ops."""
         chosen = self._parameter_list if parameter_list is None else parameter_list
-        return append_backward(loss, chosen, no_grad_set, callbacks)
+        return append_gradients(loss, chosen, no_grad_set, callbacks)
 
     def apply_optimize(self, loss: Variable, startup_program: Program | None, params_grads: Pairs) -> list[Operator]:
         """The second half of `minimize`."""
@@ -113,24 +143,77 @@ class Optimizer:
             first = len(block.ops)
             is_double = any(parameter.layout.dtype == "float64" for parameter, _ in pairs)
             self._global_learning_rate(program, "float64" if is_double else "float32")
-            for parameter, gradient in pairs:
-                if getattr(parameter, "trainable", True):
-                    self._append_update(parameter, gradient)
+            trained = [pair for pair in pairs if getattr(pair[0], "trainable", True)]
+            self._create_accumulators(program.current_block(), [parameter for parameter, _ in trained])
+            for pair in trained:
+                self._append_optimize_op(program.current_block(), pair)
+            self._finish_update(program.current_block(), trained)
         return block.ops[first:]
+
+    def _create_accumulators(self, block: Block, parameters: list[Variable]) -> None:
+        pass
+
+    def _append_optimize_op(self, block: Block, param_and_grad: tuple[Variable, Variable]) -> Operator:
+        self._append_update(*param_and_grad)
+        return block.ops[-1]
+
+    def _finish_update(self, block: Block, parameters_and_grads: Pairs) -> None:
+        pass
+
+    @property
+    def helper(self) -> LayerHelper:
+        return vars(self).get("_helper") or LayerHelper(type(self).__name__)
+
+    @helper.setter
+    def helper(self, helper: LayerHelper) -> None:
+        self._helper = helper
+
+    def _add_accumulator(
+        self,
+        name: str,
+        param: Variable,
+        dtype: DTypeSpec | None = None,
+        fill_value: float = 0.0,
+        shape: Sequence[int] | None = None,
+    ) -> Variable:
+        state = self._accumulators[name][param.name] = accumulator(param, self._name, name, fill_value, shape, dtype)
+        self._state_names.append(state.name)
+        return state
+
+    def _get_accumulator(self, name: str, param: Variable) -> Variable:
+        if param.name not in self._accumulators[name]:
+            raise fail(f"the optimizer has no {name!r} for {param.name!r} yet")
+        return self._accumulators[name][param.name]
+
+    def get_opti_var_name_list(self) -> list[str]:
+        """The names of the state that the optimizer keeps for its parameters."""
+        return list(self._state_names)
+
+    def _create_param_lr(self, param_and_grad: tuple[Variable, Variable]) -> Variable:
+        return self._rate_for(param_and_grad[0])
+
+    def _needs_dygraph(self, *args: object, **kwargs: object) -> NoReturn:
+        """Refused: this belongs to dygraph mode."""
+        raise unsupported(
+            "using an optimizer as in dygraph mode", "its state is in the scope, and fluid.save saves it."
+        )
+
+    clear_gradients = current_step_lr = set_dict = state_dict = _needs_dygraph
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
         raise NotImplementedError
 
     def _global_learning_rate(self, program: Program | None = None, dtype: DTypeSpec = "float32") -> Variable:
         """The variable that holds the learning rate in `program`."""
+        program = program or default_main_program()
+        rate = self._learning_rate_map.get(program)
+        if rate is not None and rate.block.vars.get(rate.name) is rate:  # or a failed call took it back
+            return rate
         if isinstance(self._learning_rate, Variable):
             return self._learning_rate
-        program = program or default_main_program()
-        rate = self._rates.get(program)
-        if rate is None or program.global_block().vars.get(rate.name) is not rate:  # a failed call took it back
-            with program_guard(program):
-                rate = create_global_var([1], self._learning_rate, dtype, True, name=names.generate("learning_rate"))
-            self._rates[program] = rate
+        with program_guard(program):
+            rate = create_global_var([1], self._learning_rate, dtype, True, name=names.generate("learning_rate"))
+        self._learning_rate_map[program] = rate
         return rate
 
     def _rate_for(self, parameter: Variable) -> Variable:
@@ -140,9 +223,9 @@ class Optimizer:
         rate = self._global_learning_rate()
         return rate if factor == 1 else rate * number(f"the learning_rate of {parameter.name!r}", factor)
 
-    def _accumulators(self, parameter: Variable, **kinds: str) -> dict[str, Variable]:
+    def _zeros_for(self, parameter: Variable, **kinds: str) -> dict[str, Variable]:
         """For each slot, new state of the parameter's shape that starts at zero."""
-        return {slot: accumulator(parameter, self._name, kind) for slot, kind in kinds.items()}
+        return {slot: self._add_accumulator(kind, parameter) for slot, kind in kinds.items()}
 
     def _update(
         self,
@@ -158,6 +241,11 @@ class Optimizer:
         `inputs` and `attrs` add to, or override, what every such op is given.
         """
         state = {"Param": parameter, **state}
-        inputs = {"Grad": gradient, "LearningRate": self._rate_for(parameter), **state, **(inputs or {})}
+        inputs = {
+            "Grad": gradient,
+            "LearningRate": self._create_param_lr((parameter, gradient)),
+            **state,
+            **(inputs or {}),
+        }
         outputs = {slot.replace("Accumulator", "Accum") + "Out": variable for slot, variable in state.items()}
         Layer(op_type).multi_op(op_type, inputs, outputs, **self._attrs | attrs)

@@ -1,15 +1,15 @@
 """Gradient clipping. The gradient of an embedding stays a few rows throughout."""
 
 import collections
-from collections.abc import Callable, Hashable, Iterable
-from typing import NoReturn
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
-from graphcore.errors import fail, unsupported
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.backward import Named
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._elementwise.arithmetic import sums
 from graphcore.fluid.layers._tensor.creation import fill_constant
 from graphcore.hyperparameters import number, positive
+from graphcore.program.block import Block
 from graphcore.program.operator import Role
 from graphcore.program.program import Program, default_main_program
 from graphcore.program.variable import Parameter, Variable
@@ -31,7 +31,7 @@ class GradientClipBase:
 
     def __init__(self, need_clip: Filter | None = None) -> None:
         if need_clip is not None and not callable(need_clip):
-            raise fail(f"need_clip must be a function from a parameter to a bool, not {need_clip!r}")
+            raise wrong_type(f"need_clip must be a function from a parameter to a bool, not {need_clip!r}")
         self._need_clip = need_clip
 
     def __call__(self, params_grads: Iterable[tuple[Variable, Variable]]) -> Pairs:
@@ -117,7 +117,7 @@ class GradientClipByGlobalNorm(GradientClipBase):
 
 def require_clip(what: str, given: object) -> None:
     if not isinstance(given, GradientClipBase):
-        raise fail(f"{what} must be a clip such as GradientClipByGlobalNorm(1.0), not {given!r}")
+        raise wrong_type(f"{what} must be a clip such as GradientClipByGlobalNorm(1.0), not {given!r}")
 
 
 def set_gradient_clip(
@@ -132,7 +132,7 @@ def set_gradient_clip(
     given = block.all_parameters() if param_list is None else param_list
     parameters = [block.var(each) if isinstance(each, str) else each for each in given]
     if others := [each for each in parameters if not isinstance(each, Parameter)]:
-        raise fail(f"param_list holds parameters or their names, not {others[0]!r}")
+        raise wrong_type(f"param_list holds parameters or their names, not {others[0]!r}")
     for parameter in parameters:
         vars(parameter)["gradient_clip_attr"] = clip
 
@@ -146,9 +146,28 @@ def append_gradient_clip_ops(param_grads: Iterable[tuple[Variable, Variable]]) -
     return _clip_each(param_grads, _chosen_clip)
 
 
-def ErrorClipByValue(max: float, min: float | None = None) -> NoReturn:
-    """Not supported: only the gradients of parameters can be clipped."""
-    raise unsupported("clipping the gradient of an intermediate variable (ErrorClipByValue)")
+class ErrorClipByValue:
+    """As a variable's `error_clip`, has `minimize` limit the gradient that flows back through that variable."""
+
+    def __init__(self, max: float, min: float | None = None) -> None:
+        self.min = -positive("max", max) if min is None else number("min", min)
+        self.max = number("max", max, self.min)
+
+    def _append_clip_op(self, block: Block, grad_name: str) -> None:
+        block.append_op("clip", {"X": grad_name}, {"Out": grad_name}, {"min": self.min, "max": self.max})
+
+
+BaseErrorClipAttr = ErrorClipByValue
+
+
+def error_clip_callback(block: Block, context: Mapping[str, str]) -> None:
+    """For `append_backward`: apply the `error_clip` of each variable whose gradient the latest op gave."""
+    op = block.ops[-1]
+    for name in filter(context.__contains__, op.output_arg_names):
+        if (clip := block.var(context[name]).error_clip) is not None:
+            if not isinstance(clip, ErrorClipByValue):
+                raise wrong_type(f"the error_clip of {context[name]!r} must be an ErrorClipByValue, not {clip!r}")
+            clip._append_clip_op(block, name)
 
 
 ClipByValue = GradientClipByValue

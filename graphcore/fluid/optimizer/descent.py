@@ -34,7 +34,7 @@ class MomentumOptimizer(Optimizer):
         self._attrs = {"mu": number("momentum", momentum), "use_nesterov": bool(use_nesterov)}
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        self._update("momentum", parameter, gradient, self._accumulators(parameter, Velocity="velocity"))
+        self._update("momentum", parameter, gradient, self._zeros_for(parameter, Velocity="velocity"))
 
 
 class LarsMomentumOptimizer(Optimizer):
@@ -59,7 +59,7 @@ class LarsMomentumOptimizer(Optimizer):
         }
 
     def _append_update(self, parameter: Variable, gradient: Variable) -> None:
-        self._update("lars_momentum", parameter, gradient, self._accumulators(parameter, Velocity="velocity"))
+        self._update("lars_momentum", parameter, gradient, self._zeros_for(parameter, Velocity="velocity"))
 
 
 SGD = SGDOptimizer

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from graphcore.errors import fail
+from graphcore.errors import wrong_type
 from graphcore.fluid.backward import grad_var_name
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._elementwise.arithmetic import scale, sums
@@ -47,7 +47,7 @@ class L1DecayRegularizer(WeightDecayRegularizer):
 
 def require_regularizer(what: str, given: object) -> None:
     if given is not None and (isinstance(given, type) or not callable(given)):
-        raise fail(f"{what} must be a regularizer such as L2Decay(1e-4), not {given!r}")
+        raise wrong_type(f"{what} must be a regularizer such as L2Decay(1e-4), not {given!r}")
 
 
 def append_regularization_ops(

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcore.optypes.matmul.vectors import NO_AXIS
 from graphcore.optypes.registry import OP_TYPES
-from graphcore.program.operator import Operator, Role
+from graphcore.program.operator import ROLE_NUMBERS, Operator
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.sizes import positive_axis
 
@@ -61,7 +61,7 @@ LONG = {
 # At these values they are dropped on reading; at any other, the op is refused.
 NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(["force_fp32_output", "fuse_brelu", "fuse_relu", "fuse_residual_connection"], False),
-    **dict.fromkeys(["is_distributed", "trainable_statistics", "use_quantizer", "use_sync_bn"], False),
+    **dict.fromkeys(["is_distributed", "use_quantizer", "use_sync_bn"], False),
     **dict.fromkeys(["Scale_in", "Scale_in_eltwise", "Scale_out"], 1.0),
     **dict.fromkeys(["fuse_alpha", "fuse_beta", "trainer_id"], 0),
     **{name: [] for name in ("epmap", "height_sections", "table_names")},
@@ -74,17 +74,6 @@ NOTES = {"grad_inplace", "op_callstack", "op_device", "op_namescope", "op_role",
 
 # Marks an activation that Fluid would silently replace by another, so that it refuses the model instead.
 _OURS_ALONE = " (graphcore only)"
-
-
-ROLE_NUMBERS = {Role.INITIALIZE: 0, Role.FORWARD: 0, Role.BACKWARD: 1, Role.OPTIMIZE: 2}
-_SCHEDULE_ROLE = 0x10
-
-
-def role_of(number: int) -> Role:
-    """Fluid's roles are bit masks."""
-    if number & (ROLE_NUMBERS[Role.OPTIMIZE] | _SCHEDULE_ROLE):
-        return Role.OPTIMIZE
-    return Role.BACKWARD if number & ROLE_NUMBERS[Role.BACKWARD] else Role.FORWARD
 
 
 def imported_attributes(op_type: str, attrs: dict[str, Any], operands: list[Variable]) -> dict[str, Any]:

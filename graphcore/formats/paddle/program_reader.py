@@ -7,16 +7,16 @@ import re
 from typing import Any
 
 from graphcore.dtypes import VarType
-from graphcore.errors import ProgramError, caller, fail, shorten, without_site
+from graphcore.errors import ProgramError, caller, shorten, without_site, wrong_type
 from graphcore.formats.paddle.attributes import check_attributes, read_attribute
 from graphcore.formats.paddle.checksums import check_program
-from graphcore.formats.paddle.dialect import imported_attributes, role_of
+from graphcore.formats.paddle.dialect import imported_attributes
 from graphcore.formats.paddle.schema import parse_message
 from graphcore.formats.paddle.tensors import MAX_LOD_LEVELS, element_type
 from graphcore.formats.source import MAX_RANK, Damaged, Source, reading_from
 from graphcore.optypes.registry import OP_TYPES
 from graphcore.program.block import Block
-from graphcore.program.operator import EMPTY, Operator
+from graphcore.program.operator import EMPTY, Operator, role_of
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 
@@ -31,7 +31,7 @@ Slots = dict[str, list[str]]
 
 def parse_program(data: bytes, label: str) -> Program:
     if not isinstance(data, bytes):
-        raise fail(f"cannot load {label}: it must be bytes, not {type(data).__name__}")
+        raise wrong_type(f"cannot load {label}: it must be bytes, not {type(data).__name__}")
     with reading_from(io.BytesIO(data), label) as source:
         return read_program(source, label)
 

@@ -7,6 +7,7 @@ from graphcore.formats.paddle.attributes import write_attribute
 from graphcore.formats.paddle.dialect import OUTPUTS, exported_attributes
 from graphcore.formats.paddle.schema import new_message
 from graphcore.optypes.registry import PREVIOUS
+from graphcore.program.desc import BlockDesc
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
@@ -32,6 +33,15 @@ class ProgramDesc(NamedTuple):
 
     def num_blocks(self) -> int:
         return self.program.num_blocks
+
+    def block(self, index: int) -> BlockDesc:
+        return self.program.block(index).desc
+
+    def _version(self) -> int:
+        return _FLUID_VERSION
+
+    def _set_version(self, version: int = _FLUID_VERSION) -> None:
+        """Every file is marked with the version of Fluid whose ops it holds."""
 
     def flush(self) -> None:
         """There is no second copy to bring up to date."""
@@ -74,7 +84,8 @@ def _with_internal_outputs(block: Any, op: Operator) -> dict[str, list[str]]:
     added = {slot: [f"@{slot}@{op.uid}"] for slot in OUTPUTS.get(op.type, "").split() if not op.outputs.get(slot)}
     for (name,) in added.values():
         like = op.block.var(op.output_arg_names[0])
-        block.vars.append(_variable(Variable(op.block, name=name, dtype=like.dtype)))
+        tensor = {"tensor": {"data_type": like.dtype}, "lod_level": 0}
+        block.vars.add(name=name, type={"kind": VarType.LOD_TENSOR, "lod_tensor": tensor}, persistable=False)
     return op.outputs | added
 
 

@@ -14,7 +14,6 @@ from graphcore_ops.primitives.control.lists import (
     item_offsets,
     join_items,
     list_length,
-    list_of,
     put_item,
 )
 from graphcore_ops.primitives.elementwise.basic import cast
@@ -76,13 +75,3 @@ def _tensor_array_to_tensor(X: Value, *, axis: int = 0, use_stack: bool = False)
     offsets = item_offsets(X, min(positive_axis(axis, joined.ndim), joined.ndim - use_stack - 1))
     sizes = narrow(offsets, 0, 1, list_length(X)) - narrow(offsets, 0, 0, list_length(X))
     return {"Out": joined, "OutIndex": cast(sizes, np.dtype("int32"))}
-
-
-@fluid_op("select_input", arrays=True)
-def _select_input(X: list[LoDValue], Mask: Value) -> LoDValue:
-    depth, index = min(len(x.lod) for x in X), position(Mask)
-    value, *lod = (
-        get_item(list_of(*choices), index)
-        for choices in zip(*[(x.value, *x.lod[len(x.lod) - depth :]) for x in X], strict=True)
-    )
-    return LoDValue(value, tuple(lod))

@@ -16,7 +16,7 @@ from graphcore.optypes.registry import fluid_op
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
-from graphcore_ops.ir.sizes import product
+from graphcore_ops.ir.sizes import larger, product, smaller
 from graphcore_ops.primitives.convolution.convolve import convolve
 from graphcore_ops.primitives.convolution.pooling import max_pool
 from graphcore_ops.primitives.elementwise.basic import cast, floor_divide, fmod, keep, maximum, minimum, where
@@ -93,6 +93,11 @@ def _adaptive_maximum(x: Value, size: tuple[int, ...]) -> tuple[Value, ...]:
     return y, reshape(take_rows(flatten(numbers), flatten(choice)), y.shape)
 
 
+def _window_count(room: Dim, stride: int) -> Dim:
+    """`room` is how far the window can slide. Fluid rounds towards zero, so it may overhang by less than a stride."""
+    return (room if stride == 1 else larger(room, smaller(room + (stride - 1), 0))) // stride + 1
+
+
 def _define(rank: int) -> None:
     def pool(
         X: Value,
@@ -116,11 +121,12 @@ def _define(rank: int) -> None:
         else:
             before, after = padding_sides(paddings, padding_algorithm, x.shape[2:], window, strides)
             axes = zip(x.shape[2:], window, strides, before, after, strict=True)
-            size = tuple((n + (b + a - k + (s - 1) * ceil_mode)) // s + 1 for n, k, s, b, a in axes)
+            size = tuple(_window_count(n + (b + a - k + (s - 1) * ceil_mode), s) for n, k, s, b, a in axes)
             sweep = (size, window, tuple(strides), before)
             overhangs = ceil_mode or any(side != 0 for side in before + after)
             if pooling_type == "avg":
-                count = maximum(_pixels_covered(x, *sweep), 1) if exclusive and overhangs else product(window)
+                area = product(map(smaller, window, x.shape[2:]) if exclusive else window)
+                count = maximum(_pixels_covered(x, *sweep), 1) if exclusive and overhangs else area
                 y, choice = _window_sums(x, *sweep) / count, []
             else:
                 y, *choice = max_pool(x, size, window=window, strides=tuple(strides), before=before)

@@ -42,6 +42,7 @@ def _batch_norm(
     use_global_stats: bool = False,
     data_layout: str = "NCHW",
     fuse_with_relu: bool = False,
+    trainable_statistics: bool = False,
 ) -> dict[str, Value | LoDValue]:
     require(not fuse_with_relu, "fuse_with_relu is not supported")
     require(X.ndim >= 2, "the input needs a batch axis and a channel axis")
@@ -50,7 +51,7 @@ def _batch_norm(
     x = flatten(widened(X), axis, axis + 1)
     for vector in (Scale, Bias, Mean, Variance):
         require(may_match(vector.shape, x.shape[1:2]), f"{vector} does not fit {x.shape[1]} channels")
-    if is_test or use_global_stats:
+    if (is_test and not trainable_statistics) or use_global_stats:
         return {"Y": cast(reshape(normalize_with(x, Scale, Bias, Mean, Variance, epsilon), X.shape), X.dtype)}
     y, mean, variance = normalize(x, Scale, Bias, epsilon=epsilon)
     kept = momentum if MomentumTensor is None else cast(reshape(MomentumTensor, (1,)), x.dtype)

@@ -111,11 +111,22 @@ class LoDTensor:
     def shape(self) -> list[int]:
         return list(self.contents[0].shape)
 
+    _get_dims = shape
+
+    def _get_float_element(self, index: int) -> float:
+        """One element, counted along the flat array."""
+        return float(self._array().ravel()[index])
+
+    def _clear(self) -> None:
+        """Let go of the array."""
+        self.contents = NOTHING
+
     def _is_initialized(self) -> bool:
         return self.contents[0] is not NOTHING[0]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        array = self._array()
+        if (array := self.contents[0]) is NOTHING[0]:  # as in Fluid, whose users copy whole scopes this way
+            return np.empty(0, dtype)
         # Runs update state in place, so it is shared only on request.
         if type(array) is np.ndarray and dtype is None and copy is not False:
             return array.copy()

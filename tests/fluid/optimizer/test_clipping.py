@@ -120,6 +120,12 @@ def test_bad_arguments(make, message):
         make()
 
 
-def test_error_clip_is_refused():
-    with pytest.raises(NotImplementedError, match="ErrorClipByValue"):
-        clip.ErrorClipByValue(1.0)
+def test_an_error_clip_inside_a_branch_is_refused():
+    x = fluid.layers.fc(fluid.data("x", [1, 1]), 1)
+
+    def clipped():
+        (inner := x * 2).error_clip = fluid.clip.ErrorClipByValue(1.0)
+        return inner
+
+    with pytest.raises(NotImplementedError, match="error_clip inside a loop or branch"):
+        fluid.optimizer.SGD(0.1).minimize(fluid.layers.cond(x > 0, clipped, lambda: x))

@@ -10,7 +10,7 @@ from graphcore_ops.primitives.nn.normalization import normalize
 from graphcore_ops.primitives.nn.softmax import floored, log_softmax, refined, softmax
 from graphcore_ops.primitives.sequence import offsets as sequence
 from graphcore_ops.primitives.sequence.crf import best_paths, crf_cost, forbid, viterbi
-from graphcore_ops.primitives.tensor import random, reduction, rows, shaping
+from graphcore_ops.primitives.tensor import barriers, random, reduction, rows, shaping
 from graphcore_ops.primitives.tensor.creation import arange, from_sizes
 from graphcore_ops.primitives.tensor.row_descent import descend
 from graphcore_ops.primitives.tensor.runs import take_runs
@@ -55,6 +55,8 @@ case("cast", lambda x: ew.cast(ew.cast(x, np.dtype("float64")), x.dtype), matrix
 case("cast_to_integer", lambda x: ew.cast(x * 3, rows.INDEX), matrix, order=0)
 
 case("identity", shaping.identity, matrix)
+case("barrier", barriers.barrier, matrix)
+case("size_barrier", lambda x: shaping.reshape(x, (barriers.size_barrier(x.shape[0]), x.shape[1])), matrix)
 case("stop_gradient", shaping.stop_gradient, matrix, order=0)
 case("reshape", lambda x: shaping.flatten(x, 2), cube)
 case(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from graphcore.dtypes import VarType
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._control.nesting import map_structure, require_condition, sub_block
 from graphcore.fluid.layers._elementwise.arithmetic import cast
@@ -87,7 +87,7 @@ def _choose(layer: Layer, conditions: Sequence[Variable], branches: Sequence[Bra
 
     for branch in branches:
         if branch is not None and not callable(branch):
-            raise fail(f"{layer.name}: a branch must be a function that takes no arguments, not {branch!r}")
+            raise wrong_type(f"{layer.name}: a branch must be a function that takes no arguments, not {branch!r}")
     for condition in conditions:
         require_condition(layer.name, condition)
     conditions = [assign(condition) for condition in conditions]  # since a branch may write to one
@@ -111,7 +111,7 @@ def case(
 ) -> Any:
     """The function of the first pair whose condition holds; else `default`, or without one the last pair's."""
     if not pred_fn_pairs or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pred_fn_pairs):
-        raise fail(f"case takes a list of (condition, function) pairs, not {pred_fn_pairs!r}")
+        raise wrong_type(f"case takes a list of (condition, function) pairs, not {pred_fn_pairs!r}")
     conditions, branches = zip(*pred_fn_pairs, strict=True)
     if default is None:
         return branches[0]() if len(branches) == 1 else _choose(Layer("case", name), conditions[:-1], branches)
@@ -126,11 +126,11 @@ def switch_case(
 ) -> Any:
     """The function numbered `branch_index`; else `default`, or without one that with the highest number."""
     if not isinstance(branch_index, Variable) or not is_integer(branch_index.layout.dtype):
-        raise fail(f"switch_case: branch_index must be an integer Variable, not {branch_index!r}")
+        raise wrong_type(f"switch_case: branch_index must be an integer Variable, not {branch_index!r}")
     given: Any = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
     pairs = list(enumerate(given)) if all(map(callable, given)) else given
     if not all(isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], numbers.Integral) for pair in pairs):
-        raise fail(f"switch_case takes functions, or (integer, function) pairs, not {branch_fns!r}")
+        raise wrong_type(f"switch_case takes functions, or (integer, function) pairs, not {branch_fns!r}")
     if len(dict(pairs)) != len(pairs):
         raise fail(f"switch_case: the numbers {[number for number, _ in pairs]} are not all different")
     return case([(branch_index == number, branch) for number, branch in sorted(dict(pairs).items())], default, name)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphcore.arguments import listed
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.optypes.control.callbacks import Function, UserCode
 from graphcore.program.variable import Variable
@@ -26,7 +26,7 @@ def py_func(
     """
     inputs, outputs, skipped = ([] if each is None else listed(each) for each in (x, out, skip_vars_in_backward_input))
     if not callable(func) or not (backward_func is None or callable(backward_func)):
-        raise fail("py_func: func and backward_func must be functions")
+        raise wrong_type("py_func: func and backward_func must be functions")
     for each in (*inputs, *outputs, *skipped):
         require_variable("py_func", **{"each input and output": each})
     if shapeless := [each.name for each in outputs if not each.shape]:

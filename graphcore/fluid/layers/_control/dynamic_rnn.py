@@ -8,6 +8,7 @@ from graphcore.fluid.layer_helper import require_variable
 from graphcore.fluid.layers._control import rank_tables
 from graphcore.fluid.layers._control.arrays import array_read, array_write, create_array
 from graphcore.fluid.layers._control.loops import While
+from graphcore.fluid.layers._control.nesting import computed_outside
 from graphcore.fluid.layers._control.static_rnn import StepRNN
 from graphcore.fluid.layers._elementwise.comparisons import less_than
 from graphcore.fluid.layers._tensor.creation import assign, fill_constant, fill_constant_batch_size_like, increment
@@ -84,6 +85,8 @@ class DynamicRNN(StepRNN):
         `reorder_lod_tensor_by_rank`, the rows are taken to be sorted already, longest sequence first.
         """
         with self._outside("memory", after_input=True):
+            if isinstance(init, Variable):
+                init = computed_outside(init, self._outer)
             if init is None:
                 if shape is None:
                     raise self._error("memory needs init or shape")

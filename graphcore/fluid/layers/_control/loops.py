@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphcore.dtypes import VarType
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._control.nesting import flatten, map_structure, require_condition, sub_block
+from graphcore.fluid.layers._control.nesting import adding_to, flatten, map_structure, require_condition, sub_block
 from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.program.block import Block
+from graphcore.program.program import default_main_program
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.dtypes import is_float
 from graphcore_runtime.computation import Layout
@@ -49,14 +50,16 @@ def while_loop(
     As in Fluid they are updated in place, except for inputs, parameters and results cut off by `stop_gradient`.
     """
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
-        raise fail(f"while_loop: loop_vars must be a list or tuple of Variables, not {loop_vars!r}")
+        raise wrong_type(f"while_loop: loop_vars must be a list or tuple of Variables, not {loop_vars!r}")
     taken: set[str] = set()
+    originals: dict[Variable, Variable] = {}  # of the copies
 
     def own(variable: Variable) -> Variable:
         require_variable("while_loop", loop_vars=variable)
         is_cut_off = variable.stop_gradient and is_float(variable.layout.dtype) and variable.op and variable.op.inputs
         if variable.is_data or variable.persistable or is_cut_off or variable.name in taken:
-            return assign(variable)
+            originals[copy := assign(variable)] = variable
+            return copy
         taken.add(variable.name)
         return variable
 
@@ -73,8 +76,15 @@ def while_loop(
     variables = map_structure(own, loop_vars)
     require_condition("while_loop", first := cond(*variables))
     going, layouts = assign(first), [variable.layout for variable in flatten(variables)]
+    outer = default_main_program().current_block()
+    op_count = len(outer.ops)
     with While(going, is_test, name).block():
         results = body(*variables)
+        # The body may have stepped outside to give a loop variable its first value, as decoders do with caches.
+        written = {name for op in outer.ops[op_count:] for name in op.output_arg_names}
+        with adding_to(outer):
+            for copy in [copy for copy, original in originals.items() if original.name in written]:
+                assign(originals[copy], copy)
         results = list(results) if isinstance(results, list | tuple) else [results]
         if len(results) != len(variables):
             raise fail(f"while_loop: body returned {len(results)} values for {len(variables)} loop_vars")

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.optypes.registry import PREVIOUS
 from graphcore.program.block import Block
+from graphcore.program.names import generate
 from graphcore.program.operator import EMPTY, Operator
 from graphcore.program.program import default_main_program
+from graphcore.program.pruning import prune
 from graphcore.program.rollback import undone_on_error
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.dtypes import is_float
@@ -56,10 +58,28 @@ def adding_to(block: Block) -> Iterator[None]:
         program.current_block_idx = inner
 
 
+def computed_outside(variable: Variable, outer: Block) -> Variable:
+    """`variable`, or if the block being built computes it from outer variables alone, a copy computed in `outer`."""
+    inner = variable.block
+    if inner.parent is not outer:
+        return variable
+    pruned = prune(inner, [variable.name], ())
+    if any(map(inner.has_var, pruned.inputs)) or any(op.sub_block for op in pruned.ops):
+        raise fail(f"{variable.name!r} is needed before the first step, so it cannot depend on a step's own values")
+    copies: dict[str, Variable] = {}
+    for op in pruned.ops:
+        inputs = {slot: [copies.get(name, name) for name in names] for slot, names in op.inputs.items()}
+        for name in op.output_arg_names:
+            copies[name] = outer.create_var(name=generate(name + ".first"), stop_gradient=inner.var(name).stop_gradient)
+        outputs = {slot: [copies[name] for name in names] for slot, names in op.outputs.items()}
+        outer.append_op(op.type, inputs, outputs, op.attrs)
+    return copies[variable.name]
+
+
 def require_condition(layer: str, condition: object) -> None:
     is_flag = isinstance(condition, Variable) and condition.layout.dtype == bool
     if not isinstance(condition, Variable) or not is_flag or any(dim not in (1, -1) for dim in condition.shape):
-        raise fail(f"{layer}: the condition must be a Variable that holds one bool, not {condition!r}")
+        raise wrong_type(f"{layer}: the condition must be a Variable that holds one bool, not {condition!r}")
 
 
 def flatten(nest: Any) -> list[Any]:

@@ -7,7 +7,14 @@ from typing import Any
 from graphcore.dtypes import VarType
 from graphcore.errors import ProgramError, fail
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._control.nesting import adding_to, flatten, map_structure, pack_sequence_as, sub_block
+from graphcore.fluid.layers._control.nesting import (
+    adding_to,
+    computed_outside,
+    flatten,
+    map_structure,
+    pack_sequence_as,
+    sub_block,
+)
 from graphcore.fluid.layers._elementwise.arithmetic import cast, elementwise_mul
 from graphcore.fluid.layers._sequence.cells import RNNCell
 from graphcore.fluid.layers._sequence.padding import sequence_mask
@@ -145,7 +152,7 @@ class StaticRNN(StepRNN):
                 axes = ref_batch_dim_idx, init_batch_dim_idx
                 init = fill_constant_batch_size_like(batch_ref, shape, batch_ref.dtype, init_value, *axes)
             require_variable("StaticRNN.memory", init=init)
-        self._initial.append(init)
+        self._initial.append(computed_outside(init, self._outer))
         memory = self._layer.temporary()
         memory.layout = init.layout
         return self._remember(memory)

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Sequence
 
 from graphcore.arguments import listed
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.formats.paddle.provenance import follows_fluid
@@ -106,7 +106,7 @@ def fc(
     if len(attrs) not in (1, len(inputs)):
         raise fail(f"fc has {len(inputs)} inputs but {len(attrs)} param_attr entries")
     if not isinstance(num_flatten_dims, numbers.Integral):
-        raise fail(f"fc's third argument, num_flatten_dims, must be an integer, not {num_flatten_dims!r}")
+        raise wrong_type(f"fc's third argument, num_flatten_dims, must be an integer, not {num_flatten_dims!r}")
     products = []
     for x, attr in zip(inputs, attrs * len(inputs), strict=False):
         require_variable("fc", input=x)

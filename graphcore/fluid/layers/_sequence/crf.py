@@ -2,7 +2,7 @@
 
 import numbers
 
-from graphcore.errors import fail
+from graphcore.errors import wrong_type
 from graphcore.fluid.layers._sequence.crf_batches import ChainLayer
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
@@ -96,7 +96,7 @@ def crf_nbest(
     arguments are those of `crf_decoding`, and as there, a sequence with no legal path is an error.
     """
     if not isinstance(k, numbers.Integral):
-        raise fail(f"crf_nbest: k must be an integer, not {k!r}")
+        raise wrong_type(f"crf_nbest: k must be an integer, not {k!r}")
     layer = ChainLayer("crf_nbest", input, param_attr, allowed_transitions, trains=False)
     paths, log_probs = layer.apply({"Length": length, "Mask": mask}, "Paths", "LogProbs", k=k)
     return paths, log_probs

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from graphcore.dtypes import DTypeSpec, var_type
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.layer_helper import Layer
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.program.variable import Variable
@@ -53,7 +53,7 @@ def lod_reset(x: Variable, y: Variable | None = None, target_lod: Sequence[int] 
 def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
     """`x` with a new innermost LoD level: a list of offsets, or a variable as for `lod_reset`."""
     if not isinstance(level, Variable | Iterable):
-        raise fail(f"lod_append: level must be a list of offsets or a Variable, not {level!r}")
+        raise wrong_type(f"lod_append: level must be a list of offsets or a Variable, not {level!r}")
     y, given = (level, None) if isinstance(level, Variable) else (None, list(level))
     has_lod = y is not None and (y.lod_level > 0 or is_float(y.layout.dtype))
     replaces = has_lod and follows_fluid("replaces the LoD in lod_append if level has one")

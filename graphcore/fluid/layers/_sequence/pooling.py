@@ -1,6 +1,6 @@
 """Reductions within each sequence: pooling it into one row, and softmax over its rows."""
 
-from graphcore.errors import fail
+from graphcore.errors import wrong_type
 from graphcore.fluid.layer_helper import Layer
 from graphcore.program.variable import Variable
 
@@ -11,7 +11,7 @@ def sequence_pool(input: Variable, pool_type: str, is_test: bool = False, pad_va
     `pool_type` is "sum", "average", "sqrt" (the sum over the root of the length), "max", "first" or "last".
     """
     if not isinstance(pool_type, str):
-        raise fail(f"sequence_pool: pool_type must be a name such as 'max', not {pool_type!r}")
+        raise wrong_type(f"sequence_pool: pool_type must be a name such as 'max', not {pool_type!r}")
     return Layer("sequence_pool").op(
         "sequence_pool", {"X": input}, pooltype=pool_type.upper(), is_test=is_test, pad_value=float(pad_value)
     )

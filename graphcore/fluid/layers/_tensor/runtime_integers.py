@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphcore.dtypes import VarType
-from graphcore.errors import fail
+from graphcore.errors import wrong_type
 from graphcore.fluid.layer_helper import Layer
 from graphcore.program.variable import Variable
 
@@ -22,7 +22,7 @@ def pass_integers(
     if isinstance(given, Variable):
         return {slot: given}, {}
     if not isinstance(given, Sequence | np.ndarray) or not all(isinstance(item, Integral | Variable) for item in given):
-        raise fail(f"{attr} must be a list of integers, or a variable, not {given!r}")
+        raise wrong_type(f"{attr} must be a list of integers, or a variable, not {given!r}")
     attrs = {attr: [-1 if isinstance(item, Variable) else item for item in given]}
     if not any(isinstance(item, Variable) for item in given):
         return {}, attrs

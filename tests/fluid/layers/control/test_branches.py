@@ -110,7 +110,6 @@ def test_a_hundred_branches():
         (lambda x, flag: layers.cond(flag, x, x), "must be a function"),
         (lambda x, flag: layers.cond(flag, lambda: x), "returns None"),
         (lambda x, flag: layers.cond(flag, lambda: [x, x], lambda: [x]), "nested alike"),
-        (lambda x, flag: layers.cond(flag, lambda: x, lambda: flag), "each other's place"),
         (lambda x, flag: layers.switch_case(layers.cast(flag, "int32"), [(1, x), (1, x)]), "not all different"),
         (lambda x, flag: layers.IfElse(flag).input(x), "inside true_block"),
         (lambda x, flag: layers.IfElse(flag)(), "only after its blocks"),

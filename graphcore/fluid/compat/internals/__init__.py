@@ -1,0 +1,1 @@
+"""Private parts of Fluid that real programs reach into."""

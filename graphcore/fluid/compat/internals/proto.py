@@ -1,0 +1,1 @@
+"""`fluid.proto`, which holds `framework_pb2`."""
