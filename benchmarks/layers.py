@@ -21,6 +21,7 @@ import contrib_layers
 import layer_cases as cases
 import layer_programs as programs
 import numpy as np
+import regions
 import sequences
 import stepwise
 from layer_inputs import Batch
@@ -29,6 +30,7 @@ FAMILIES = {
     **{name.lower(): cases.jobs(getattr(cases, name)) for name in ("ELEMENTWISE", "REDUCTIONS", "PRODUCTS", "LOSSES")},
     **{name.lower(): cases.jobs(getattr(cases, name)) for name in ("MOVES", "CREATION", "VISION")},
     **{name.lower(): getattr(programs, name) for name in ("PROGRAMS", "OPTIMIZERS", "DATA")},
+    "regions": regions.JOBS,
     "sequences": sequences.JOBS,
     "stepwise": stepwise.JOBS,
     "contrib": contrib_layers.JOBS,

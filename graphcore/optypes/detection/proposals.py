@@ -10,16 +10,16 @@ from graphcore.optypes.registry import fluid_op, offsets
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.ir.sizes import may_equal, product, require_dtype, to_size
+from graphcore_ops.ir.sizes import may_equal, product, require_dtype, smaller
 from graphcore_ops.primitives.detection.boxes import centres_and_sizes, clip, columns, decode, from_columns
-from graphcore_ops.primitives.detection.grouping import rows_where, sort_into_groups
+from graphcore_ops.primitives.detection.grouping import rows_where, sort_into_groups, split_by_level
 from graphcore_ops.primitives.detection.suppression import best_in_groups, suppress_overlaps
 from graphcore_ops.primitives.elementwise.basic import cast, floor_divide, fmod, keep, minimum, sqrt, where
 from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count
-from graphcore_ops.primitives.sequence.segments import copy_rows, merge_rows
-from graphcore_ops.primitives.tensor.creation import arange, constant, from_sizes
+from graphcore_ops.primitives.sequence.segments import copy_rows
+from graphcore_ops.primitives.tensor.creation import arange, constant
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
-from graphcore_ops.primitives.tensor.searching import extreme_position
+from graphcore_ops.primitives.tensor.searching import extreme_position, sorted_positions
 from graphcore_ops.primitives.tensor.shaping import (
     broadcast_to,
     concatenate,
@@ -148,19 +148,15 @@ def _distribute_fpn_proposals(
     FpnRois: LoDValue, *, min_level: int, max_level: int, refer_level: int, refer_scale: int
 ) -> dict[str, Value | list[LoDValue]]:
     require(0 <= max_level - min_level < 64 and refer_scale > 0, "the levels must rise, and refer_scale be positive")
-    rois, starts = box_rows(FpnRois.value, "fpn_rois"), offsets(FpnRois)
-    (left, top, right, bottom), images, levels = columns(rois), sequence_count(starts), max_level - min_level + 1
+    rois = box_rows(FpnRois.value, "fpn_rois")
+    left, top, right, bottom = columns(rois)
     area = keep((right >= left) & (bottom >= top), (right - left + 1) * (bottom - top + 1))
     # A box goes up a level each time that its side doubles.
     doublings = constant(2.0 ** (np.arange(min_level + 1, max_level + 1) - refer_level)[:, None], rois.dtype)
     level = flatten(reduce_sum(cast(sqrt(area) / refer_scale + 1e-6 >= doublings, INDEX), (0,)))
-    rows, bounds = sort_into_groups(level * images + row_owners(starts, rois.shape[0]), levels * images)
-    ordered, parts = copy_rows(rois, rows), []
-    for k in range(levels):
-        own = narrow(bounds, 0, k * images, images + 1)
-        first, last = to_size(own, 0), to_size(own, -1)
-        parts.append(LoDValue(narrow(ordered, 0, first, last - first), (own - first,)))
-    return {"MultiFpnRois": parts, "RestoreIndex": expand_dims(merge_rows((arange(rows.shape[0], INT32),), (rows,)), 1)}
+    places, *parts = split_by_level(rois, level, offsets(FpnRois), count=max_level - min_level + 1)
+    levels = [LoDValue(rows, (bounds,)) for rows, bounds in zip(parts[::2], parts[1::2], strict=True)]
+    return {"MultiFpnRois": levels, "RestoreIndex": expand_dims(places, 1)}
 
 
 @fluid_op("collect_fpn_proposals", output="FpnRois")
@@ -177,8 +173,9 @@ def _collect_fpn_proposals(
     all_rois, all_scores, all_owners = (concatenate(tuple(each), 0) for each in (rois, scores, owners))
     total = all_scores.shape[0]
     backwards = total - 1 - arange(total, INDEX)  # as in Fluid, the later ROI wins a tie
-    ranked, _ = best_in_groups(copy_rows(all_scores, backwards), from_sizes((0, total), INDEX), limit=post_nms_topN)
-    best = total - 1 - ranked
+    best = (
+        total - 1 - sorted_positions(copy_rows(all_scores, backwards), smaller(total, post_nms_topN), descending=True)
+    )
     rows, bounds = sort_into_groups(copy_rows(all_owners, best), images)
     return LoDValue(copy_rows(all_rois, copy_rows(best, rows)), (bounds,))
 

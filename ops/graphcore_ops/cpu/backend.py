@@ -12,7 +12,7 @@ _KERNELS = {
     "convolution.convolve": "convolve convolve_transposed convolve_filters pack_filters convolve_packed",
     "convolution.pooling": "max_pool spread_chosen",
     "detection.suppression": "best_in_groups suppress_overlaps",
-    "detection.assignment": "closest_truths draw_masks",
+    "detection.assignment": "closest_truths sample_boxes draw_masks",
     "detection.roi_pooling": "pool_taps spread_taps bin_argmax",
     "elementwise.fused": "fused",
     "lambda_position.choice": "lambda_position lambda_position_backward",

@@ -50,15 +50,16 @@ case(
 )
 case(
     "sample_boxes",
-    lambda *operands: assignment.sample_boxes(*operands, (1, 2), total=4, most_positive=2),
-    lambda draw, n: [draw.bools(7 * n), draw.bools(7 * n), three_images(7 * n)],
+    lambda *operands: assignment.sample_boxes(*operands, total=4, most_positive=2),
+    lambda draw, n: [draw.ints(3, 7 * n), *draw.bools(2, 7 * n), three_images(7 * n), draw.uniform(0, 1, 7 * n)],
     order=0,
 )
 case(
     "draw_masks",
-    lambda *operands: assignment.draw_masks(*operands, resolution=6),
+    lambda *operands: assignment.draw_masks(*operands, classes=3, resolution=6),
     lambda draw, n: [
         boxes(draw, n),
+        1 + draw.ints(2, n),
         np.arange(n) - 1,
         draw.uniform(0, 20, 12, 2),
         np.array([0, 2, 3]),
@@ -66,3 +67,10 @@ case(
     ],
     order=0,
 )
+case(
+    "split_by_level",
+    lambda *operands: grouping.split_by_level(*operands, count=3),
+    lambda draw, n: [boxes(draw, 3 * n), draw.ints(3, 3 * n), three_images(3 * n)],
+    order=0,
+)
+case("rows_at", grouping.rows_at, lambda draw, n: [boxes(draw, 4), draw.ints(4, n)], order=0)

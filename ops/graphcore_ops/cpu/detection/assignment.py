@@ -1,8 +1,8 @@
-"""Matching boxes to ground truths, and drawing polygons as masks."""
+"""Matching boxes to ground truths, sampling them, and drawing polygons as masks."""
 
 import numpy as np
 
-from graphcore_ops.cpu.native.jit import inline, kernel
+from graphcore_ops.cpu.native.jit import helper, inline, kernel
 from graphcore_ops.ir.dtypes import BOOL, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -12,6 +12,9 @@ from graphcore_ops.primitives.sequence.segments import GAP
 _TIE = 1e-5
 # A mask's pixel is this many steps wide on the grid that edges run on.
 _FINE = 5
+
+_FOREGROUND, _BACKGROUND = 1, 2
+_NO_DRAWS = np.zeros(0, np.float32)
 
 
 def closest_truths(
@@ -59,13 +62,89 @@ def _match(
                 marks[i] |= best - ratios[i] < np.float32(_TIE)
 
 
+def sample_boxes(
+    xp: ArrayModule,
+    closest: Array,
+    positive: Array,
+    negative: Array,
+    offsets: Array,
+    draws: Array | None,
+    *,
+    total: int,
+    most_positive: int,
+) -> tuple[Array, ...]:
+    lists, bounds = xp.empty((4, len(closest)), INDEX), np.empty((2, len(offsets)), INDEX)
+    operands = map(xp.ascontiguousarray, (closest, positive, negative, offsets, _NO_DRAWS if draws is None else draws))
+    _sample(*operands, total, min(most_positive, total), xp.zeros((len(closest),), np.dtype("uint8")), lists, bounds)
+    scored, moved = bounds[:, -1].tolist()
+    return lists[0, :scored], lists[1, :scored], bounds[0], lists[2, :moved], lists[3, :moved], bounds[1]
+
+
+@helper
+def _mark(eligible: Array, draws: Array, start: int, stop: int, quota: int, marks: Array, mark: int) -> int:
+    """Selection sampling: each row's chance is the number still wanted over the number still to come."""
+    remaining = taken = 0
+    for row in range(start, stop):
+        remaining += eligible[row]
+    for row in range(start, stop):
+        if taken == quota:
+            break
+        if eligible[row]:
+            if not len(draws) or np.float64(draws[row]) * remaining < quota - taken:
+                marks[row] |= mark
+                taken += 1
+            remaining -= 1
+    return taken
+
+
+@kernel
+def _sample(
+    closest: Array, positive: Array, negative: Array, offsets: Array, draws: Array, total: int, most_positive: int,
+    marks: Array, lists: Array, bounds: Array,
+) -> None:  # fmt: skip
+    scored = moved = bounds[0, 0] = bounds[1, 0] = 0
+    for image in range(len(offsets) - 1):
+        start, stop = offsets[image], offsets[image + 1]
+        has_truth = start < stop and closest[start] != GAP
+        drawn = _mark(positive, draws, start, stop, most_positive if has_truth else 0, marks, _FOREGROUND)
+        _mark(negative, draws, start, stop, total - drawn, marks, _BACKGROUND)
+        first, before = GAP, scored
+        for row in range(start, stop):
+            if marks[row] & _FOREGROUND:
+                first = row if first == GAP else first
+                if marks[row] & _BACKGROUND:
+                    lists[2, moved], lists[3, moved] = first, -1 - closest[first]
+                    moved += 1
+                else:
+                    lists[0, scored], lists[1, scored] = row, closest[row]
+                    scored += 1
+        for entry in range(before, scored):
+            lists[2, moved], lists[3, moved] = lists[0, entry], lists[1, entry]
+            moved += 1
+        for row in range(start, stop):
+            if marks[row] & _BACKGROUND:
+                lists[0, scored], lists[1, scored] = row, GAP
+                scored += 1
+        bounds[0, image + 1], bounds[1, image + 1] = scored, moved
+
+
 def draw_masks(
-    xp: ArrayModule, boxes: Array, objects: Array, points: Array, polygons: Array, corners: Array, *, resolution: int
+    xp: ArrayModule,
+    boxes: Array,
+    labels: Array,
+    objects: Array,
+    points: Array,
+    polygons: Array,
+    corners: Array,
+    *,
+    classes: int,
+    resolution: int,
 ) -> Array:
-    masks: Array = xp.zeros((len(boxes), resolution, resolution), np.dtype("int32"))
-    operands = map(xp.ascontiguousarray, (boxes, objects, points, polygons, corners))
+    masks: Array = xp.empty((len(boxes), classes, resolution, resolution), np.dtype("int32"))
+    masks.fill(-1)
+    operands = map(xp.ascontiguousarray, (boxes, labels, objects, points, polygons, corners))
     _draw(*operands, np.empty((resolution + 1, resolution), np.uint8), masks)
-    return masks.reshape(len(boxes), resolution * resolution)
+    return masks.reshape(len(boxes), classes * resolution * resolution)
 
 
 @inline
@@ -97,11 +176,22 @@ def _crossing(x: int, y: int, dx: int, dy: int, line: int) -> int:
 
 @kernel
 def _draw(
-    boxes: Array, objects: Array, points: Array, polygons: Array, corners: Array, flips: Array, masks: Array
+    boxes: Array,
+    labels: Array,
+    objects: Array,
+    points: Array,
+    polygons: Array,
+    corners: Array,
+    flips: Array,
+    masks: Array,
 ) -> None:
     """Going down a column of pixels, each edge that crosses its middle flips between outside and inside."""
-    side, middle = masks.shape[1], _FINE // 2
+    side, middle = masks.shape[2], _FINE // 2
     for roi in range(len(boxes)):
+        if not 0 < labels[roi] < masks.shape[1]:
+            continue
+        mask = masks[roi, labels[roi]]
+        mask[:] = 0
         if objects[roi] == GAP:
             continue
         for polygon in range(polygons[objects[roi]], polygons[objects[roi] + 1]):
@@ -123,5 +213,5 @@ def _draw(
                     flips[min(max(row, 0), side), column] ^= 1
             for row in range(side):
                 for column in range(side):
-                    masks[roi, row, column] |= flips[row, column]
+                    mask[row, column] |= flips[row, column]
                     flips[row + 1, column] ^= flips[row, column]

@@ -28,45 +28,51 @@ def closest_truths(xp: ArrayModule, boxes: Array, offsets: Array, truths: Array,
     """
 
 
-def _sampled(positive: Value, negative: Value, offsets: Value, *_: Any, **__: Any) -> tuple[TensorType, ...]:
-    return TensorType((None,), INDEX), offsets.type, TensorType((None,), INDEX), offsets.type
+def _sampled(closest: Value, positive: Value, negative: Value, offsets: Value, *_: Any, **__: Any) -> Any:
+    some = TensorType((None,), INDEX)
+    return some, some, offsets.type, some, some, offsets.type
 
 
-@primitive(infer=_sampled, several=True, host=True)
+@primitive(infer=_sampled, several=True, host=True, abstract=True)
 def sample_boxes(
-    xp: ArrayModule, positive: Array, negative: Array, offsets: Array, key: Any, *, total: int, most_positive: int
-) -> tuple[Array, ...]:
-    """The rows and offsets of each image's positive boxes, and then those of negative ones that make up the `total`.
+    xp: ArrayModule,
+    closest: Array,
+    positive: Array,
+    negative: Array,
+    offsets: Array,
+    draws: Array | None,
+    *,
+    total: int,
+    most_positive: int,
+) -> None:
+    """Draw some of each image's positive boxes that have a `closest` truth, then negative ones to make up the `total`.
 
-    The boxes are drawn at random, or without a `key` are the first. Either way they stay in order.
+    `draws` has a uniform number for each box, and without it the first boxes are taken. There are two lists of
+    (rows, their truths, offsets): the boxes to classify, foreground first, and those to move. The background's truth
+    is GAP. A box that is drawn as both counts as background. It leaves a stand-in at the front of the second list:
+    the image's first positive box, with `-1 - truth` for its truth.
     """
-    generator = None if key is None else np.random.default_rng(key)
-
-    def draw(eligible: Array, quotas: list[int]) -> tuple[Array, Array]:
-        rows = eligible.nonzero()[0]
-        bounds, parts, ends = rows.searchsorted(offsets).tolist(), [rows[:0]], [0]
-        for start, stop, quota in zip(bounds, bounds[1:], quotas, strict=False):
-            if generator is None or stop - start <= quota:
-                parts.append(rows[start:stop][:quota])
-            else:
-                parts.append(rows[start:stop][np.sort(generator.choice(stop - start, quota, False, shuffle=False))])
-            ends.append(ends[-1] + len(parts[-1]))
-        return np.concatenate(parts), np.array(ends, INDEX)
-
-    rows, bounds = draw(positive, [min(most_positive, total)] * len(offsets))
-    return rows, bounds, *draw(negative, (total - bounds[1:] + bounds[:-1]).tolist())
 
 
-def _masks(boxes: Value, *_: Value, resolution: int) -> TensorType:
-    return TensorType((boxes.shape[0], resolution * resolution), np.dtype("int32"))
+def _masks(boxes: Value, *_: Value, classes: int, resolution: int) -> TensorType:
+    return TensorType((boxes.shape[0], classes * resolution * resolution), np.dtype("int32"))
 
 
 @primitive(infer=_masks, host=True, abstract=True)
 def draw_masks(
-    xp: ArrayModule, boxes: Array, objects: Array, points: Array, polygons: Array, corners: Array, *, resolution: int
+    xp: ArrayModule,
+    boxes: Array,
+    labels: Array,
+    objects: Array,
+    points: Array,
+    polygons: Array,
+    corners: Array,
+    *,
+    classes: int,
+    resolution: int,
 ) -> None:
-    """For each box, a square grid over it, with 1 where the box's object is. An object of GAP is nowhere.
+    """For each box and class, a square grid over the box: 1 on its object and 0 off it, or -1 for other classes.
 
-    An object is a union of polygons. `polygons` holds each object's offset among those, and `corners` each polygon's
-    among the `points`. As in COCO's masks, edges run on a grid five times as fine.
+    An object is GAP or a union of polygons. `polygons` holds each object's offset among those, and `corners` each
+    polygon's among the `points`. As in COCO's masks, edges run on a grid five times as fine.
     """
