@@ -14,7 +14,6 @@ from graphcore_ops.cpu.native.jit import Compiled, inline, kernel
 from graphcore_ops.cpu.native.simd import Pointer, aligned, fma, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
 from graphcore_ops.ir.dtypes import INDEX
-from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.detection import roi_pooling
 from graphcore_ops.primitives.detection.roi_pooling import Taps
@@ -25,7 +24,7 @@ _WORK_PER_ELEMENT = 8
 
 
 def _by_blocks(xp: ArrayModule, run: Compiled, x: Array, y: Array, offsets: Array, taps: int, *operands: Any) -> None:
-    require(len(offsets) - 1 == len(x), f"there are ROIs for {len(offsets) - 1} images, but {len(x)} images")
+    roi_pooling.require_each_image(x, offsets)
     x, y, offsets, *arrays = map(xp.ascontiguousarray, (x, y, offsets, *operands))
     width = padded(1, x.dtype)
     room = width * (math.prod(x.shape[2:]) + math.prod(y.shape[2:]))

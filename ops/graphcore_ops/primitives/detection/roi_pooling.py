@@ -30,6 +30,10 @@ def _pooled(x: Value, offsets: Value, rows: tuple[Value, Value], columns: tuple[
     return TensorType((count, x.shape[1], *grid), x.dtype)
 
 
+def require_each_image(x: Array, offsets: Array) -> None:
+    require(len(offsets) - 1 == len(x), f"there are ROIs for {len(offsets) - 1} images, but {len(x)} images")
+
+
 def _each_tap(xp: ArrayModule, offsets: Array, rows: Taps, columns: Taps, pixels: int) -> Any:
     """For each pair of a row and a column: the pixel of the batch that each bin reads, and its weight."""
     owners = xp.searchsorted(offsets, xp.arange(len(rows[0])), "right") - 1
@@ -45,6 +49,7 @@ def pool_taps(xp: ArrayModule, x: Array, offsets: Array, rows: Taps, columns: Ta
     `rows` and `columns` are each (ids, weights), both [ROIs, height or 1, width or 1, taps]. A row's id and a
     column's add up to a pixel's.
     """
+    require_each_image(x, offsets)
     table = x.transpose(0, 2, 1).reshape(len(x) * x.shape[2], x.shape[1])
     total = xp.zeros((*np.broadcast_shapes(rows[0].shape[:3], columns[0].shape[:3]), x.shape[1]), x.dtype)
     for ids, weights in _each_tap(xp, offsets, rows, columns, x.shape[2]):
@@ -103,6 +108,7 @@ def bin_argmax(xp: ArrayModule, x: Array, offsets: Array, rows: Array, columns: 
 
     Here `x` is [N, C, H, W]. `rows` is [ROIs, height, 2], with a start and a stop within the image; so is `columns`.
     """
+    require_each_image(x, offsets)
     (_, channels, height, width), flat = x.shape, x.ravel()
     tallest, widest = (int(np.diff(each).max(initial=0)) for each in (rows, columns))
     rows, columns = xp.asarray(rows)[:, None, :, None], xp.asarray(columns)[:, None, None]
