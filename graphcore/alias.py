@@ -14,6 +14,16 @@ def _target(name: str) -> str:
     return "graphcore" + name.removeprefix("paddle") if name.startswith("paddle.fluid") else "graphcore." + name
 
 
+def import_as_paddle(name: str) -> ModuleType:
+    """What importing `paddle`, or a module below it, gives under the alias."""
+    try:
+        return importlib.import_module(_target(name))
+    except ModuleNotFoundError as error:
+        if error.name != _target(name):
+            raise
+        raise ModuleNotFoundError(f"{name} is not supported by graphcore", name=name) from None
+
+
 class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Answers with the very same module objects, so that both names share all state."""
 
@@ -22,12 +32,7 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     ) -> importlib.machinery.ModuleSpec | None:
         if fullname.partition(".")[0] != "paddle":
             return None
-        try:
-            importlib.import_module(_target(fullname))
-        except ModuleNotFoundError as error:
-            if error.name != _target(fullname):
-                raise
-            raise ModuleNotFoundError(f"{fullname} is not supported by graphcore", name=fullname) from None
+        import_as_paddle(fullname)
         return importlib.util.spec_from_loader(fullname, self)
 
     def exec_module(self, module: ModuleType) -> None:

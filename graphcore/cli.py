@@ -7,12 +7,11 @@ A subcommand is a function that declares its arguments and returns its action. A
 import argparse
 import contextlib
 import os
-import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from graphcore import __version__, alias_paddle
+from graphcore import __version__
 from graphcore.errors import ProgramError, without_site
 from graphcore.tagging.command import options as tag_options
 
@@ -21,17 +20,30 @@ Action = Callable[[argparse.Namespace], int | str | None]
 
 
 def _run(parser: argparse.ArgumentParser) -> Action:
-    parser.add_argument("script")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
+    parser.add_argument("script", help="a file, or after -m a module's name")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
 
     def action(options: argparse.Namespace) -> None:
-        if not os.path.isfile(options.script):
+        from graphcore.porting.launch import run
+
+        if not options.is_module and not os.path.isfile(options.script):
             parser.error(f"there is no file {options.script!r}")
-        alias_paddle()
-        # The script sees what it would under `python script.py`. The slice keeps a `--` that argparse drops.
-        sys.argv = sys.argv[sys.argv.index(options.script, 2) :]
-        sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(options.script))]
-        runpy.run_path(options.script, run_name="__main__")
+        # The slice keeps a `--` that argparse drops.
+        run(options.script, sys.argv[sys.argv.index(options.script, 2) + 1 :], options.is_module)
+
+    return action
+
+
+def _check(parser: argparse.ArgumentParser) -> Action:
+    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="a project's folder, or a Python file")
+
+    def action(options: argparse.Namespace) -> int:
+        from graphcore.porting.check import check
+
+        report, is_supported = check(options.paths)
+        _show(report)
+        return 0 if is_supported else 1
 
     return action
 
@@ -79,6 +91,7 @@ def _export(parser: argparse.ArgumentParser) -> Action:
 
 COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], Action], str]] = {
     "run": (_run, "run a script, with `import paddle` giving this library"),
+    "check": (_check, "list what a project uses that is not supported, without running it"),
     "inspect": (_inspect, "describe a saved model, and say whether it loads"),
     "tag": (tag_options.declare, "train a sequence tagger, score it, or tag text with it"),
     "export": (_export, "write a saved model as ONNX"),
