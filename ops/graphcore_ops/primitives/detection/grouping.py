@@ -48,7 +48,8 @@ def split_by_level(xp: ArrayModule, x: Array, levels: Array, offsets: Array, *, 
     """Where each row of `x` is once the levels are joined, and then for each level its rows and their offsets."""
     order, places = levels.astype(np.uint8).argsort(kind="stable"), np.empty(len(x), np.int32)
     places[order] = np.arange(len(x))
-    results, start = [places], 0
+    results: list[Array] = [places]
+    start = 0
     for stop in np.bincount(levels, minlength=count).cumsum().tolist():
         rows, start = order[start:stop], stop
         results += x.take(rows, 0), rows.searchsorted(offsets)
