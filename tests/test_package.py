@@ -1,6 +1,5 @@
 """The command line, the `paddle` alias, packaging, and the code in the docs."""
 
-import os
 import re
 import subprocess
 import sys
@@ -71,24 +70,6 @@ def test_a_model_is_read_without_the_public_api():
         print(len(parse_program(open(sys.argv[1], "rb").read(), "it").blocks), "graphcore.fluid" in sys.modules)
     """
     assert python("-c", script, ROOT / "tests/saved_by_fluid/models/tagger/inference/__model__").stdout == "1 False\n"
-
-
-DECODE = """
-import numpy as np, graphcore.fluid as fluid
-from graphcore_ops.cpu.sequence import viterbi
-path = viterbi.viterbi(fluid.CPUPlace().xp, np.eye(20, dtype="f")[[19, 3]], np.zeros((22, 20), "f"), np.array([0, 2]))
-print(path.ravel().tolist(), sum(viterbi._decode.stats.cache_hits.values()))
-"""
-
-
-def test_kernels_are_cached_on_disk_and_survive_a_damaged_cache(tmp_path):
-    def decode():
-        return python("-c", DECODE, env=os.environ | {"GRAPHCORE_CACHE": str(tmp_path)}).stdout
-
-    assert [decode(), decode()] == ["[19, 3] 0\n", "[19, 3] 1\n"]
-    for path in tmp_path.iterdir():
-        path.write_bytes(path.read_bytes()[:1000])
-    assert decode() == "[19, 3] 0\n"
 
 
 PAGES = [

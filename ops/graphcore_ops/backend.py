@@ -3,12 +3,16 @@
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MethodType
 from typing import Any
 
 from graphcore_ops.ir.graph import Node
 from graphcore_ops.ir.primitive import ArrayModule, Primitive, Rule
+
+
+class NeedsValues(Exception):
+    """A kernel's Python asked for what only a run can tell, so its step cannot be part of a table."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,18 +27,25 @@ class Backend:
     pays_alone: Callable[[Node], bool]
     # How many filters a convolution takes together, given a group's filters, channels and dtype.
     panel_width: Callable[..., int] = lambda *_: 1
-    # Whether fused loops may write their results over old state.
-    fuses_in_place: bool = False
-    # Whether a region of steps can run as one compiled call.
-    compiles_regions: bool = False
+    # The primitives whose kernels may run on a `table_builder` in place of `xp`, which notes their calls down.
+    in_tables: Collection[str] = ()
+    table_builder: Callable[[], Any] | None = None
+    # Makes a plan's finished tables ready to run.
+    link: Callable[[Sequence[Any]], None] = lambda tables: None
+    # What serves programs that have no inputs, if not this backend itself.
+    for_startup: "Backend | None" = None
 
     @functools.cached_property
     def _modules(self) -> dict[str, str]:
         return {name: module for module, names in self.kernels.items() for name in names.split()}
 
+    @staticmethod
+    def is_own(primitive: Primitive[Any]) -> bool:
+        """A user's primitive may have the name of one of ours."""
+        return primitive.function.__module__.startswith("graphcore_ops.")
+
     def has_kernel(self, primitive: Primitive[Any]) -> bool:
-        """Whether the device has its own kernel for it."""
-        return primitive.name in self._modules and primitive.function.__module__.startswith("graphcore_ops.")
+        return primitive.name in self._modules and self.is_own(primitive)
 
     def kernel(self, primitive: Primitive[Any], xp: ArrayModule) -> Rule:
         """The function that computes a primitive on arrays. Its module is imported only now."""

@@ -1,5 +1,6 @@
 """Where a program runs. A place supplies the array module that kernels call `xp`."""
 
+import copy
 import functools
 import types
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphcore_ops.backend import Backend
-from graphcore_ops.cpu.backend import CPU
+from graphcore_ops.cpu.backend import CPU, launch
 from graphcore_ops.ir.primitive import Array, ArrayModule, Primitive, Rule
 from graphcore_runtime.state.buffers import POOL
 
@@ -34,13 +35,19 @@ def overriding(module: types.ModuleType, **functions: Any) -> ArrayModule:
 class Place:
     """A device: its memory, and the backend that has its kernels."""
 
-    backend: ClassVar[Backend]
+    backend: Backend
     device_id = 0
     has_own_memory: ClassVar[bool] = False
 
     @property
     def xp(self) -> ArrayModule:
         raise NotImplementedError
+
+    def for_startup(self) -> "Place":
+        """This place, for a program that has no inputs. It runs once, which would not repay compiling."""
+        twin = copy.copy(self)
+        twin.backend = self.backend.for_startup or self.backend
+        return twin
 
     def kernel(self, primitive: Primitive[Any]) -> Rule:
         return self.backend.kernel(primitive, self.xp)
@@ -80,7 +87,9 @@ class Place:
 
 @functools.cache
 def _pooled_numpy() -> ArrayModule:
-    return overriding(np, empty=POOL.empty, zeros=POOL.zeros, copy=POOL.copy, ascontiguousarray=POOL.ascontiguousarray)
+    return overriding(
+        np, empty=POOL.empty, zeros=POOL.zeros, copy=POOL.copy, ascontiguousarray=POOL.ascontiguousarray, launch=launch
+    )
 
 
 class CPUPlace(Place):

@@ -122,14 +122,14 @@ def test_parameters_are_checked_after_being_set():
         exe.run(feed=feed, fetch_list=[out])
 
 
-def counting():
+def counting(optimizer=fluid.optimizer.SGD):
     """A program that adds one to every element of a dense parameter and of row 0 of a sparse one."""
     dense = layers.create_parameter([20_000], "float32", "dense", is_bias=True)
     zeros = fluid.ParamAttr("table", fluid.initializer.Constant(0))
     row = layers.embedding(layers.fill_constant([1, 1], "int64", 0), [2, 20_000], True, param_attr=zeros)
     gap = layers.reduce_max(layers.abs(row - dense))
     reader = fluid.default_main_program().clone(for_test=True)
-    update, _ = fluid.optimizer.SGD(1.0).minimize(-layers.reduce_sum(row + dense))
+    update, _ = optimizer(1.0).minimize(-layers.reduce_sum(row + dense))
     return started(), reader, gap, update
 
 
@@ -153,14 +153,14 @@ def test_threads_lose_no_update_and_never_see_half_of_one():
 
 
 def test_an_interrupt_during_the_commit_completes_the_step(monkeypatch):
-    exe, reader, gap, _ = counting()
+    exe, reader, gap, _ = counting(lambda rate: fluid.optimizer.Adagrad(rate, 0.0))  # whose rows Python puts back
     commit, signals = plan._commit, [KeyboardInterrupt]
 
-    def interrupted(writes, updates):
+    def interrupted(updates, finish):
         if signals:
-            commit([], list(updates))
+            commit(list(updates), lambda: None)
             raise signals.pop()
-        commit(writes, updates)
+        commit(updates, finish)
 
     monkeypatch.setattr(plan, "_commit", interrupted)
     with pytest.raises(KeyboardInterrupt):

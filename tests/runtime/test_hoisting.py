@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import re
 import threading
 import weakref
 
@@ -123,7 +124,7 @@ def test_results_are_those_of_the_unoptimised_plan(name):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
             got[...] = np.nan  # it is the caller's own
     if fluid.CPUPlace() == PLACE:
-        assert sum(map(source(program).count, ("= convolve_packed", "= matmul_biased"))) == epilogues
+        assert len(re.findall(r"(=|table:) (convolve_packed|matmul_biased)", source(program))) == epilogues
 
 
 @pytest.mark.cpu_only

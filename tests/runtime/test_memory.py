@@ -111,7 +111,7 @@ def test_a_recurrent_cells_code_goes_with_the_cell(layer, gates):
             assert cached.cache_info().maxsize
             cached.cache_clear()
         gc.collect()
-        return sum(isinstance(each, recurrent_step.CellGraph) for each in gc.get_objects())
+        return sum(type(each) is recurrent_step.CellGraph for each in gc.get_objects())
 
     def train():
         with fresh():

@@ -12,8 +12,7 @@ from support.random_models import recipes, train
 from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore.lowering import job
-from graphcore_ops.cpu.elementwise import fused
-from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.tables import cores, threads
 from graphcore_runtime.execute.plan import Plan
 from graphcore_runtime.passes.simplify import expand
 
@@ -28,24 +27,9 @@ def test_random_programs_give_the_same_results_with_and_without_passes(recipe):
             np.testing.assert_allclose(got, want, rtol=1e-7, atol=1e-7, strict=True)
 
 
-@settings(max_examples=15)
-@given(recipes)
-@pytest.mark.cpu_only
-def test_compiling_fused_kernels_changes_no_bit(recipe):
-    results = []
-    for hot in (np.inf, 0):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(fused, "_HOT", hot)
-            patch.setattr(fused, "_kernel", functools.cache(fused._Kernel))
-            results.append(train(recipe))
-    for got, want in zip(*results, strict=True):
-        np.testing.assert_array_equal(got, want, strict=True)
-
-
 def test_compiled_kernels_follow_numpy_on_special_values_and_across_threads(monkeypatch):
-    monkeypatch.setattr(fused, "_HOT", 0)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
-    monkeypatch.setattr(threads, "size", 3)
+    monkeypatch.setattr(cores, "thread_count", 3)
     special = np.array([np.nan, np.inf, -np.inf, 0, -2.5, 1e-40, 3e38, 0.1], "float32")
     x, y = fluid.data("x", [-1, 1]), fluid.data("y", [8])
     out = layers.sqrt(
@@ -61,7 +45,7 @@ def kernels(feed, fetch_list):
     """The kernels that the plan calls, and its source."""
     started().run(feed=feed, fetch_list=fetch_list)
     source = list(fluid.default_main_program().compiled.values())[-1].latest.source
-    return [name for name in re.findall(r"= (\w+)_\d+\(", source) if name != "dimension"], source
+    return ["".join(names) for names in re.findall(r"= (\w+)_\d+\(|# table: (\w+)", source)], source
 
 
 @pytest.mark.cpu_only
@@ -70,7 +54,7 @@ def test_dead_repeated_neutral_and_constant_work_is_dropped():
     layers.exp(x)
     one = layers.sqrt(layers.fill_constant([1], "float32", 1.0))
     out = layers.sin(x * one + 0.0) + layers.sin(layers.assign(x))
-    assert kernels({"x": np.ones((2, 3))}, [out])[0] == ["sin", "add"]
+    assert kernels({"x": np.ones((2, 3))}, [out])[0] == ["sin", "fused"]
 
 
 @pytest.mark.cpu_only

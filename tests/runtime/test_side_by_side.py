@@ -6,7 +6,7 @@ from support import declare, fresh, get, sequences, started
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.tables import cores, threads
 from graphcore_runtime.schedule import steps as schedule
 
 pytestmark = pytest.mark.cpu_only
@@ -16,7 +16,7 @@ WIDTH = 8
 
 @pytest.fixture(autouse=True)
 def threads_always_pay(monkeypatch):
-    monkeypatch.setattr(threads, "size", 2)
+    monkeypatch.setattr(cores, "thread_count", 2)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 8)
 
 
@@ -60,7 +60,7 @@ def trained(build):
         exe = started()
         arrays = [exe.run(feed=feed, fetch_list=[loss])[0] for feed in feeds]
         arrays += [get(each.name) for each in program.all_parameters()]
-        return [each.tobytes() for each in arrays], exe.plan_source(program, feeds[0], [loss]).count("together(")
+        return [each.tobytes() for each in arrays], exe.plan_source(program, feeds[0], [loss]).count("side by side")
 
 
 @pytest.mark.parametrize(
@@ -86,4 +86,4 @@ def test_an_error_in_either_branch_is_named_and_changes_nothing(culprit):
     with pytest.raises(ValueError, match=r"index 3 is outside \[0, 3\)\n.*test_side_by_side.py"):
         exe.run(feed=feed | {culprit: sequences(np.array([[0], [3], [2]]), [3])}, fetch_list=[loss])
     assert all(map(np.array_equal, before, map(get, names)))
-    assert "together(" in exe.plan_source(None, feed, [loss])
+    assert "side by side" in exe.plan_source(None, feed, [loss])

@@ -1,12 +1,18 @@
-"""The CPU's backend: all that the runtime may import from this package."""
+"""The CPU's backend: all that the runtime may import from this package.
 
+Its modules are imported only when a plan needs them, so that `import graphcore.fluid` does not load LLVM.
+"""
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable
 from typing import Any
 
 from graphcore_ops.backend import Backend
-from graphcore_ops.cpu.elementwise.fused import can_fuse, pays_alone
-from graphcore_ops.cpu.elementwise.fused import fused_in_place as fused_in_place
-from graphcore_ops.cpu.native import cores as cores
-from graphcore_ops.cpu.native import threads as threads
+from graphcore_ops.cpu.elementwise.fusable import can_fuse
+from graphcore_ops.cpu.tables import cores as cores
+from graphcore_ops.interrupts import signals_deferred
 
 _KERNELS = {
     "convolution.convolve": "convolve convolve_transposed convolve_filters pack_filters convolve_packed",
@@ -32,35 +38,49 @@ _KERNELS = {
     "tensor.indexing": "validated pick_labelled place_labelled take_rows add_rows take_slices",
     "tensor.joining": "concatenate",
     "tensor.norms": "wide_dot",
-    "tensor.random": "uniform normal",
+    "tensor.random": "uniform",
     "tensor.reduction": "reduce_sum sum_to",
-    "tensor.row_descent": "add_to_rows",
+    "tensor.row_descent": "add_to_rows ticket_for",
     "tensor.rows": "spread_rows spread_slices distinct",
     "tensor.runs": "take_runs spread_runs",
     "tensor.scan": "running_sum product_before",
     "tensor.searching": "trace_beams sorted_positions first_appearances shuffled_positions",
 }
 
-
-def _panel_width(*group: Any) -> int:
-    from graphcore_ops.cpu.convolution.convolve import panel_width  # which loads Numba
-
-    return panel_width(*group)
-
-
-def replay_classes() -> tuple[Any, Any, Any]:
-    from graphcore_ops.cpu.native import recorder, tape  # which load Numba
-
-    return recorder.Recorder, recorder.Unrecordable, tape.Tape
+# These have the sizes of their results from their operands' shapes, and touch data only through `xp.launch`.
+_IN_TABLES = """
+    add_rows add_to_rows best_paths broadcast_to concatenate crf_cost crf_cost_backward embed expect_shape fused
+    log_softmax matmul matmul_biased pick_labelled place_labelled recur reduce_sum reshape softmax softmax_loss
+    softmax_loss_slope spread_rows spread_runs spread_slices sum_to take_rows take_runs take_slices ticket_for transpose
+    validated viterbi wide_dot window
+"""
 
 
-CPU = Backend(
+def _lazy(module: str, name: str) -> Callable[..., Any]:
+    @functools.cache
+    @signals_deferred()  # an import that is cut short cannot be repeated
+    def function() -> Any:
+        return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+
+    return lambda *arguments, **keywords: function()(*arguments, **keywords)
+
+
+launch = _lazy("tables.launching", "launch")
+
+_FOR_STARTUP = Backend(
     "graphcore_ops.cpu",
-    _KERNELS,
-    ("simplify", "fold_epilogues", "hoist", "fuse"),
+    {module: names for module, names in _KERNELS.items() if module not in ("tensor.random", "tensor.reduction")},
+    ("simplify",),
     can_fuse,
-    pays_alone,
-    _panel_width,
-    fuses_in_place=True,
-    compiles_regions=True,
+    pays_alone=lambda node: True,
+)
+CPU = dataclasses.replace(
+    _FOR_STARTUP,
+    kernels=_KERNELS,
+    passes=("simplify", "fold_epilogues", "hoist", "fuse"),
+    panel_width=_lazy("convolution.convolve", "panel_width"),
+    in_tables=frozenset(_IN_TABLES.split()),
+    table_builder=_lazy("tables.builder", "TableBuilder"),
+    link=_lazy("tables.table", "link"),
+    for_startup=_FOR_STARTUP,
 )

@@ -36,8 +36,6 @@ class Traits(TypedDict, total=False):
     skips_unused: bool
     # It puts operands into lists or takes them out, so its results may share memory with anything.
     container: bool
-    # On the CPU it reads and writes small tensors only in compiled tasks, so a run of it can be recorded.
-    replayable: bool
     # It goes through its rows one after another, so the cores are best used by running two side by side.
     sequential: bool
     # The function is no kernel: it spells the primitive out in other primitives.

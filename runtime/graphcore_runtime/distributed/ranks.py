@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphcore_ops.cpu.backend import cores, threads
+from graphcore_ops.cpu.backend import cores
 from graphcore_runtime.distributed import launchers
 
 _COMMIT = "finishes a step"
@@ -201,10 +201,10 @@ def _share_cores(cores_by_rank: list[set[int]], own: int) -> None:
 
     if not os.environ.get("GRAPHCORE_NUM_THREADS"):
         users = collections.Counter(core for cores in cores_by_rank for core in cores)
-        threads.size = max(1, int(sum(1 / users[core] for core in cores_by_rank[own]) + 1e-6))
-    os.environ.setdefault("OMP_NUM_THREADS", str(threads.size))  # for a BLAS that is loaded later
+        cores.thread_count = max(1, int(sum(1 / users[core] for core in cores_by_rank[own]) + 1e-6))
+    os.environ.setdefault("OMP_NUM_THREADS", str(cores.thread_count))  # for a BLAS that is loaded later
     blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
-    blas.limit(limits=min([threads.size, *(library["num_threads"] for library in blas.info())]))
+    blas.limit(limits=min([cores.thread_count, *(library["num_threads"] for library in blas.info())]))
 
 
 def _have_last_words() -> None:

@@ -4,9 +4,7 @@ Only identifiers made up here and literals of numbers reach the source. Every ot
 above all, is passed in through the functions' globals.
 """
 
-import dataclasses
 import functools
-import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -14,43 +12,49 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.backend import fused_in_place, threads
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.graph import Node, Size, Symbol, Value, symbols_in
 from graphcore_ops.ir.primitive import Primitive, made_by
-from graphcore_ops.ir.sizes import dimension, is_derived_size, static_size
+from graphcore_ops.ir.sizes import dimension, is_derived_size
 from graphcore_ops.primitives.control.loops import Body
+from graphcore_ops.primitives.elementwise.fused import fused
 from graphcore_ops.primitives.tensor.creation import literal
 from graphcore_runtime.computation import Computation, LoDValue
 from graphcore_runtime.execute.guards import StateGuard, fixed_state
-from graphcore_runtime.execute.replay import Replays
+from graphcore_runtime.execute.tables import can_compile, compile_region
 from graphcore_runtime.passes.bodies import open_body
 from graphcore_runtime.passes.hoisting import Hoisted
 from graphcore_runtime.places import CPUPlace, Place
-from graphcore_runtime.schedule.forks import Fork, with_forks
-from graphcore_runtime.schedule.regions import Segment, find_segments, is_replayable, is_worth_replaying, segment_of
-from graphcore_runtime.schedule.steps import Delivery, Schedule, Step, schedule
+from graphcore_runtime.schedule.forks import Fork
+from graphcore_runtime.schedule.regions import Region, run_region
+from graphcore_runtime.schedule.steps import Delivery, Schedule, Step, is_small, schedule
 from graphcore_runtime.state.tensor import LoDTensor
 
 _DELIVERY_CALLS = {"as is": "{}", "made dense": "dense({})", "copied": "copy({})", "items copied": "{}.copy()"}
 
 # A line of source, and the node that it computes.
 Line = tuple[str, Node | None]
-# Updates of this many elements are worth waking other threads for.
-_SHARED_UPDATE = 100_000
 
 
 def _indented(lines: Sequence[Line]) -> list[Line]:
     return [("    " + text, node) for text, node in lines]
 
 
+def _described(node: Node) -> str:
+    terms = node.args[0].terms if node.primitive is fused else ()
+    inside = f"({', '.join(term.primitive.name for term in terms)})" * bool(terms)
+    return f"{node.primitive.name}{inside} -> {node.outputs[0]}"
+
+
 class PlanSource:
     """The text of `run(feed, state)` and its globals.
 
     The function returns None if its inputs do not have the layouts it was compiled for. Otherwise it
-    returns the fetches, the new state, and the in-place updates that are still to be applied.
+    returns the fetches, the new state, and the in-place updates that are still to be applied: first those that run
+    Python, then those that do not.
     """
 
-    may_replay = True
+    forms_regions = True
 
     def __init__(self, computation: Computation, place: Place, optimise: Callable[[Computation], Computation]) -> None:
         """`computation` is ready to run. The bodies of its loops are yet to go through `optimise`."""
@@ -63,114 +67,61 @@ class PlanSource:
             "ndarray": np.ndarray,
             "device_array": xp.ndarray,
             "LoDTensor": LoDTensor,
-            "Once": threads.Once,
-            "together": threads.together,
+            "small": np.empty,
+            "array": np.array,
         }
-        self._replays = self.may_replay and place.backend.compiles_regions
+        is_compiled = self.forms_regions and place.backend.table_builder
+        self._can_compile = functools.partial(can_compile, place) if is_compiled else None
+        self.tables: list[Any] = []
         self.lines: list[Line] = []
         self._names: dict[object, str] = {}
         guards: list[str] = []
         for name, given in computation.feeds:
             guards.append(f"t = feed[{self._global(name, 'name')}]")
             guards += self._input(given, "t.contents if type(t) is LoDTensor else (t, ())")
-        steps = schedule(computation, place.backend, self._replays)
+        steps = schedule(computation, self._can_compile)
         if fixed := fixed_state(computation, steps.updates):
             guards.append(f"if not (t := {self._global(StateGuard(fixed).arrays, 'checked')}(state)): return None")
             guards.append(f"{self._format(tuple(fixed.values()))} = t")
         for name, given in computation.reads:
             if name not in fixed:
                 guards += self._input(given, f"state[{self._global(name, 'name')}].contents")
-        body = [*[(text, None) for text in guards], *self._steps(steps), *self._overwrites(steps)]
+        body = [
+            *[(text, None) for text in guards],
+            *[("commit = []", None)] * bool(steps.compiled),
+            *self._steps(steps),
+        ]
         self._function("run(feed, state)", body, self._results(computation, steps))
 
     def _function(self, header: str, body: list[Line], results: str) -> None:
         self.lines += [(f"def {header}:", None), *_indented([*body, (f"return {results}", None)])]
 
     def _steps(self, steps: Schedule) -> list[Line]:
-        """Most Sizes only describe a result, and need no line unless a buffer or a replay is chosen by them."""
-        read, needed = set(steps.kept), list[Step | Segment]()
-        forked = {node for fork in steps.forks for node in fork.nodes}
-        for part in reversed(find_segments(steps) if self._replays else steps.steps):
-            if isinstance(part, Segment):
-                read.update(symbol for step in part.steps for symbol in step.node.inputs)
-                needed.append(part)
-            elif part.node.outputs[0] in read or not is_derived_size(part.node.outputs[0]):
-                node = part.node
-                read.update(
-                    node.inputs if part.pooled or node in forked else symbols_in((*node.args, *node.attrs.values()))
-                )
-                needed.append(part)
-
-        def plainly(some: list[Any]) -> list[Line]:
-            by_node = {step.node: step for step in some}
-            return [
-                line
-                for part in with_forks(list(by_node), steps.forks)
-                for line in (self._fork(part, by_node, read) if isinstance(part, Fork) else self._lines(by_node[part]))
-            ]
-
-        lines: list[Line] = []
-        for first, parts in itertools.groupby(reversed(needed), lambda part: isinstance(part, Segment) and part):
-            lines += self._segment(first, plainly(first.steps)) if isinstance(first, Segment) else plainly(list(parts))
-        return lines
-
-    def _fork(self, fork: Fork, steps: dict[Node, Step], read: set[Symbol]) -> list[Line]:
-        """Each branch becomes a function."""
-        calls, outputs, outer = [], [], list[Value]()
-        for branch in fork:
-            made = {output for node in branch for output in node.outputs}
-            inputs = tuple(dict.fromkeys(x for node in branch for x in node.inputs if x not in made))
-            outputs.append(tuple(x for x in branch[-1].outputs if x in read))
-            outer += [x for node in branch for x in steps[node].releases if x not in made]
-            name, arguments = self._global(None, "branch"), ", ".join(map(self._format, inputs))
-            own = [dataclasses.replace(steps[n], releases=[x for x in steps[n].releases if x in made]) for n in branch]
-            self._function(
-                f"{name}({arguments})", [line for step in own for line in self._lines(step)], self._format(outputs[-1])
-            )
-            calls.append(f"({name}, {arguments})")
-        work = " * ".join(map(self._format, fork.work()))
-        return [(f"{self._format(tuple(outputs))} = together({work}, {', '.join(calls)})", None), *self._release(outer)]
+        """Most Sizes only describe a result, and need no line unless a buffer is made from them."""
+        read, needed = set(steps.kept), list[Step]()
+        for step in reversed(steps.steps):
+            node = step.node
+            if node.primitive is run_region or node.outputs[0] in read or not is_derived_size(node.outputs[0]):
+                makes_buffers = step.pooled or node.primitive is run_region
+                read.update(node.inputs if makes_buffers else symbols_in((*node.args, *node.attrs.values())))
+                needed.append(step)
+        return [line for step in reversed(needed) for line in self._lines(step)]
 
     def _lines(self, step: Step) -> list[Line]:
-        return [(self._step(step), step.node), *self._release(step.releases)]
+        lines = self._region(*step.node.args) if step.node.primitive is run_region else [(self._step(step), step.node)]
+        return lines + [("del " + ", ".join(map(self._format, step.releases)), None)] * bool(step.releases)
 
-    def _release(self, values: Sequence[Value]) -> list[Line]:
-        return [("del " + ", ".join(map(self._format, values)), None)] if values else []
-
-    def _replay_test(self, replays: Replays, segment: Segment) -> Line:
-        sizes = {dim: f"{self._format(x)}.shape[{axis}]" for x in segment.operands for axis, dim in enumerate(x.shape)}
-        key = "".join(f"{sizes.get(size) or self._format(size)}, " for size in segment.sizes).rstrip()
-        replay = f"{self._global(replays, 'replays')}[({key})]"
-        return f"if (t := {replay}) and (t := t{self._format(segment.operands)}):", None
-
-    def _segment(self, segment: Segment, stepped: list[Line]) -> list[Line]:
-        replayed: list[Line] = [(f"{self._format(segment.results)} = t", None)]
-        replayed += [(self._step(view), view.node) for view in segment.views]
-        replayed += self._release([x for step in segment.steps for x in step.releases if x in segment.operands])
-        return [
-            self._replay_test(Replays(segment), segment),
-            *_indented(replayed),
-            ("else:", None),
-            *_indented(stepped),
-        ]
-
-    def _overwrites(self, steps: Schedule) -> list[Line]:
-        """Lines that gather the tasks which will write over old state."""
-        if not steps.overwritten:
-            return []
-        prepare = self._global(functools.partial(fused_in_place, self._place.xp), "fused_in_place")
-        lines: dict[Node, Line] = {
-            node: (f"tasks += {prepare}({', '.join([self._format(targets), *self._arguments(node)])})", node)
-            for node, targets in steps.overwritten.items()
-        }
-        small = {node: targets for node, targets in steps.overwritten.items() if self._replays and is_replayable(node)}
-        segment = segment_of([Step(node) for node in small], ())
-        if not is_worth_replaying(segment.steps):
-            return [("tasks = []", None), *lines.values()]
-        segment = segment._replace(operands=tuple(dict.fromkeys(itertools.chain(segment.operands, *small.values()))))
-        stepped = [("tasks = []", None), *[lines.pop(node) for node in small]]
-        test = self._replay_test(Replays(segment, small), segment)
-        return [test, ("    tasks = t", None), ("else:", None), *_indented(stepped), *lines.values()]
+    def _region(self, region: Region, operands: tuple[Value, ...], sizes: tuple[Size, ...]) -> list[Line]:
+        """Comments list its steps."""
+        forked = {node for part in region.parts if isinstance(part, Fork) for node in part.nodes}
+        notes = dict.fromkeys(forked, ", side by side") | dict.fromkeys(region.updates, ", at the commit")
+        lines: list[Line] = [(f"# table: {_described(node)}{notes.get(node, '')}", node) for node in region.nodes]
+        for x in region.results:
+            lines.append((f"{self._format(x)} = {'small' if is_small(x) else 'empty'}{self._format(x.type)}", x.node))
+        arrays = [*map(self._format, (*operands, *region.results))]
+        arrays += [f"array({self._format((sizes, INDEX))[1:]}"] * bool(sizes)
+        table = self._global(compile_region(region, self._place, self.tables), "table")
+        return [*lines, (f"{table}(({', '.join(arrays)},){', commit' * bool(region.updates)})", None)]
 
     def _body(self, body: Body) -> str:
         return self._subroutine(open_body(body, self._place.backend), "body")
@@ -180,7 +131,7 @@ class PlanSource:
         header = f"{name}({', '.join(map(self._format, computation.parameters))})"
         self._function(
             header,
-            self._steps(schedule(computation, self._place.backend, self._replays)),
+            self._steps(schedule(computation, self._can_compile)),
             self._format(computation.results),
         )
         return name
@@ -222,13 +173,11 @@ class PlanSource:
         writes, updates = [], []
         for (name, result), delivery in zip(computation.writes, deliveries, strict=True):
             if node := steps.updates.get(name):
-                updates += [] if node in steps.overwritten else [self._update(node)]
+                updates += [] if node in steps.compiled else [self._update(node)]
             else:
                 writes.append(f"({self._global(name, 'name')}, {contents(result, delivery)})")
-        if steps.overwritten:
-            size = sum(static_size(x.shape) or 0 for targets in steps.overwritten.values() for x in targets)
-            updates.append(f"partial(Once(tasks).finish, {size >= _SHARED_UPDATE})")
-        return ", ".join(f"[{', '.join(part)}]" for part in (fetches, writes, updates))
+        lists = [f"[{', '.join(part)}]" for part in (fetches, writes, updates)]
+        return ", ".join([*lists, "commit" if steps.compiled else "()"])
 
     def _update(self, node: Node) -> str:
         call = [self._kernel(node.primitive), *self._arguments(node), f"out={self._format(node.args[0])}"]

@@ -48,7 +48,7 @@ def _clock(place: Place) -> Callable[[], int]:
 class ObservedSource(PlanSource):
     """The same source, with a clock read around each origin's steps."""
 
-    may_replay = False
+    forms_regions = False
 
     def __init__(
         self, computation: Computation, place: Place, optimise: Callable[[Computation], Computation], observer: Observer

@@ -1,9 +1,11 @@
 """A plan is a compiled computation. Running it either changes all the state it should, or none."""
 
+import collections
 import contextvars
 import functools
 import itertools
 import linecache
+import operator
 import time
 import traceback
 import weakref
@@ -28,7 +30,7 @@ from graphcore_runtime.places import Place
 from graphcore_runtime.state.buffers import POOL
 from graphcore_runtime.state.gate import Commit
 from graphcore_runtime.state.scope import Scope, Tensors
-from graphcore_runtime.state.tensor import Contents, LoDTensor
+from graphcore_runtime.state.tensor import Contents
 
 _plan_numbers = itertools.count()
 
@@ -44,7 +46,6 @@ PASSES: dict[str, Pass] = {each.__name__: each for each in (simplify, fold_epilo
 class Plan:
     """One generated function, good for any sizes that fit its inputs' layouts."""
 
-    @signals_deferred()  # kernels are imported now, and an import that is cut short cannot be repeated
     def __init__(
         self,
         computation: Computation,
@@ -57,6 +58,8 @@ class Plan:
 
         `confirm` is called when all is computed and checked, and nothing is committed. It may still raise.
         """
+        if not (computation.feeds or computation.reads):
+            place = place.for_startup()
         chosen = [PASSES[name] for name in place.backend.passes] if passes is None else passes
         chosen = [each for each in chosen if not (observer and each in (fold_epilogues, hoist, fuse))]
 
@@ -67,7 +70,10 @@ class Plan:
 
         computation = optimise(trim_loops(computation, place.backend))
         arguments = computation, place, optimise
-        source = ObservedSource(*arguments, observer) if observer else PlanSource(*arguments)
+        with signals_deferred():  # kernels are imported now, and an import that is cut short cannot be repeated
+            source = ObservedSource(*arguments, observer) if observer else PlanSource(*arguments)
+        if source.tables:
+            place.backend.link(source.tables)
         self.source = "".join(text + "\n" for text, _ in source.lines)
         self._origins = {
             number: node.origin for number, (_, node) in enumerate(source.lines, 1) if node and node.origin
@@ -118,9 +124,12 @@ class Plan:
     def _prepare_step(self, feed: Mapping[str, Any], state: Tensors) -> tuple[list[Contents], Commit] | None:
         if not (results := _QUIET.copy().run(self._compute, feed, state)):
             return None
-        fetches, writes, updates = results
-        targets = [(state.get(name) or state.find_or_create(name), contents) for name, contents in writes]
-        return fetches, lambda: _QUIET.copy().run(self._commit, targets, updates)
+        fetches, writes, updates, native = results
+        for name, contents in writes:
+            native += (functools.partial(setattr, state.get(name) or state.find_or_create(name), "contents", contents),)
+        # No Python runs between these calls, so no signal handler does either, and each is made once.
+        finish: Commit = functools.partial(collections.deque, map(operator.call, native), 0)
+        return fetches, (lambda: _QUIET.copy().run(self._commit, updates, finish)) if updates else finish
 
 
 def _compute_and_confirm(compute: Callable[..., Any], confirm: Callable[[], None], *inputs: Any) -> Any:
@@ -129,11 +138,8 @@ def _compute_and_confirm(compute: Callable[..., Any], confirm: Callable[[], None
     return results
 
 
-def _commit(writes: list[tuple[LoDTensor, Contents]], updates: list[Callable[[], object]]) -> None:
+def _commit(updates: list[Callable[[], object]], finish: Commit) -> None:
     for update in updates:
         update()
-    for tensor, contents in writes:
-        tensor.contents = contents
-    # If a signal handler has finished the commit, the call that it interrupted finds nothing left.
-    updates.clear()
-    writes.clear()
+    finish()
+    updates.clear()  # if a signal handler has finished the commit, the call that it interrupted finds nothing left

@@ -21,20 +21,14 @@ _LARGEST_GROUP = 32
 _shared_formula = functools.lru_cache(maxsize=1024)(Formula)
 
 
-def fuse(computation: Computation, backend: Backend, even_alone: bool = False) -> Computation:
+def fuse(computation: Computation, backend: Backend) -> Computation:
     nodes = computation.nodes()
     consumers: dict[Symbol, list[Node]] = collections.defaultdict(list)
     for node in nodes:
         for symbol in node.inputs:
             consumers[symbol].append(node)
     groups = _form_groups(nodes, consumers, backend.can_fuse)
-    # Only a fused node can update state in place.
-    state = {new.value.node for _, new in computation.writes} if backend.fuses_in_place and computation.reads else ()
-    groups = {
-        node: group
-        for node, group in groups.items()
-        if len(group) > 1 or even_alone or node in state or backend.pays_alone(node)
-    }
+    groups = {node: group for node, group in groups.items() if len(group) > 1 or backend.pays_alone(node)}
     results = set(symbols_in(computation))
     escaping = {
         node

@@ -21,10 +21,15 @@ class Fork(NamedTuple):
     def nodes(self) -> list[Node]:
         return self.first + self.second
 
+    def inputs(self) -> list[Symbol]:
+        made = {x for node in self.nodes for x in node.outputs}
+        return [x for node in self.nodes for x in node.inputs if x not in made]
+
     def work(self) -> tuple[int, Any]:
         """The first recurrence's weights and rows, whose product tells whether a thread pays."""
         last = self.first[-1]
-        return sum(static_size(x.shape) or 0 for x in last.inputs if isinstance(x, Value)), last.outputs[0].shape[0]
+        # Work on one row at a time is slow for its multiply-adds.
+        return 8 * sum(static_size(x.shape) or 0 for x in last.inputs if isinstance(x, Value)), last.outputs[0].shape[0]
 
 
 def with_forks(nodes: Sequence[Node], forks: Iterable[Fork]) -> list[Node | Fork]:

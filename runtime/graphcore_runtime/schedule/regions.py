@@ -1,98 +1,131 @@
-"""Finds the stretches of a schedule that might be replayed as one compiled call."""
+"""Gathers the steps that a backend can compile into regions, each of which then runs as one call.
 
-import itertools
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+A view belongs to no region. It costs nothing, so each region that reads it makes it again, and Python makes it only if
+a step of its own needs it.
+"""
 
-from graphcore_ops.cpu.backend import CPU
-from graphcore_ops.ir.graph import Node, Size, Symbol, Value, symbols_in
-from graphcore_ops.ir.primitive import made_by
-from graphcore_ops.ir.sizes import is_derived_size, static_size
+import collections
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from graphcore_ops.ir.graph import Node, Size, Symbol, Value, ancestors, symbols_in
+from graphcore_ops.ir.primitive import ArrayModule, made_by, primitive
+from graphcore_ops.ir.sizes import dimension, is_derived_size
 from graphcore_ops.primitives.tensor.creation import literal
-from graphcore_ops.primitives.tensor.rows import take_rows
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, reshape, transpose, window
-from graphcore_runtime.schedule.steps import Schedule, Step
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, expect_shape, reshape, transpose, window
+from graphcore_runtime.schedule.forks import Fork, with_forks
 
-# Beside a larger tensor's arithmetic, Python costs little.
-_LARGEST_TENSOR_BYTES = 1 << 21
-# In NumPy calls. The Python around a tuned kernel counts as three.
-_LEAST_OVERHEAD = 3
+_VIEWS = (reshape, expect_shape, transpose, broadcast_to, window)
 
 
-class Segment(NamedTuple):
-    """Steps, and how they attach to the rest. The `sizes` settle every shape in them."""
-
-    steps: list[Step]
-    sizes: tuple[Size, ...]
-    operands: tuple[Value, ...]
-    results: tuple[Value, ...]
-    # Views that later steps read. A replay leaves them to be made again, since a copy would be laid out otherwise.
-    views: list[Step]
+@primitive(infer=lambda *_: [], several=True, impure=True, abstract=True)
+def run_region(xp: ArrayModule, region: Any, operands: tuple[Any, ...], sizes: tuple[int, ...]) -> None:
+    """Stands for a region in a schedule."""
 
 
-def known_bytes(x: Symbol) -> int:
-    return (static_size(x.shape) or 0) * x.dtype.itemsize if isinstance(x, Value) else 0
+def is_arithmetic(x: Symbol) -> bool:
+    return is_derived_size(x) and x.node.primitive is not dimension
 
 
-def is_small(node: Node) -> bool:
-    """As far as its shapes are known. Only a few rows of a table are read, however large it is."""
-    tensors = (*node.inputs[node.primitive is take_rows :], *node.outputs)
-    return all(known_bytes(x) <= _LARGEST_TENSOR_BYTES for x in tensors)
+@dataclasses.dataclass(eq=False)
+class Region:
+    """Its arrays are the operands, the results, and then a vector of the `passed` sizes if there are any."""
+
+    parts: list[Node | Fork]
+    # Nodes that run at the commit, and the old state that each one's results go over.
+    updates: Mapping[Node, tuple[Value, ...]]
+    # The views that it makes for itself.
+    views: Collection[Symbol]
+    results: tuple[Value, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.nodes = [node for part in (*self.parts, *self.updates) for node in _nodes_of(part)]
+        self.made = dict.fromkeys(x for node in self.nodes for x in node.outputs)
+        read = [x for node in self.nodes for x in node.inputs]
+        read += [x for node in ancestors(read, self.made, self.views.__contains__) for x in node.inputs]
+        read += [x for targets in self.updates.values() for x in targets]
+        self._read = [x for x in dict.fromkeys(read) if x not in self.made and x not in self.views]
+        self.operands = tuple(x for x in self._read if isinstance(x, Value) and not made_by(x, literal))
+
+    def sizes(self) -> tuple[dict[Size, tuple[int, int]], tuple[Size, ...]]:
+        """The Sizes that all others follow from: an array and an axis for most, and the rest, which must be passed."""
+        shapes = [x.shape for x in (*self.operands, *self.results)]
+        axes = {
+            dim: (k, axis) for k, shape in enumerate(shapes) for axis, dim in enumerate(shape) if isinstance(dim, Size)
+        }
+        wanted = [*[x for x in self._read if isinstance(x, Size)], *axes]
+        derived: set[Symbol] = set()  # from axes alone
+        for node in ancestors(wanted, follow=is_arithmetic):
+            if all(x in axes or x in derived for x in node.inputs):
+                derived.add(node.outputs[0])
+        found = {size: place for size, place in axes.items() if size not in derived}
+        wanted += [x for node in ancestors(wanted, found, is_arithmetic) for x in node.inputs if isinstance(x, Size)]
+        return found, tuple(x for x in dict.fromkeys(wanted) if x not in found and not is_arithmetic(x))
 
 
-def is_replayable(node: Node) -> bool:
-    traits = node.primitive.traits
-    tensors = [x for x in (*node.inputs, *node.outputs) if isinstance(x, Value)]
-    if not is_small(node):
-        return False
-    # A Size that is read off its own result is not known beforehand.
-    is_measured = any(size.node.serial > node.serial for x in tensors for size in symbols_in(x.shape))
-    return not is_measured and bool(traits.get("replayable") or ("scalar" in traits and CPU.can_fuse(node)))
+def _nodes_of(part: Node | Fork) -> list[Node]:
+    return part.nodes if isinstance(part, Fork) else [part]
 
 
-def _is_free(node: Node) -> bool:
-    """Whether it surely copies nothing."""
-    strided = (transpose, broadcast_to, window)
-    return node.primitive in strided or (node.primitive is reshape and node.args[0].node.primitive not in strided)
+def form_regions(
+    order: list[Node],
+    forks: Iterable[Fork],
+    updates: Mapping[Node, tuple[Value, ...]],
+    kept: Collection[Symbol],
+    can_compile: Callable[[Node], bool],
+) -> list[Node]:
+    """The same work, with a `run_region` node for each region. The last region also has the `updates`.
 
+    A step that stays in Python goes ahead of the region that is being formed, unless it needs one of its results.
+    """
+    compiled = set(filter(can_compile, order))
+    readers = collections.Counter([*kept, *[x for node in (*order, *updates) for x in node.inputs]])
+    steps: list[Node | Region] = []
+    parts: list[Node | Fork] = []
+    inside: set[Symbol] = set()  # what the open region makes, and views of that
+    views: set[Symbol] = set()
+    unmade: set[Symbol] = set()  # the views that Python has not made yet
 
-def segment_of(steps: list[Step], read_later: Collection[Symbol]) -> Segment:
-    made = {output for step in steps for output in step.node.outputs}
-    read = dict.fromkeys(symbol for step in steps for symbol in step.node.inputs if symbol not in made)
-    operands = tuple(x for x in read if isinstance(x, Value) and not made_by(x, literal))
-    sizes = tuple(
-        dict.fromkeys(symbols_in([tuple(x for x in read if isinstance(x, Size)), *[x.shape for x in operands]]))
-    )
-    wanted = {symbol for symbol in made if symbol in read_later}
-    results, views = [], []
-    for step in reversed(steps):
-        if _is_free(step.node) and step.node.outputs[0] in wanted:
-            views.append(step)
-            wanted.update(step.node.inputs)
+    def close(last: Mapping[Node, tuple[Value, ...]]) -> None:
+        steps.extend([Region(parts.copy(), last, views)] if parts or last else [])
+        parts.clear()
+        inside.clear()
+
+    def make_views(symbols: Iterable[Symbol]) -> None:
+        steps.extend(needed := ancestors(symbols, follow=unmade.__contains__))
+        unmade.difference_update(node.outputs[0] for node in needed)
+
+    for part in with_forks(order, [fork for fork in forks if compiled.issuperset(fork.nodes)]):
+        if isinstance(part, Node) and part not in compiled:
+            if not inside.isdisjoint(part.inputs):
+                close({})
+            make_views(part.inputs)
+            steps.append(part)
+        elif (
+            isinstance(part, Node) and part.primitive in _VIEWS and not _is_worth_keeping(part, inside, views, readers)
+        ):
+            for symbols in (views, unmade, *[inside] * (part.args[0] in inside)):
+                symbols.add(part.outputs[0])
         else:
-            results += [output for output in step.node.outputs if output in wanted]
-    return Segment(steps, sizes, operands, tuple(results[::-1]), views[::-1])  # type: ignore[arg-type]
+            parts.append(part)
+            inside.update(x for node in _nodes_of(part) for x in node.outputs)
+    close(updates)
+    make_views(kept)
+
+    read = {*kept, *[x for step in steps for x in (step.operands if isinstance(step, Region) else step.inputs)]}
+    return [_as_node(step, read) if isinstance(step, Region) else step for step in steps]
 
 
-def is_worth_replaying(steps: Sequence[Step]) -> bool:
-    kinds = [step.node.primitive for step in steps]
-    return sum(3 if CPU.has_kernel(each) else 1 for each in kinds if not each.traits.get("view")) >= _LEAST_OVERHEAD
+def _is_worth_keeping(view: Node, inside: set[Symbol], views: set[Symbol], readers: Mapping[Symbol, int]) -> bool:
+    """A region may as well make a reshape that takes a copy, or that is all that is wanted of its operand."""
+    source = view.args[0]
+    return view.primitive in (reshape, expect_shape) and source in inside and (source in views or readers[source] == 1)
 
 
-def find_segments(schedule: Schedule) -> list[Step | Segment]:
-    """The schedule, with runs of replayable steps gathered. The Sizes among those move ahead of them."""
-    later, found = set(schedule.kept), list[Step | Segment]()
-    apart = {node for fork in schedule.forks if not all(map(is_replayable, fork.nodes)) for node in fork.nodes}
-    runs = itertools.groupby(
-        schedule.steps,
-        lambda step: step.node not in apart and (is_derived_size(step.node.outputs[0]) or is_replayable(step.node)),
-    )
-    for replayable, run in reversed([(replayable, list(run)) for replayable, run in runs]):
-        tensors = [step for step in run if not is_derived_size(step.node.outputs[0])]
-        if replayable and is_worth_replaying(tensors):
-            found.append(segment_of(tensors, later))
-            found += [step for step in reversed(run) if is_derived_size(step.node.outputs[0])]
-        else:
-            found += reversed(run)
-        later.update(symbol for step in run for symbol in step.node.inputs)
-    return found[::-1]
+def _as_node(region: Region, read: Collection[Symbol]) -> Node:
+    region.results = tuple(x for x in region.made if x in read and x.node not in region.updates)
+    node = Node(run_region, (region, region.operands, region.sizes()[1]), {}, (), region.nodes[0].origin)
+    node.inputs += symbols_in(x.shape for x in region.results)
+    node.outputs = region.results
+    return node

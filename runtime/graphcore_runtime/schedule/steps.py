@@ -1,16 +1,17 @@
 """Decides when each node runs, which memory its result goes to, and when that memory is let go."""
 
 from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
-from graphcore_ops.backend import Backend
 from graphcore_ops.ir.graph import Node, Symbol, TensorList, Value, symbols_in
-from graphcore_ops.ir.sizes import dimension, is_derived_size, static_size
+from graphcore_ops.ir.sizes import dimension, static_size
 from graphcore_ops.primitives.elementwise.fused import fused
 from graphcore_ops.primitives.tensor.creation import is_foreign, literal, parameter, placeholder, viewed
 from graphcore_runtime.computation import Computation
-from graphcore_runtime.schedule.forks import Fork, arrange_forks
+from graphcore_runtime.schedule.forks import arrange_forks
+from graphcore_runtime.schedule.regions import form_regions
 from graphcore_runtime.state.buffers import SMALLEST_POOLED_BYTES
 
 # How a result becomes the caller's or the scope's own array.
@@ -33,23 +34,29 @@ class Schedule:
     steps: list[Step]
     # Updates of state in place, by name. They wait until every step has succeeded.
     updates: dict[str, Node]
-    # The fused nodes among those, each with the old state that its results go over.
-    overwritten: dict[Node, tuple[Value, ...]]
+    # Those that the last region makes. Python makes the others.
+    compiled: Collection[Node]
     # For each fetch, then each write.
     deliveries: list[Delivery]
     # What is read after the last step.
-    kept: set[Symbol]
-    forks: list[Fork]
+    kept: Collection[Symbol]
 
 
-def schedule(computation: Computation, backend: Backend, side_by_side: bool) -> Schedule:
+def schedule(computation: Computation, can_compile: Callable[[Node], bool] | None) -> Schedule:
+    """With `can_compile`, the nodes that it accepts are gathered into regions."""
     nodes = computation.nodes()
-    updates, overwritten = _updates_in_place(computation, nodes, backend)
+    updates, compiled = _updates_in_place(computation, nodes, can_compile)
     deferred = set(updates.values())
-    kept = set(symbols_in(computation)).union(*(node.inputs for node in deferred))
+    kept = dict.fromkeys(
+        symbols_in(computation) + [x for node in updates.values() if node not in compiled for x in node.inputs]
+    )
     order = [node for node in nodes if node not in deferred and node.primitive not in _GIVEN]
-    order, forks = arrange_forks(_offsets_first(order), kept) if side_by_side else (order, [])
-    steps, owners = [Step(node) for node in order], _owners(nodes)
+    if can_compile:
+        order = form_regions(
+            *arrange_forks(order, [*kept, *[x for node in compiled for x in node.inputs]]), compiled, kept, can_compile
+        )
+    steps = [Step(node) for node in order]
+    owners = _owners([*[node for node in nodes if node.primitive in _GIVEN], *order, *deferred])
 
     last_use: dict[Symbol, int] = {}
     for index, step in enumerate(steps):
@@ -59,11 +66,10 @@ def schedule(computation: Computation, backend: Backend, side_by_side: bool) -> 
     for symbol, index in last_use.items():
         if isinstance(symbol, Value):
             memory_last_use[owners[symbol]] = max(index, memory_last_use.get(owners[symbol], 0))
-            if index < len(steps) and not _is_small(symbol) and symbol.node.primitive is not literal:
+            if index < len(steps) and not is_small(symbol) and symbol.node.primitive is not literal:
                 steps[index].releases.append(symbol)
-    forked = {node for fork in forks for node in fork.nodes}
-    for node in nodes:
-        if node in forked or node.primitive.traits.get("container"):  # its operands may yet be read elsewhere
+    for node in order:
+        if node.primitive.traits.get("container"):  # its operands may yet be read elsewhere
             memory_last_use.update((owners[x], len(steps)) for x in node.inputs if isinstance(x, Value))
 
     for index, step in enumerate(steps):
@@ -71,33 +77,23 @@ def schedule(computation: Computation, backend: Backend, side_by_side: bool) -> 
             dying = [v for v in _overwritable(step.node, owners) if memory_last_use[v] == index]
             step.overwrites = dying[0] if dying else None
             step.pooled = not dying and _worth_pooling(step.node.outputs[0])
-    return Schedule(steps, updates, overwritten, _deliveries(computation, owners), kept, forks)
-
-
-def _offsets_first(order: list[Node]) -> list[Node]:
-    """Work on the given offsets goes ahead, so that it does not cut up the stretches that can be replayed."""
-    early: dict[Node, None] = {}
-    for node in order:
-        is_light = node.primitive.traits.get("host") or is_derived_size(node.outputs[0])
-        is_ready = all(x.node in early or x.node.primitive in _GIVEN for x in node.inputs)
-        if is_light and is_ready and not node.primitive.traits.keys() & {"impure", "container"}:
-            early[node] = None
-    return [*early, *[node for node in order if node not in early]]
+    return Schedule(steps, updates, compiled, _deliveries(computation, owners), kept)
 
 
 def _updates_in_place(
-    computation: Computation, nodes: list[Node], backend: Backend
+    computation: Computation, nodes: list[Node], can_compile: Callable[[Node], bool] | None
 ) -> tuple[dict[str, Node], dict[Node, tuple[Value, ...]]]:
-    """The writes that can go over the old state, as nothing else needs their results or, by then, that state."""
+    """The writes that can go over the old state, as nothing else needs their results or, by then, that state.
+
+    Also those among them that a region can make, each with the state that it writes over.
+    """
     uses = Counter(symbols_in(computation) + [symbol for node in nodes for symbol in node.inputs])
     old = dict(computation.reads)
     new = {name: x for name, (x, lod) in computation.writes if name in old and lod == old[name].lod and uses[x] == 1}
     rows = {
         n: x.node for n, x in new.items() if x.node.primitive.traits.get("updates") and x.node.args[0] is old[n].value
     }
-    replaced = {
-        x: old[name].value for name, x in new.items() if x.type == old[name].value.type and backend.fuses_in_place
-    }
+    replaced = {x: old[name].value for name, x in new.items() if x.type == old[name].value.type and can_compile}
     whole = {
         x.node: tuple(replaced[output] for output in x.node.outputs)
         for x in replaced
@@ -118,7 +114,8 @@ def _updates_in_place(
         )
 
     whole = {node: whole[node] for node in whole if is_safe(node)}
-    return rows | {name: x.node for name, x in new.items() if x.node in whole}, whole
+    compiled = whole | {node: node.args[:1] for node in rows.values() if can_compile and can_compile(node)}
+    return rows | {name: x.node for name, x in new.items() if x.node in whole}, compiled
 
 
 def _owners(nodes: list[Node]) -> dict[Value, Value | None]:
@@ -148,7 +145,7 @@ def _overwritable(node: Node, owners: dict[Value, Value | None]) -> list[Value]:
     ]
 
 
-def _is_small(value: Value) -> bool:
+def is_small(value: Value) -> bool:
     size = None if isinstance(value, TensorList) else static_size(value.shape)
     return size is not None and size * value.dtype.itemsize < SMALLEST_POOLED_BYTES
 
@@ -157,7 +154,7 @@ def _worth_pooling(value: Value) -> bool:
     measured_afterwards = any(
         isinstance(dim, Symbol) and dim.node.primitive is dimension and dim.node.args[0] is value for dim in value.shape
     )
-    return not measured_afterwards and not _is_small(value)
+    return not measured_afterwards and not is_small(value)
 
 
 def _deliveries(computation: Computation, owners: dict[Value, Value | None]) -> list[Delivery]:

@@ -57,11 +57,14 @@ class BufferPool:
         # By size class, the leases that have ended, oldest first.
         self._idle = [collections.deque[_Lease]() for _ in range(65 * _CLASSES_PER_DOUBLING)]
         self._period = 0
+        # Call tables keep their arenas here between runs, which is quicker than a new lease.
+        self.arenas: list[Array] = []
         self.next_trim = math.inf
 
     @property
     def idle_bytes(self) -> int:
-        return sum(len(ended) * _capacity(size_class) for size_class, ended in enumerate(self._idle))
+        ended = sum(len(ended) * _capacity(size_class) for size_class, ended in enumerate(self._idle))
+        return ended + sum(map(len, self.arenas))
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         count = math.prod(shape)
@@ -74,6 +77,9 @@ class BufferPool:
         lease = block.lease = _Lease(owner, self._idle[size_class].append)
         lease.block, lease.period = block, self._period
         return owner.reshape(shape)
+
+    def new_arena(self, size: int) -> Array:
+        return self.empty((max(size, SMALLEST_POOLED_BYTES),), np.dtype(np.uint8))
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
         array = self.empty(shape, dtype)
@@ -91,6 +97,7 @@ class BufferPool:
 
     def trim(self) -> None:
         """Free the blocks that have not been used since the last call. Runs call it once `next_trim` has come."""
+        self.arenas.clear()
         for ended in filter(None, self._idle):
             for _ in range(sum(getattr(lease, "period", -1) < self._period for lease in ended.copy())):
                 _free_oldest(ended)
@@ -99,6 +106,7 @@ class BufferPool:
 
     def release(self) -> None:
         """Free every idle block."""
+        self.arenas.clear()
         for ended in self._idle:
             while ended:
                 _free_oldest(ended)

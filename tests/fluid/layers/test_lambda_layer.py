@@ -12,7 +12,7 @@ from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore_ops.cpu.lambda_position import taps as lambda_taps
 from graphcore_ops.cpu.lambda_position import tiles as lambda_tiles
-from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.tables import cores, threads
 from graphcore_ops.primitives.lambda_position import lambda_position, lambda_position_backward
 from graphcore_runtime.places import to_host
 
@@ -86,7 +86,7 @@ def test_every_kernel_equals_the_obvious_sum(batch, heads, k, u, v, height, widt
     g, *operands = (rng.standard_normal(shape) for shape in (*shapes, (batch, v, u, height, width)))
     expected = obvious_position_term(g, *operands, bool(r))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threads, "size", tasks)
+        patch.setattr(cores, "thread_count", tasks)
         patch.setattr(threads, "WORK_PER_TASK", 1)
         patch.setattr("graphcore_ops.cuda.lambda_position._WEIGHT_BYTES", 50_000 * tasks)
         g, *operands = map(PLACE.adopt, (g, *operands))

@@ -151,8 +151,8 @@ def test_lazy_adam_skips_only_the_absent_rows_of_a_sparse_table(lookup):
 @pytest.mark.parametrize("rule", [sgd, adagrad])
 def test_a_step_builds_no_gradient_of_the_whole_table(rule):
     _, source = train_table(RULES[rule])
-    assert re.search(r"partial\((put|add_to)_rows", source)
-    assert not re.search(r"spread_rows\w*\(\w+, \w+, 7", source)
+    assert re.search(r"partial\(put_rows|add_to_rows.*, at the commit", source)
+    assert not re.search(r"spread_rows\w*\(\w+, \w+, 7|spread_rows -> \w+\[7", source)
 
 
 def test_adam_reads_variable_betas_on_each_step():

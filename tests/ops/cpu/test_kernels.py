@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import PLACE, evaluate
 
+from graphcore import extend
 from graphcore.fluid import layers
-from graphcore_ops.cpu.elementwise.fused import _one_step
 from graphcore_ops.cpu.matmul import product as matmul
-from graphcore_ops.cpu.native import threads
 from graphcore_ops.cpu.nn import softmax
+from graphcore_ops.cpu.tables import cores, threads
 from graphcore_ops.cpu.tensor import (
     coin_flips,
     indexing,
@@ -29,6 +29,12 @@ from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.primitives.elementwise.special import expm1
 
 pytestmark = pytest.mark.cpu_only
+
+
+@extend.layer
+def own_expm1(x):
+    return expm1(x)
+
 
 DTYPES = ["float32", "float64"]
 FUNCTIONS = {"exp": np.exp, "tanh": np.tanh, "log": np.log, "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
@@ -50,7 +56,7 @@ def test_transcendentals_are_within_three_ulp_everywhere(name, dtype):
         edges.ravel(),
     ]
     x = np.concatenate([*x, [0.0, -0.0, 1, np.inf, -np.inf, np.nan, info.max]]).astype(dtype)
-    got = evaluate(getattr(layers, name), x=x) if name != "expm1" else _one_step(np, expm1, x.dtype)(x)
+    got = evaluate(getattr(layers, name) if name != "expm1" else own_expm1, x=x)
     with np.errstate(all="ignore"):
         want = FUNCTIONS[name](x.astype(np.longdouble)).astype(dtype)
         ordinary = np.isfinite(want) & ((np.abs(want) > 4 * info.tiny) | (name != "sigmoid"))
@@ -89,7 +95,7 @@ batches = st.sampled_from([((), ()), ((3,), ()), ((), (3,)), ((2, 3), (2, 1)), (
 @pytest.fixture(autouse=True, scope="module")
 def many_threads():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threads, "size", 3)
+        patch.setattr(cores, "thread_count", 3)
         patch.setattr(threads, "WORK_PER_TASK", 20_000)
         yield
 
@@ -198,7 +204,6 @@ def test_long_sorts_are_stable_and_put_nan_above_all(descending):
 @pytest.mark.parametrize("key", [(0,), (5, 2**64 - 1), (2**32, 0, 7, 9, 2**63 + 11, 3)])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_compiled_uniform_numbers_are_numpys(key, dtype, monkeypatch):
-    monkeypatch.setattr(random, "HOT", 0)
     for shape in [(), (0,), (7,), (50, 20)]:
         expected = np.random.default_rng(key).random(shape, dtype)
         np.testing.assert_array_equal(random.uniform(np, key, shape, np.dtype(dtype)), expected, strict=True)
@@ -206,13 +211,13 @@ def test_compiled_uniform_numbers_are_numpys(key, dtype, monkeypatch):
 
 @pytest.mark.parametrize("length", [1, 3, 40])
 def test_overlapping_runs_on_several_threads(length, monkeypatch):
-    monkeypatch.setattr(threads, "size", 3)
+    monkeypatch.setattr(cores, "thread_count", 3)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
     x, starts = np.arange(250.0).reshape(5, 50), np.array([0, 1, 1, 50 - length, 7])
     members, totals = np.add.outer(starts, np.arange(length)), np.zeros_like(x)
     np.add.at(totals, (slice(None), members), x[:, members])
-    assert np.array_equal(runs.take_runs(np, x, starts, length), x[:, members])
-    assert np.array_equal(runs.spread_runs(np, x[:, members].copy(), starts, 50), totals)
-    assert np.array_equal(indexing.add_rows(np, x.T.copy(), x.T[:1], starts[-1:])[7], x[:, 7] + x[:, 0])
+    assert np.array_equal(runs.take_runs(PLACE.xp, x, starts, length), x[:, members])
+    assert np.array_equal(runs.spread_runs(PLACE.xp, x[:, members].copy(), starts, 50), totals)
+    assert np.array_equal(indexing.add_rows(PLACE.xp, x.T.copy(), x.T[:1], starts[-1:])[7], x[:, 7] + x[:, 0])
     with pytest.raises(OperandError, match=f"index {51 - length} is outside"):
-        runs.take_runs(np, x, starts + 1, length)
+        runs.take_runs(PLACE.xp, x, starts + 1, length)

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import threadpoolctl
-from support import started
+from support import get, started
 from support.scripts import run_script
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.native import cores, threads
+from graphcore_ops.cpu.tables import cores, threads
 
 pytestmark = pytest.mark.cpu_only
 
@@ -74,33 +74,36 @@ def test_serving_from_several_threads_leaves_the_users_blas_as_it_was(callers, d
 
 
 def test_each_task_runs_once_however_many_threads_claim(monkeypatch):
-    monkeypatch.setattr(threads, "size", 4)
-    for _ in range(50):
-        ran = []
-        threads.run_tasks(ran.append, [(task,) for task in range(64)])
-        threads.Once([threads.Task(ran.append, task) for task in range(64, 128)]).finish(True)
-        assert sorted(ran) == list(range(128))
+    monkeypatch.setattr(cores, "thread_count", 5)
+    monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
+    counter = layers.create_global_var([1000], 0, "float32", True, name="counter")
+    layers.increment(counter)
+    exe = started()
+    for _ in range(2000):
+        exe.run()
+    assert (get("counter") == 2000).all()
 
 
-def test_the_library_runs_from_a_zip_file_and_keeps_debug_logs_quiet(tmp_path):
+def test_the_library_runs_from_a_zip_file(tmp_path):
     with zipfile.ZipFile(tmp_path / "library.zip", "w") as archive:
         for name in ("graphcore", "graphcore_ops", "graphcore_runtime"):
             folder = Path(importlib.import_module(name).__file__).parent
             for path in folder.rglob("*.py"):
                 archive.write(path, path.relative_to(folder.parent))
+    run_script(tmp_path, SUM + "    assert 'library.zip' in fluid.__file__", PYTHONPATH=tmp_path / "library.zip")
+
+
+def test_the_users_settings_for_numba_do_not_reach_our_kernels(tmp_path):
+    script = SUM + "    assert 'numba' not in sys.modules"
+    run_script(tmp_path, script, NUMBA_DISABLE_JIT="1", GRAPHCORE_CACHE=tmp_path)
+
+
+def test_a_program_with_no_python_to_start_compiles_by_itself(tmp_path):
+    script = "    sys.frozen = True" + SUM + "    assert 'numba' in sys.modules"
     done = run_script(
-        tmp_path,
-        SUM + "    assert 'library.zip' in fluid.__file__",
-        before="import logging; logging.basicConfig(level=logging.DEBUG)",
-        PYTHONPATH=tmp_path / "library.zip",
-        GRAPHCORE_CACHE=tmp_path / "cold",
+        tmp_path, script, "import logging; logging.basicConfig(level=logging.DEBUG)", GRAPHCORE_CACHE=tmp_path
     )
     assert done.stderr.count("\n") < 20
-
-
-def test_numba_disable_jit_works_or_is_named(tmp_path):
-    script = f"try:{SUM}except RuntimeError as error:\n    assert 'NUMBA_DISABLE_JIT' in str(error)"
-    run_script(tmp_path, script, NUMBA_DISABLE_JIT="1")
 
 
 def test_a_full_cache_disk_gathers_no_scraps(tmp_path):

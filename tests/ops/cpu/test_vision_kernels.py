@@ -3,28 +3,30 @@
 import numpy as np
 import pytest
 from support import started
+from support.tables import declined, is_one_table, without_tables
 
 from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore_ops.cpu.convolution import convolve as tuned
 from graphcore_ops.cpu.convolution.pooling import max_pool
 from graphcore_ops.cpu.matmul import product as matmul
-from graphcore_ops.cpu.native import tape, threads
 from graphcore_ops.cpu.nn import normalization
+from graphcore_ops.cpu.tables import cores, threads
 from graphcore_ops.primitives.convolution import convolve as convolution
 from graphcore_ops.primitives.convolution import pooling
-from graphcore_runtime.execute import replay
 from graphcore_runtime.places import overriding
 
 pytestmark = pytest.mark.cpu_only
 RNG = np.random.default_rng(0)
 # Memory that a kernel reads before writing it shows up as NaN.
-XP = overriding(np, empty=lambda shape, dtype: np.full(shape, np.nan if dtype.kind == "f" else -7, dtype))
+XP = overriding(
+    fluid.CPUPlace().xp, empty=lambda shape, dtype: np.full(shape, np.nan if dtype.kind == "f" else -7, dtype)
+)
 
 
 @pytest.fixture(autouse=True, params=[1, 3], ids=["serial", "shared"])
 def tasks(request, monkeypatch):
-    monkeypatch.setattr(threads, "size", request.param)
+    monkeypatch.setattr(cores, "thread_count", request.param)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
 
 
@@ -94,7 +96,7 @@ def test_statistics_survive_a_misleading_start(shape):
     np.testing.assert_allclose([mean, variance], [x.mean((0, 2), "float64"), x.var((0, 2), "float64")], rtol=5e-6)
 
 
-REPLAYED = {
+CONVOLUTIONS = {
     "direct": lambda x: layers.conv2d(x, 5, 2, 2, 1, act="relu"),
     "Winograd": lambda x: layers.conv2d(x, 32, 3, padding=1),
     "depthwise": lambda x: layers.conv2d(x, 24, 3, 2, groups=24),
@@ -103,17 +105,16 @@ REPLAYED = {
 }
 
 
-@pytest.mark.parametrize("tasks", [1], indirect=True)
-@pytest.mark.parametrize("build", REPLAYED.values(), ids=REPLAYED)
-def test_small_convolutions_are_replayed_bit_for_bit(build, monkeypatch):
+@pytest.mark.parametrize("build", CONVOLUTIONS.values(), ids=CONVOLUTIONS)
+def test_a_convolution_is_one_table_for_any_batch(build):
     x = fluid.data("x", [-1, 24, 6, 7])
     x.stop_gradient = False
-    y, feeds = build(x), [{"x": normal(2, 24, 6, 7)} for _ in range(3)]
+    y, feeds = build(x), [{"x": normal(batch, 24, 6, 7)} for batch in (2, 1, 9)]
     fetches = [y, *fluid.gradients(y * y, [x, *fluid.default_main_program().all_parameters()])]
-    exe, replayed, play = started(), [], tape.Tape.__call__
-    expected = [exe.run(feed=feed, fetch_list=fetches) for feed in feeds]
-    monkeypatch.setattr(replay, "HOT", 0)
-    monkeypatch.setattr(tape.Tape, "__call__", lambda *given: (replayed.append(given), play(*given))[1])
-    for feed, wanted in zip(feeds, expected, strict=True):
-        assert [each.tobytes() for each in exe.run(feed=feed, fetch_list=fetches)] == [w.tobytes() for w in wanted]
-    assert any(each is feeds[-1]["x"] for given in replayed for each in given)
+    exe, program = started(), fluid.default_main_program()
+    with declined() as steps:
+        found = [exe.run(feed=feed, fetch_list=fetches) for feed in feeds]
+    assert not steps and is_one_table(exe.plan_source(program, feeds[0], fetches))
+    with without_tables():
+        for feed, got in zip(feeds, found, strict=True):
+            assert [x.tobytes() for x in exe.run(program.clone(), feed, fetches)] == [x.tobytes() for x in got]

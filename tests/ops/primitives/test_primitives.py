@@ -34,7 +34,9 @@ every_case = pytest.mark.parametrize("case", CASES, ids=[case.name for case in C
 class PortablePlace(CPUPlace):
     """A device with no tuned kernels, so that the `xp` kernels and the composites' definitions run."""
 
-    backend = dataclasses.replace(CPUPlace.backend, kernels={}, passes=("simplify",), compiles_regions=False)
+    backend = dataclasses.replace(
+        CPUPlace.backend, kernels={}, passes=("simplify",), table_builder=None, for_startup=None
+    )
 
 
 def placeholders(arrays, known=True):
@@ -93,7 +95,15 @@ def test_the_table_covers_every_primitive():
         covered |= {node.primitive.name for node in nodes}
     built_in = {name for name, each in PRIMITIVES.items() if each.function.__module__.startswith("graphcore")}
     # Only passes build these.
-    assert built_in - covered == {"fused", "upload", "download", "all_reduce", "refuse_any", "cached_results"}
+    assert built_in - covered == {
+        "fused",
+        "upload",
+        "download",
+        "all_reduce",
+        "refuse_any",
+        "cached_results",
+        "run_region",
+    }
 
 
 @every_case

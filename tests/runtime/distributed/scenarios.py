@@ -16,7 +16,7 @@ from graphcore import fluid
 from graphcore.fluid import layers, optimizer
 from graphcore.fluid.core import EnforceNotMet, EOFException
 from graphcore.fluid.distributed import all_gather, local_rank, rank, shard, world_size
-from graphcore_ops.cpu.native import cores, threads
+from graphcore_ops.cpu.tables import cores
 from graphcore_runtime import cuda
 from graphcore_runtime.distributed import collectives
 
@@ -228,8 +228,8 @@ def shards_and_cores():
     assert list(shard(lambda: range(size + 1), drop_last=False)()) == [rank(), rank() - 1 if rank() else size]
     with pytest.raises(EnforceNotMet, match=f"1 batches for {size} ranks"):
         list(shard(lambda: [0])())
-    assert threads.size == max(1, len(cores.usable_cores()) // size)
-    assert all(pool["num_threads"] <= threads.size for pool in threadpoolctl.threadpool_info())
+    assert cores.thread_count == max(1, len(cores.usable_cores()) // size)
+    assert all(pool["num_threads"] <= cores.thread_count for pool in threadpoolctl.threadpool_info())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cuda, "_survey", lambda: (2, ""))
         assert fluid.cuda_places() == [fluid.CUDAPlace(0)] and fluid.CUDAPlace(0).get_device_id() == rank() % 2

@@ -14,8 +14,8 @@ from graphcore_ops.cpu.convolution.windows import as_constants, cached_if_small,
 from graphcore_ops.cpu.convolution.winograd import convolve_winograd, filters_winograd, suits_winograd
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import padded, pointer
-from graphcore_ops.cpu.native.threads import call
 from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.tables.threads import call
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule

@@ -8,8 +8,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
 
 from graphcore_ops.cpu.convolution.windows import (
     Plane,
@@ -23,10 +21,11 @@ from graphcore_ops.cpu.convolution.windows import (
     share_out,
 )
 from graphcore_ops.cpu.native import simd
-from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.native.simd import aligned, copy_run, fma, instruction, lanes, load, padded, pointer, store, zero
-from graphcore_ops.cpu.native.threads import call
+from graphcore_ops.cpu.native.emitting import for_range, unpack, variable
+from graphcore_ops.cpu.native.jit import instruction, kernel
+from graphcore_ops.cpu.native.simd import aligned, copy_run, fma, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.tables.threads import call
 from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.windows import Sweep
@@ -57,17 +56,15 @@ def _vectors_of(sweep: Sweep, width: int) -> _Vectors:
 def _tile(takes_maxima: bool) -> Any:
     """A vector may spill over the end of its row. The next one overwrites that."""
 
-    @instruction(lambda *_: types.void)
+    @instruction("void")
     def tile(builder: Any, y: Any, targets: Any, x: Any, sources: Any, taps: Any, w: Any, count: Any, end: Any) -> None:
         vector = simd.vector_at(x)
         starts = [offset(builder, x, builder.load(offset(builder, sources, i))) for i in range(_TILE)]
-        cells = [
-            cgutils.alloca_once_value(builder, simd.filled(vector, -math.inf if takes_maxima else 0.0)) for _ in starts
-        ]
-        with cgutils.for_range(builder, count) as loop:
-            tap = builder.load(offset(builder, taps, loop.index))
+        cells = [variable(builder, simd.filled(vector, -math.inf if takes_maxima else 0.0)) for _ in starts]
+        with for_range(builder, 0, count) as loop:
+            tap = builder.load(offset(builder, taps, loop))
             if not takes_maxima:
-                weight = simd.spread(builder, builder.load(offset(builder, w, loop.index)), vector.count)
+                weight = simd.spread(builder, builder.load(offset(builder, w, loop)), vector.count)
             for start, cell in zip(starts, cells, strict=True):
                 pixels, total = simd.emit_load(builder, offset(builder, start, tap)), builder.load(cell)
                 if takes_maxima:
@@ -75,7 +72,7 @@ def _tile(takes_maxima: bool) -> Any:
                     builder.store(builder.select(is_nan, pixels, simd.emit_maximum(builder, pixels, total)), cell)
                 else:
                     builder.store(simd.emit_fma(builder, pixels, weight, total), cell)
-        bias, low, high = cgutils.unpack_tuple(builder, end)
+        bias, low, high = unpack(builder, end)
         for i, cell in enumerate(cells):
             total = builder.load(cell)
             result = total if takes_maxima else emit_clamp(builder, builder.fadd(total, bias), low, high)

@@ -10,8 +10,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
 
 from graphcore_ops.cpu.convolution.windows import (
     Plane,
@@ -25,16 +23,18 @@ from graphcore_ops.cpu.convolution.windows import (
     share_out,
 )
 from graphcore_ops.cpu.native import simd
-from graphcore_ops.cpu.native.jit import helper, kernel
-from graphcore_ops.cpu.native.simd import I64, Pointer, aligned, instruction, lanes, pointer, zero
-from graphcore_ops.cpu.native.threads import call
+from graphcore_ops.cpu.native.emitting import I64, for_range, unpack, variable
+from graphcore_ops.cpu.native.jit import helper, instruction, kernel
+from graphcore_ops.cpu.native.simd import Pointer, aligned, lanes, pointer, zero
+from graphcore_ops.cpu.native.target import REGISTERS
 from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.tables.threads import call
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.convolve import Ints
 from graphcore_ops.primitives.convolution.windows import Sweep
 
 # A tile of sums, this many rows by one or two vectors, stays in registers.
-ROWS = 8 if simd.REGISTERS == 32 else 6
+ROWS = 8 if REGISTERS == 32 else 6
 # Positions are taken this many at a time, from several images if those are small.
 _BLOCK = 288
 
@@ -45,15 +45,15 @@ def _tile(vectors: int, accumulates: bool) -> Any:
     Only `count` of the rows need exist. `end` is the epilogue's biases and bounds, or 0 for none.
     """
 
-    @instruction(lambda *_: types.void)
+    @instruction("void")
     def tile(builder: Any, c: Any, a: Any, rows: Any, count: Any, columns: Any, b: Any, depth: Any, end: Any) -> None:
         at, vector = functools.partial(offset, builder), simd.vector_at(c)
         indices = [builder.select(builder.icmp_signed("<", I64(i), count), I64(i), I64(0)) for i in range(ROWS)]
         starts = [at(a, builder.load(at(rows, index))) for index in indices]
-        sums = [cgutils.alloca_once_value(builder, simd.filled(vector, 0.0)) for _ in range(ROWS * vectors)]
-        with cgutils.for_range(builder, depth) as loop:
-            column = builder.load(at(columns, loop.index))
-            b_row = at(b, builder.mul(loop.index, I64(vectors * vector.count)))
+        sums = [variable(builder, simd.filled(vector, 0.0)) for _ in range(ROWS * vectors)]
+        with for_range(builder, 0, depth) as loop:
+            column = builder.load(at(columns, loop))
+            b_row = at(b, builder.mul(loop, I64(vectors * vector.count)))
             factors = [simd.emit_load(builder, at(b_row, j * vector.count)) for j in range(vectors)]
             for row, start in enumerate(starts):
                 number = simd.spread(builder, builder.load(at(start, column)), vector.count)
@@ -64,7 +64,7 @@ def _tile(vectors: int, accumulates: bool) -> Any:
             if accumulates:
                 value = builder.fadd(value, simd.emit_load(builder, target))
             elif end.type != I64:
-                biases, low, high = cgutils.unpack_tuple(builder, end)
+                biases, low, high = unpack(builder, end)
                 value = builder.fadd(value, simd.emit_load(builder, at(biases, index % vectors * vector.count)))
                 value = emit_clamp(builder, value, *[simd.spread(builder, x, vector.count) for x in (low, high)])
             simd.emit_store(builder, target, value)

@@ -8,8 +8,8 @@ import numpy as np
 
 from graphcore_ops.cpu.convolution.depthwise import slide
 from graphcore_ops.cpu.convolution.windows import Plane, cached_if_small, pad_in_lanes, plane_of, scratch, share_out
-from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.native.simd import aligned, instruction, lanes, load, padded, pointer, store, zero
+from graphcore_ops.cpu.native.jit import instruction, kernel
+from graphcore_ops.cpu.native.simd import aligned, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.errors import require

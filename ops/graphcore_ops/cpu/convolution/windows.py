@@ -10,21 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from graphcore_ops.cpu.native.emitting import I64
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
-from graphcore_ops.cpu.native.simd import (
-    I64,
-    Pointer,
-    Vector,
-    emit_maximum,
-    lanes,
-    load,
-    load_first,
-    pointer,
-    store,
-    zero,
-)
-from graphcore_ops.cpu.native.threads import call, even_ranges, recording, run_tasks, task_count
+from graphcore_ops.cpu.native.simd import Pointer, Vector, emit_maximum, lanes, load, load_first, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.tables.threads import call, even_ranges, run_tasks, task_count
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.windows import Sweep
@@ -54,13 +44,8 @@ def _offsets(axes: Iterable[range], shape: Iterable[int]) -> Array:
     return offsets
 
 
-def as_constants(tables: Any) -> Any:
-    """Nested tuples, whose arrays follow from shapes alone. A recording is told that it can keep them."""
-    if not (recorder := recording.get()) or not isinstance(tables, np.ndarray | tuple):
-        return tables
-    if isinstance(tables, np.ndarray):
-        return recorder.constant(tables)
-    return getattr(tables, "_make", tuple)(map(as_constants, tables))
+def as_constants(tables: Any) -> Any:  # TRANSITIONAL
+    return tables
 
 
 def cached_if_small(build: Callable[..., Tables]) -> Callable[..., Tables]:
@@ -108,7 +93,7 @@ def scratch(xp: ArrayModule, count: int, dtype: DType, fill: float = 0.0) -> Any
 
 def share_out(task: Any, units: int, work: float) -> list[Any]:
     """Call `task(first, last)` on ranges that together cover the units. A lone one may be recorded."""
-    count = task_count(work, units, sums=True)
+    count = task_count(work, units)
     return [task(0, units)] if count == 1 else run_tasks(task, even_ranges(units, count))
 
 

@@ -9,17 +9,15 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
 from graphcore_ops.cpu.convolution.direct import ROWS, add_wide, set_wide
 from graphcore_ops.cpu.convolution.windows import as_constants, full, offset, scratch, share_out
 from graphcore_ops.cpu.native import simd
-from graphcore_ops.cpu.native.jit import helper, kernel
+from graphcore_ops.cpu.native.emitting import I64
+from graphcore_ops.cpu.native.jit import helper, instruction, kernel
 from graphcore_ops.cpu.native.simd import (
-    I64,
     Pointer,
     aligned,
-    instruction,
     lanes,
     load,
     load_first,
@@ -29,8 +27,8 @@ from graphcore_ops.cpu.native.simd import (
     store,
     zero,
 )
-from graphcore_ops.cpu.native.threads import call
 from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.tables.threads import call
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.windows import Sweep
 
@@ -57,7 +55,7 @@ def _transform(matrix: Array) -> Any:
     def filled(like: Any, number: float) -> Any:
         return simd.filled(like.type, float(number))
 
-    @instruction(lambda *_: types.void)
+    @instruction("void")
     def transform(builder: Any, target: Any, t_row: Any, t_column: Any, source: Any, s_row: Any, s_column: Any) -> None:
         def at(base: Any, i: int, row: Any, j: int, column: Any) -> Any:
             return offset(builder, base, builder.add(builder.mul(I64(i), row), builder.mul(I64(j), column)))

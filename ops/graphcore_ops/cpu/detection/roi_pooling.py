@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcore_ops.cpu.convolution.pooling import _if_beats
 from graphcore_ops.cpu.convolution.windows import scratch, share_out
-from graphcore_ops.cpu.native.jit import Compiled, inline, kernel
+from graphcore_ops.cpu.native.jit import Kernel, inline, kernel
 from graphcore_ops.cpu.native.simd import Pointer, aligned, fma, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
 from graphcore_ops.ir.dtypes import INDEX
@@ -23,7 +23,7 @@ from graphcore_ops.primitives.sequence.segments import GAP
 _WORK_PER_ELEMENT = 8
 
 
-def _by_blocks(xp: ArrayModule, run: Compiled, x: Array, y: Array, offsets: Array, taps: int, *operands: Any) -> None:
+def _by_blocks(xp: ArrayModule, run: Kernel, x: Array, y: Array, offsets: Array, taps: int, *operands: Any) -> None:
     roi_pooling.require_each_image(x, offsets)
     x, y, offsets, *arrays = map(xp.ascontiguousarray, (x, y, offsets, *operands))
     width = padded(1, x.dtype)

@@ -1,23 +1,22 @@
 """The machine code of a fused formula: a nest of loops whose innermost one works on whole vectors.
 
-It takes a row of eight-byte slots: the tensors, the results, the numbers, the inner loops' lengths, and
-the range of the outermost loop. A result may be in the place of a tensor of its own shape.
+Its frame has the addresses of the results and the tensors, the numbers, and the lengths of the loops. A result may be
+in the place of a tensor of its own shape.
 """
 
 import contextlib
-import ctypes
 import functools
-import struct
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from graphcore_ops.cpu.elementwise.lanes import Lanes, apply
-from graphcore_ops.cpu.native.machine_code import MachineCode, array_data, begin, read
-from graphcore_ops.cpu.native.simd import I64, VECTOR_BYTES, emit_load_first, emit_store_first, filled, spread
+from graphcore_ops.cpu.native.emitting import I64, begin, emit_span, for_range, read
+from graphcore_ops.cpu.native.machine_code import ENTRY, Generated
+from graphcore_ops.cpu.native.simd import emit_load_first, emit_store_first, filled, spread
+from graphcore_ops.cpu.native.target import VECTOR_BYTES
 from graphcore_ops.ir.dtypes import DType, is_bool, is_float
-from graphcore_ops.primitives.elementwise.fused import Formula
+from graphcore_ops.primitives.elementwise.fused import Formula, Input
 
 _STORED = {"f4": ir.FloatType(), "f8": ir.DoubleType(), "i8": I64, "b1": ir.IntType(8)}
 
@@ -28,69 +27,55 @@ def _stored(dtype: DType) -> Any:
 
 class FusedLoop:
     def __init__(self, formula: Formula) -> None:
-        self.formula, self.depth = formula, max(len(each.varies or ()) for each in formula.inputs)
-        self.tensor_count = sum(each.varies is not None for each in formula.inputs)
-        self.array_count = self.tensor_count + len(formula.results)
-        numbers = "".join("d" if is_float(each.dtype) else "q" for each in formula.inputs[self.tensor_count :])
-        self.slots = struct.Struct("Q" * self.array_count + numbers + "q" * (self.depth + 1))
+        self.formula, self.tensor_count = formula, sum(each.varies is not None for each in formula.inputs)
         self._lanes = VECTOR_BYTES // max(4, *[each.dtype.itemsize for each in (*formula.inputs, *formula.terms)])  # type: ignore[attr-defined]
-        module = ir.Module()
-        self._emit_unwrapping(module, self._emit_loops(module))
-        code = MachineCode(module)
-        # The first takes the arrays' addresses. The second takes their ids, and returns 1 if one is not dense.
-        self.address, self.on_arrays = code.address("loops"), code.function("on_arrays", ctypes.c_char_p)
 
-    def _emit_unwrapping(self, module: Any, loops: Any) -> None:
-        builder, given = begin(module, "on_arrays")
-        slots = builder.alloca(I64, self.slots.size // 8)
-        for index in range(self.slots.size // 8):
-            slot = read(builder, given, 8 * index)
-            builder.store(
-                array_data(builder, slot) if index < self.array_count else slot, builder.gep(slots, [I64(index)])
-            )
-        builder.ret(builder.call(loops, [builder.ptrtoint(slots, I64)]))
+    def code(self, signature: tuple[str, ...]) -> Generated:
+        terms = [(self.formula.expression(term), term.dtype) for term in self.formula.terms]
+        description = repr((self.formula.inputs, terms, self.formula.results, signature))
+        return Generated(__name__, description, functools.partial(self._emit, signature))
 
-    def _emit_loops(self, module: Any) -> Any:
-        (builder, slots), formula = begin(module, "loops"), self.formula
-        patterns = [each.varies or () for each in formula.inputs[: self.tensor_count]]
-        patterns += [(True,) * self.depth] * len(formula.results)
-        dtypes = [*[each.dtype for each in formula.inputs[: self.tensor_count]], *map(formula.dtype, formula.results)]
-        bases = [read(builder, slots, 8 * k, _stored(dtype).as_pointer()) for k, dtype in enumerate(dtypes)]
+    def _emit(self, signature: tuple[str, ...], module: ir.Module) -> None:
+        (builder, frame, task, tasks), formula = begin(module, ENTRY, 3), self.formula
+        tensors, count = formula.inputs[: self.tensor_count], len(formula.results)
+        depth = len(signature) - count - len(formula.inputs)
+        patterns = [(True,) * depth] * count + [each.varies or () for each in tensors]
+        dtypes = [*map(formula.dtype, formula.results), *[each.dtype for each in tensors]]
+        rows = [read(builder, frame, k, _stored(dtype).as_pointer()) for k, dtype in enumerate(dtypes)]
         numbers = [
-            self._number(builder, slots, 8 * k, each.dtype)
-            for k, each in enumerate(formula.inputs[self.tensor_count :], self.array_count)
+            self._number(read(builder, frame, k, ir.DoubleType() if signature[k] == "float64" else I64), builder, each)
+            for k, each in enumerate(formula.inputs[self.tensor_count :], len(rows))
         ]
-        *lengths, first, last = (read(builder, slots, self.slots.size - 8 * k) for k in range(self.depth + 1, 0, -1))
-        ranges, offsets = [(first, last), *[(I64(0), length) for length in lengths]], [I64(0)] * len(bases)
+        lengths, starts = [read(builder, frame, len(signature) - k) for k in range(depth, 0, -1)], [I64(0)] * len(rows)
         with contextlib.ExitStack() as nest:
-            for level, (start, stop) in enumerate(ranges):
-                is_outer = level < self.depth - 1
-                index = (
-                    nest.enter_context(cgutils.for_range_slice(builder, start, stop, I64(1)))[0] if is_outer else I64(0)
-                )
-                offsets = [
-                    builder.add(builder.mul(offset, stop), index) if pattern[level] else offset
-                    for offset, pattern in zip(offsets, patterns, strict=True)
+            for level, length in enumerate(lengths):
+                first, last = (I64(0), length) if level else emit_span(builder, length, task, tasks)
+                index = nest.enter_context(for_range(builder, first, last)) if level < depth - 1 else I64(0)
+                starts = [
+                    builder.add(builder.mul(start, length), index) if pattern[level] else start
+                    for start, pattern in zip(starts, patterns, strict=True)
                 ]
-            rows = [builder.gep(base, [offset]) for base, offset in zip(bases, offsets, strict=True)]
+            rows = [builder.gep(row, [start]) for row, start in zip(rows, starts, strict=True)]
             operands = [
                 row if pattern[-1] else spread(builder, builder.load(row), self._lanes)
                 for row, pattern in zip(rows, patterns, strict=True)
             ]
-            left = builder.and_(builder.sub(stop, start), I64(self._lanes - 1))
-            whole = builder.sub(stop, left)
-            with cgutils.for_range_slice(builder, start, whole, I64(self._lanes)) as (column, _):
+            operands = operands[count:] + operands[:count]
+            left = builder.and_(builder.sub(last, first), I64(self._lanes - 1))
+            whole = builder.sub(last, left)
+            with for_range(builder, first, whole, self._lanes) as column:
                 self._emit_vector(builder, operands, numbers, column, None)
             with builder.if_then(builder.icmp_signed(">", left, I64(0))):
                 self._emit_vector(builder, operands, numbers, whole, left)
         builder.ret(I64(0))
-        return builder.function
 
-    def _number(self, builder: Any, slots: Any, offset: int, dtype: DType) -> Any:
-        wide = read(builder, slots, offset, ir.DoubleType() if is_float(dtype) else I64)
-        return spread(
-            builder, (builder.fptrunc if is_float(dtype) else builder.trunc)(wide, _stored(dtype)), self._lanes
-        )
+    def _number(self, word: Any, builder: Any, wanted: Input) -> Any:
+        element = _stored(wanted.dtype)
+        if is_float(wanted.dtype):
+            return spread(
+                builder, (builder.sitofp if word.type == I64 else builder.fptrunc)(word, element), self._lanes
+            )
+        return spread(builder, builder.trunc(word, element), self._lanes)
 
     def _emit_vector(self, builder: Any, operands: list[Any], numbers: list[Any], column: Any, count: Any) -> None:
         """`operands` are rows, or vectors where a tensor is the same along the row. `count` marks a partial vector."""
@@ -118,6 +103,3 @@ class FusedLoop:
                 builder.store(vector, whole_vector(row), align=1)
             else:
                 emit_store_first(builder, builder.gep(row, [column]), count, vector)
-
-
-fused_loop = functools.lru_cache(maxsize=1024)(FusedLoop)

@@ -25,8 +25,8 @@ from graphcore_ops.cpu.native.simd import (
     store_first,
     zero,
 )
-from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.cpu.native.tiles import multiply, prefetch, transpose
+from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 

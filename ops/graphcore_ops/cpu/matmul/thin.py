@@ -3,37 +3,29 @@
 from typing import Any
 
 from graphcore_ops.cpu.native.jit import inline, kernel
-from graphcore_ops.cpu.native.simd import (
-    VECTOR_BYTES,
-    Pointer,
-    Vector,
-    all_sum,
-    first_lane,
-    fma,
-    lanes,
-    load,
-    pointer,
-    zero,
-)
-from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
-from graphcore_ops.ir.primitive import Array
+from graphcore_ops.cpu.native.simd import Pointer, Vector, all_sum, first_lane, fma, lanes, load, pointer, zero
+from graphcore_ops.cpu.native.target import VECTOR_BYTES
+from graphcore_ops.cpu.tables.arguments import TASK
+from graphcore_ops.cpu.tables.integers import Integer, at_least, is_known, larger, smaller
+from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.ir.primitive import Array, ArrayModule
 
 _THICKEST = 16
 
 
-def is_thin(rows: int, columns: int, row_bytes: int) -> bool:
-    """Whether adding up the lanes of each result costs less than transposing a factor would."""
-    return min(rows, columns) <= min(_THICKEST, row_bytes // VECTOR_BYTES)
+def is_thin(rows: Integer, columns: Integer, row_bytes: Integer) -> Integer:
+    """1 if adding up the lanes of each result costs less than transposing a factor would."""
+    limit = smaller(_THICKEST, row_bytes // VECTOR_BYTES)
+    if any(is_known(length, limit) and length <= limit for length in (rows, columns)):
+        return 1
+    return at_least(limit, smaller(rows, columns))
 
 
-def multiply_thin(x: Array, y: Array, out: Array, rows: int, bias: Array, low: float, high: float) -> None:
-    """out = x @ y.T, where each array is dense matrices one below the other, as in `multiply_small`."""
-    count, longer = len(out) // rows, max(rows, out.shape[1])
-    tasks = task_count(out.size * x.shape[1] + 16 * (x.size + y.size), max(count, longer // 8))
-    spans = [(*span, 0, longer) for span in even_ranges(count, tasks)]
-    if count < tasks:
-        spans = [(0, count, *span) for span in even_ranges(longer, tasks)]
-    run_tasks(_multiply, [(x, y, out, rows, bias, low, high, *span) for span in spans])
+def multiply_thin(xp: ArrayModule, x: Array, y: Array, out: Array, epilogue: Any, wanted: Integer) -> None:
+    """out = x @ y.T, if `wanted` is 1. The arrays are as in `multiply_in_blocks`."""
+    count, rows, columns = out.shape
+    tasks = task_count(out.size * x.shape[2] + 16 * (x.size + y.size), larger(count, larger(rows, columns) // 8))
+    xp.launch(_multiply, x, y, out, *epilogue, TASK, tasks, tasks=tasks * wanted)
 
 
 @kernel
@@ -41,27 +33,31 @@ def _multiply(
     x: Array,
     y: Array,
     out: Array,
-    rows: int,
     bias: Array,
+    row_step: int,
+    column_step: int,
     low: float,
     high: float,
-    first: int,
-    last: int,
-    start: int,
-    stop: int,
+    task: int,
+    tasks: int,
 ) -> None:
-    """For these matrices, the part from `start` to `stop` of the result's longer side."""
-    columns, depth, count = out.shape[1], x.shape[1], len(out) // rows
-    x_run, y_run = count * rows // len(x), count * columns // len(y)
-    top, bottom, left, right = (start, stop, 0, columns) if rows > columns else (0, rows, start, stop)
+    """Tasks share out the matrices or, if those are few, the result's longer side."""
+    (count, rows, columns), depth = out.shape, x.shape[2]
+    first, last, top, bottom, left, right = 0, count, 0, rows, 0, columns
+    if count >= tasks:
+        first, last = count * task // tasks, count * (task + 1) // tasks
+    elif rows > columns:
+        top, bottom = rows * task // tasks, rows * (task + 1) // tasks
+    else:
+        left, right = columns * task // tasks, columns * (task + 1) // tasks
     for matrix in range(first, last):
-        a = pointer(x) + (matrix // x_run * rows + top) * depth
-        b = pointer(y) + (matrix // y_run * columns + left) * depth
+        a = pointer(x) + (matrix * len(x) // count * rows + top) * depth
+        b = pointer(y) + (matrix * len(y) // count * columns + left) * depth
         c = pointer(out) + matrix * rows * columns
         _dots(c + (top * columns + left), columns, a, b, bottom - top, right - left, depth)
-        for i in range(top, bottom if len(bias) else top):
+        for i in range(top, bottom if row_step >= 0 else top):
             for j in range(left, right):
-                total = c[i * columns + j] + bias[min(i, len(bias) - 1), min(j, bias.shape[1] - 1)]
+                total = c[i * columns + j] + pointer(bias)[i * row_step + j * column_step]
                 c[i * columns + j] = low if total < low else high if total > high else total
 
 

@@ -1,1 +1,1 @@
-"""What all CPU kernels stand on: compiling, caching, threads and vectors."""
+"""From a kernel's Python to machine code: the vector language, compiling, the cache and loading."""

@@ -1,117 +1,171 @@
-"""Compiling generated LLVM IR at once, and reading arrays from it.
+"""Gets code from the cache or has it compiled, and loads it. Loading needs only llvmlite."""
 
-Numba spends a tenth of a second on the least function. Code that is generated for each program skips it.
-"""
+from __future__ import annotations
 
-import array
-import ctypes
+import collections
 import functools
-from collections.abc import Sequence
-from typing import Any
+import importlib
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from llvmlite import binding, ir
-from numba import config
 
-from graphcore_ops.cpu.native.simd import FEATURES, I32, I64
-from graphcore_ops.cpu.native.threads import recording
+from graphcore_ops.cpu.native import cache, workers
+from graphcore_ops.cpu.native.target import FEATURES, PROCESSOR, TRIPLE
+from graphcore_ops.cpu.tables import cores
 
-# Where the fields are in CPython's objects and tuples, and in NumPy's PyArrayObject, whose layout is its C ABI.
-_TYPE, _DATA = object.__basicsize__ - 8, object.__basicsize__
-_LENGTH, _ITEMS = object.__basicsize__, tuple.__basicsize__
-_FLAGS, _DENSE_AND_ALIGNED, _WRITABLE = _DATA + 48, 0x101, 0x400
+ENTRY = "entry"
+_COMPILER = "graphcore_ops.cpu.native.compiler"
+_MOST_WORKERS = 8
+# Seconds. A terminal is told of a longer wait.
+_NOTICEABLE = 1.0
 
-
-def data_address(array: np.ndarray[Any, Any]) -> int:
-    """`array.ctypes.data`, several times faster."""
-    return ctypes.c_int64.from_address(id(array) + _DATA).value
-
-
-class _Table(array.array):  # type: ignore[type-arg]
-    items: Sequence[Any]
+# A fork waits for other threads to leave LLVM, or the child would inherit its locks.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def address_table(items: Sequence[Any]) -> np.ndarray[Any, Any]:
-    """Integers, and the address of each array among them. So one kernel can take any number of arrays.
+class Compiled(NamedTuple):
+    """A kernel for one signature, which Numba compiles."""
 
-    The table keeps them alive: after Ctrl-C, a task on another thread outlasts its caller.
-    """
-    table = _Table("q", [each if type(each) is int else data_address(each) for each in items])
-    table.items, numbers = items, np.frombuffer(table, np.int64)
-    if recorder := recording.get():
-        recorder.table(numbers, items)
-    return numbers
+    module: str
+    name: str
+    signature: tuple[Any, ...]
+
+    @property
+    def identity(self) -> object:
+        return self
+
+    def key(self) -> str:
+        return cache.key_of(tuple(self), self.module, _COMPILER)
 
 
-def _target_machine(optimised: bool) -> Any:
+class Generated:
+    """What `emit(module)` writes in LLVM's language. Equal descriptions stand for equal code."""
+
+    def __init__(self, source: str, description: str, emit: Callable[[ir.Module], object]) -> None:
+        self.identity, self.emit = (description, source), emit
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Generated) and other.identity == self.identity
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    def key(self) -> str:
+        return cache.key_of(*self.identity)
+
+
+Code: TypeAlias = Compiled | Generated
+
+
+def _new_machine(level: int) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    cpu = binding.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
-    target = binding.Target.from_triple(binding.get_process_triple())
-    return target.create_target_machine(cpu, FEATURES, opt=2 if optimised else 0, jit=True)
+    return binding.Target.from_triple(TRIPLE).create_target_machine(PROCESSOR, FEATURES, opt=level, jit=True)
 
 
 # A target machine that has compiled anything holds most of a megabyte, so an engine's own one is left unused.
-_compiler = functools.cache(_target_machine)
+_machine = functools.cache(_new_machine)
+
+
+def object_file(module: Any, optimise: bool) -> bytes:
+    machine = _machine(2)
+    module.triple, module.data_layout = TRIPLE, str(machine.target_data)
+    if optimise:
+        options = binding.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = True
+        builder = binding.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+    contents: bytes = machine.emit_object(module)
+    return contents
 
 
 class MachineCode:
-    """The functions of a module. They last as long as this object."""
+    """The functions of an object file. They last as long as this object."""
 
-    def __init__(self, module: ir.Module, optimised: bool = True) -> None:
-        compiler, parsed = _compiler(optimised), binding.parse_assembly(str(module))
-        parsed.triple, parsed.data_layout = compiler.triple, str(compiler.target_data)
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine(False))
-        self._engine.add_object_file(binding.ObjectFileRef.from_data(compiler.emit_object(parsed)))
-        self._engine.finalize_object()
+    def __init__(self, contents: bytes) -> None:
+        with _lock:
+            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine(0))
+            self._engine.add_object_file(binding.ObjectFileRef.from_data(contents))
+            self._engine.finalize_object()
+        self.entry = self.address(ENTRY)
 
     def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
-
-    def function(self, name: str, parameter: Any) -> Any:
-        """One that takes a pointer and returns an int64. Calling it releases the GIL."""
-        function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, parameter)(self.address(name))
-        function.code, function.address = self, self.address(name)
-        return function
+        with _lock:
+            return int(self._engine.get_function_address(name))
 
 
-def begin(module: ir.Module, name: str) -> tuple[Any, Any]:
-    """A builder for a new function of that kind, and its parameter as an integer."""
-    function = ir.Function(module, ir.FunctionType(I64, [I64]), name)
-    return ir.IRBuilder(function.append_basic_block()), function.args[0]
+_loaded: weakref.WeakValueDictionary[object, MachineCode] = weakref.WeakValueDictionary()
+# There are only so many kernels, but no end of generated code. That is let go some time after its last plan.
+_kernels: list[MachineCode] = []
+_recent: collections.deque[MachineCode] = collections.deque(maxlen=256)
 
 
-def read(builder: Any, address: Any, offset: int, type_: Any = I64) -> Any:
-    return builder.load(builder.inttoptr(builder.add(address, I64(offset)), type_.as_pointer()))
+def load(code: Code) -> MachineCode:
+    return _loaded.get(code.identity) or link([code])[code]
 
 
-def word(builder: Any, address: Any, index: Any) -> Any:
-    """A pointer to one of the int64 words that start at `address`."""
-    return builder.gep(builder.inttoptr(address, I64.as_pointer()), [I64(index) if isinstance(index, int) else index])
+def link(codes: Iterable[Code]) -> dict[Code, MachineCode]:
+    found = {code: _loaded.get(code.identity) for code in codes}
+    for code, contents in object_files([code for code, loaded in found.items() if not loaded]).items():
+        found[code] = loaded = _loaded.setdefault(code.identity, MachineCode(contents))
+        (_kernels if isinstance(code, Compiled) else _recent).append(loaded)
+    return found  # type: ignore[return-value]
 
 
-def call_address(builder: Any, address: Any, result: Any, values: list[Any]) -> Any:
-    signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(builder.inttoptr(address, signature.as_pointer()), values)
+def object_files(codes: list[Code]) -> dict[Code, bytes]:
+    """What is not in the cache is compiled, side by side, and put there."""
+    files = {code: contents for code in codes if (contents := cache.load(code.key()))}
+    waiting = sorted((code for code in codes if code not in files and isinstance(code, Compiled)), key=_length)
+    count, errors, start = len(waiting), list[BaseException](), time.monotonic()
+
+    def finish(code: Code, contents: bytes) -> None:
+        cache.store(code.key(), contents)
+        files[code] = contents
+
+    def work() -> None:
+        while True:
+            try:
+                code = waiting.pop()
+            except IndexError:
+                return
+            try:
+                finish(code, workers.compiled(code))
+            except Exception as error:
+                errors.append(error)
+
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(count, _MOST_WORKERS, cores.thread_count))]
+    for thread in threads:
+        thread.start()
+    for code in codes:
+        if isinstance(code, Generated) and code not in files:
+            code.emit(module := ir.Module())
+            with _lock:
+                finish(code, object_file(binding.parse_assembly(str(module)), optimise=False))
+    for thread in threads:
+        thread.join(max(0.0, start + _NOTICEABLE - time.monotonic()))
+    if any(thread.is_alive() for thread in threads):
+        _announce()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
+    return files
 
 
-def tuple_length(builder: Any, items: Any) -> Any:
-    return read(builder, items, _LENGTH)
+def _length(code: Compiled) -> int:
+    """The longest kernels start first, so that the workers finish together."""
+    return len(getattr(importlib.import_module(code.module), code.name).function.__code__.co_code)
 
 
-def tuple_item(builder: Any, items: Any, index: Any) -> Any:
-    return builder.load(word(builder, builder.add(items, I64(_ITEMS)), index))
-
-
-def return_if(builder: Any, condition: Any, status: int) -> None:
-    with builder.if_then(condition, likely=False):
-        builder.ret(I64(status))
-
-
-def array_data(builder: Any, array: Any, writable: bool = True) -> Any:
-    """The address of an array's elements. The function returns 1 if it is no dense, aligned and writable ndarray."""
-    wanted = I32(_DENSE_AND_ALIGNED | _WRITABLE * writable)
-    return_if(builder, builder.icmp_unsigned("!=", read(builder, array, _TYPE), I64(id(np.ndarray))), 1)
-    flags = builder.and_(read(builder, array, _FLAGS, I32), wanted)
-    return_if(builder, builder.icmp_unsigned("!=", flags, wanted), 1)
-    return read(builder, array, _DATA)
+@functools.cache
+def _announce() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print("graphcore is compiling kernels for this processor. Later runs find them in its cache.", file=sys.stderr)

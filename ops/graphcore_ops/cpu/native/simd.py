@@ -6,83 +6,26 @@ numbers; pointers take `+ offset` and `[index]`, and nothing is bounds-checked.
 """
 
 import functools
-import inspect
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from llvmlite import ir
 
-from graphcore_ops.cpu.native.jit import Compiled, inline
+from graphcore_ops.cpu.native.emitting import I32, I64, call_named
+from graphcore_ops.cpu.native.jit import built_in, inline, instruction
+from graphcore_ops.cpu.native.target import VECTOR_BYTES
 from graphcore_ops.ir.dtypes import DType
 
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
 
-FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
-VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
-REGISTERS = 32 if VECTOR_BYTES == 64 or binding.get_process_triple().startswith(("aarch64", "arm64")) else 16
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
-
-
-def padded(count: int, dtype: DType) -> int:
+def padded(count: Any, dtype: DType) -> Any:
     """`count` elements rounded up to whole vectors."""
-    return count + -count % (VECTOR_BYTES // dtype.itemsize)
-
-
-class VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        self.llvm = ir.VectorType(
-            ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), VECTOR_BYTES * 8 // dtype.bitwidth
-        )
-        super().__init__(f"Vector({dtype})")
-
-
-register_model(VectorType)(lambda manager, type_: models.PrimitiveModel(manager, type_, type_.llvm))
-
-
-def instruction(result: Callable[..., Any], vectors: bool = False) -> Callable[[Callable[..., Any]], Compiled]:
-    """Make `emit(builder, *values)` callable from kernels. `result` maps the argument types to the result's.
-
-    With `vectors`, numbers among the arguments are first spread over vectors like the first that is one.
-    """
-
-    def declare(emit: Callable[..., Any]) -> Compiled:
-        def typer(_: Any, *given: Any) -> Any:
-            def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                made = emit(builder, *(_as_vectors(context, builder, given, values) if vectors else values))
-                return context.get_dummy_value() if made is None else made
-
-            given = tuple(map(types.unliteral, given))
-            return result(*given)(*given), generate
-
-        typer.__name__, typer.__doc__ = emit.__name__, emit.__doc__
-        typer.__signature__ = inspect.signature(emit)  # type: ignore[attr-defined]
-        compiled: Compiled = intrinsic(typer)
-        return compiled
-
-    return declare
-
-
-def _first_vector(*given: Any) -> Any:
-    return next((each for each in given if isinstance(each, VectorType)), None)
-
-
-def _as_vectors(context: Any, builder: Any, given: Any, values: Any) -> list[Any]:
-    like = _first_vector(*given)
-    return [
-        spread(builder, context.cast(builder, value, type_, like.dtype), like.llvm.count)
-        if isinstance(type_, types.Number)
-        else value
-        for type_, value in zip(given, values, strict=True)
-    ]
+    width = VECTOR_BYTES // dtype.itemsize
+    return (count + (width - 1)) // width * width
 
 
 def spread(builder: Any, scalar: Any, count: int) -> Any:
@@ -97,7 +40,8 @@ def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
 
 def vector_at(pointer: Any) -> Any:
     """The LLVM type of a vector of what `pointer` points to."""
-    return VectorType(types.float32 if isinstance(pointer.type.pointee, ir.FloatType) else types.float64).llvm
+    element = pointer.type.pointee
+    return ir.VectorType(element, VECTOR_BYTES // (4 if isinstance(element, ir.FloatType) else 8))
 
 
 def filled(vector: Any, number: float) -> Any:
@@ -111,11 +55,6 @@ def limits(vector: Any) -> Any:
 
 def _suffix(vector: Any) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
-
-
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
 def emit_load(builder: Any, at: Any) -> Any:
@@ -134,13 +73,15 @@ def _first_lanes(builder: Any, count: Any, width: int) -> Any:
 def emit_load_first(builder: Any, at: Any, count: Any, rest: Any) -> Any:
     vector = rest.type
     address, mask = builder.bitcast(at, vector.as_pointer()), _first_lanes(builder, count, vector.count)
-    return _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", vector, address, I32(1), mask, rest)
+    return call_named(builder, f"llvm.masked.load.{_suffix(vector)}.p0", vector, address, I32(1), mask, rest)
 
 
 def emit_store_first(builder: Any, at: Any, count: Any, vector: Any) -> None:
     def masked() -> None:
         address, mask = builder.bitcast(at, vector.type.as_pointer()), _first_lanes(builder, count, vector.type.count)
-        _call(builder, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, address, I32(1), mask)
+        call_named(
+            builder, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, address, I32(1), mask
+        )
 
     if VECTOR_BYTES == 64:
         return masked()
@@ -153,7 +94,7 @@ def emit_store_first(builder: Any, at: Any, count: Any, vector: Any) -> None:
 
 
 def emit_intrinsic(builder: Any, name: str, *vectors: Any) -> Any:
-    return _call(builder, f"llvm.{name}.{_suffix(vectors[0].type)}", vectors[0].type, *vectors)
+    return call_named(builder, f"llvm.{name}.{_suffix(vectors[0].type)}", vectors[0].type, *vectors)
 
 
 def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
@@ -176,116 +117,83 @@ def _fold(builder: Any, vector: Any, combine: Callable[..., Any]) -> Any:
     return vector
 
 
-def _pointed_to(at: Any, *_: Any) -> Any:
-    return VectorType(at.dtype)
+# The address of an array's first element.
+pointer = built_in("pointer")
+# The first address in an array at which vectors do not straddle cache lines. Allow a vector's slack.
+aligned = built_in("aligned")
+# `on_stack(count, scalar_type)` points to a constant count of uninitialized numbers, which last for the call.
+on_stack = built_in("on_stack")
 
 
-def _nothing(*_: Any) -> Any:
-    return types.void
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def pointer(_: Any, array: Any) -> Any:
-    """The address of an array's first element. Bools are seen as bytes, since Numba cannot point to a bool."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
-
-    return types.CPointer(types.uint8 if array.dtype == types.boolean else array.dtype)(array), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def aligned(_: Any, array: Any) -> Any:
-    """The first address in an array at which vectors do not straddle cache lines. Allow a vector's slack."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        start = context.make_array(array)(context, builder, values[0]).data
-        gap = builder.and_(builder.neg(builder.ptrtoint(start, I64)), I64(VECTOR_BYTES - 1))
-        return builder.gep(start, [builder.udiv(gap, I64(array.dtype.bitwidth // 8))])
-
-    return types.CPointer(array.dtype)(array), generate
-
-
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def on_stack(_: Any, count: Any, scalar_type: Any) -> Any:
-    """A pointer to a constant `count` of uninitialized numbers, which last until the kernel returns."""
-    element = scalar_type.instance_type
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(element), count.literal_value)
-
-    return types.CPointer(element)(count, scalar_type), generate
-
-
-@instruction(lambda at: types.intp)
+@instruction("intp")
 def lanes(builder: Any, at: Any) -> Any:
     """How many of the elements that `at` points to make a vector."""
     return I64(vector_at(at).count)
 
 
-@instruction(_pointed_to)
+@instruction("vector")
 def zero(builder: Any, at: Any) -> Any:
     """A vector of zeros, of the type that `at` points to."""
     return ir.Constant(vector_at(at), None)
 
 
-@instruction(_pointed_to)
+@instruction("vector")
 def lowest_finite(builder: Any, at: Any) -> Any:
     return filled(vector_at(at), float(limits(vector_at(at)).min))
 
 
-@instruction(_pointed_to)
+@instruction("vector")
 def load(builder: Any, at: Any) -> Any:
     return emit_load(builder, at)
 
 
-@instruction(_nothing)
+@instruction("void")
 def store(builder: Any, at: Any, vector: Any) -> None:
     emit_store(builder, at, vector)
 
 
-@instruction(_pointed_to)
+@instruction("vector")
 def load_first(builder: Any, at: Any, count: Any, rest: Any) -> Any:
     """Load at most `count` lanes, and take the others from `rest`. `count` must fit 32 bits."""
     return emit_load_first(builder, at, count, rest)
 
 
-@instruction(_nothing)
+@instruction("void")
 def store_first(builder: Any, at: Any, count: Any, vector: Any) -> None:
     emit_store_first(builder, at, count, vector)
 
 
-@instruction(_first_vector, vectors=True)
+@instruction("vector", vectors=True)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, in one instruction where the host has it."""
     return emit_fma(builder, a, b, c)
 
 
-@instruction(_first_vector, vectors=True)
+@instruction("vector", vectors=True)
 def maximum(builder: Any, a: Any, b: Any) -> Any:
     """`b` wherever either is NaN."""
     return emit_maximum(builder, a, b)
 
 
-@instruction(_first_vector, vectors=True)
+@instruction("vector", vectors=True)
 def minimum(builder: Any, a: Any, b: Any) -> Any:
     """`b` wherever either is NaN."""
     return _emit_minimum(builder, a, b)
 
 
-@instruction(_first_vector)
+@instruction("vector")
 def difference(builder: Any, a: Any, b: Any) -> Any:
     """`a - b`, but zero wherever they are equal, even if infinite."""
     return builder.select(builder.fcmp_ordered("==", a, b), filled(a.type, 0.0), builder.fsub(a, b))
 
 
-@instruction(_first_vector)
+@instruction("vector")
 def all_sum(builder: Any, vector: Any) -> Any:
     """The sum of the lanes, in every lane."""
     return _fold(builder, vector, ir.IRBuilder.fadd)
 
 
-@instruction(_first_vector)
+@instruction("vector")
 def all_max(builder: Any, vector: Any) -> Any:
     return _fold(builder, vector, emit_maximum)
 
@@ -299,13 +207,13 @@ def _lane_bits(builder: Any, mask: Any) -> Any:
     return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
 
 
-@instruction(lambda a, b: types.boolean, vectors=True)
+@instruction("boolean", vectors=True)
 def all_at_least(builder: Any, a: Any, b: Any) -> Any:
     """Whether `a >= b` in every lane, which a NaN spoils."""
     return builder.icmp_unsigned("==", _lane_bits(builder, builder.fcmp_unordered("<", a, b)), I64(0))
 
 
-@instruction(lambda a, b: types.intp, vectors=True)
+@instruction("intp", vectors=True)
 def find_equal(builder: Any, a: Any, b: Any) -> Any:
     """The first lane where `a == b`, or 64 if there is none."""
     return builder.cttz(_lane_bits(builder, builder.fcmp_ordered("==", a, b)), ir.IntType(1)(0))
@@ -333,35 +241,12 @@ def emit_exp_parts(builder: Any, x: Any, bias: Any = None) -> tuple[Any, Any, An
     return r, series, builder.bitcast(two_to_n, vector)
 
 
-@instruction(_first_vector)
+@instruction("vector")
 def exp_of_negative(builder: Any, x: Any) -> Any:
     """`exp(x)` for x <= 0, within two ulp. Results too small to be normal numbers are 0, and NaN stays NaN."""
     (r, series, two_to_n), number = emit_exp_parts(builder, x), functools.partial(filled, x.type)
     underflows = builder.fcmp_ordered("<", x, number(math.log(limits(x.type).tiny) + 1))
     return builder.select(underflows, number(0.0), builder.fmul(emit_fma(builder, series, r, number(1.0)), two_to_n))
-
-
-def _define_arithmetic(functions: tuple[Any, Any], name: str) -> None:
-    def result(a: Any, b: Any) -> Any:
-        moves_pointer = name == "fadd" and isinstance(a, types.CPointer) and isinstance(b, types.Integer)
-        return a if moves_pointer else _first_vector(a, b)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if isinstance(signature.args[0], types.CPointer):
-            return builder.gep(values[0], values[1:], inbounds=True)
-        return getattr(builder, name)(*_as_vectors(context, builder, signature.args, values))
-
-    pairs = [(VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)]
-    for function in functions:
-        type_callable(function)(lambda _: result)
-        for pair in pairs + [(types.CPointer, types.Integer)] * (name == "fadd"):
-            lower_builtin(function, *pair)(generate)
-
-
-_define_arithmetic((operator.add, operator.iadd), "fadd")
-_define_arithmetic((operator.sub, operator.isub), "fsub")
-_define_arithmetic((operator.mul, operator.imul), "fmul")
-_define_arithmetic((operator.truediv, operator.itruediv), "fdiv")
 
 
 @inline

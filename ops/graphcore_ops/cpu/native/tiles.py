@@ -12,14 +12,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
+from graphcore_ops.cpu.native.emitting import I64, emit_prefetch, for_range, unpack
+from graphcore_ops.cpu.native.jit import instruction
 from graphcore_ops.cpu.native.simd import (
-    I32,
-    I64,
-    REGISTERS,
-    VECTOR_BYTES,
     emit_fma,
     emit_load,
     emit_load_first,
@@ -27,11 +23,11 @@ from graphcore_ops.cpu.native.simd import (
     emit_store,
     emit_store_first,
     filled,
-    instruction,
     shuffle,
     spread,
     vector_at,
 )
+from graphcore_ops.cpu.native.target import REGISTERS, VECTOR_BYTES
 
 # Rows and columns of a tile. Its sums, and the operands of one step, must all fit in the registers.
 _TILE = (6, 4) if REGISTERS == 32 else (6, 2)
@@ -49,13 +45,9 @@ def _at(builder: Any, base: Any, *terms: tuple[Any, Any]) -> Any:
     return base
 
 
-def _prefetch(builder: Any, at: Any) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
-    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    builder.call(function, [builder.bitcast(at, cgutils.voidptr_t), I32(0), I32(3), I32(1)])  # data, into level 1
-
-
-prefetch = instruction(lambda at: types.void)(_prefetch)
+@instruction("void")
+def prefetch(builder: Any, at: Any) -> None:
+    emit_prefetch(builder, at)
 
 
 def _smaller(builder: Any, a: Any, b: Any) -> Any:
@@ -126,7 +118,7 @@ def _emit_product(
         def advance(k: Any, sums: list[Any]) -> list[Any]:
             right = [emit_load(builder, _at(builder, b, (column, strip), (k, b_row), (j, strip))) for j in range(width)]
             for j in range(0, width, 64 // VECTOR_BYTES) if tile[0] == 1 else ():  # one row only waits for the cache
-                _prefetch(builder, _at(builder, b, (column, strip), (k, b_row), (j, strip), (_AHEAD, b_row)))
+                emit_prefetch(builder, _at(builder, b, (column, strip), (k, b_row), (j, strip), (_AHEAD, b_row)))
             results = []
             for i in range(height):
                 left = spread(builder, builder.load(_at(builder, a, (row, a_row), (k, a_column), (i, a_row))), lanes)
@@ -190,8 +182,8 @@ def _emit_transpose(
             store(_at(builder, target, (column, target_row), (row, 1), (j, target_row)), j, block[j])
 
     with (
-        cgutils.for_range_slice(builder, I64(0), columns, I64(width)) as (column, _),
-        cgutils.for_range_slice(builder, I64(0), rows, I64(width)) as (row, _),
+        for_range(builder, 0, columns, width) as column,
+        for_range(builder, 0, rows, width) as row,
     ):
         height, length = builder.sub(rows, row), builder.sub(columns, column)
         with builder.if_else(builder.icmp_signed(">=", _smaller(builder, height, length), I64(width))) as (
@@ -214,9 +206,8 @@ def _emit_transpose(
 def _call_shared(builder: Any, name: str, emit: Callable[..., None], *arguments: Any) -> None:
     """Call a function that is emitted once for the whole kernel, and never inlined."""
     signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(
-        builder.module, signature, f"graphcore_{name}_{arguments[0].type.pointee}"
-    )
+    name = f"graphcore_{name}_{arguments[0].type.pointee}"
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
     if function.is_declaration:
         function.linkage = "linkonce_odr"
         function.attributes.add("noinline")
@@ -227,7 +218,7 @@ def _call_shared(builder: Any, name: str, emit: Callable[..., None], *arguments:
 
 
 def _product(name: str, step: Callable[..., Any], start: float) -> Any:
-    @instruction(lambda *_: types.void)
+    @instruction("void")
     def product(
         builder: Any, c: Any, c_row: Any, a: Any, a_row: Any, a_column: Any, b: Any, b_row: Any, m: Any, n: Any, k: Any
     ) -> None:
@@ -244,7 +235,7 @@ multiply = _product("multiply", emit_fma, 0.0)
 max_plus = _product("max_plus", lambda builder, a, b, c: emit_maximum(builder, builder.fadd(a, b), c), -math.inf)
 
 
-@instruction(lambda *_: types.void)
+@instruction("void")
 def multiply_strips(
     builder: Any, c: Any, c_row: Any, a: Any, a_row: Any, b: Any, b_row: Any, b_strip: Any, m: Any, n: Any, k: Any
 ) -> None:
@@ -257,18 +248,18 @@ def multiply_strips(
         fewer = I64(most)
 
 
-@instruction(lambda *_: types.void)
+@instruction("void")
 def multiply_lanewise(builder: Any, c: Any, a: Any, b: Any, counts: Any, accumulate: Any) -> None:
     """c[i, j] = sum over p and q of a[i, p, q] * b[j, p, q], where every element is a whole vector.
 
     Each operand is a tuple of its pointer and strides, and `counts` gives the ranges of i, j, p and q. The
     elements of `a` are read less often, so it should be the one that is not aligned.
     """
-    arguments = [item for group in (c, a, b, counts) for item in cgutils.unpack_tuple(builder, group)]
+    arguments = [item for group in (c, a, b, counts) for item in unpack(builder, group)]
     _call_shared(builder, "lanewise", _emit_lanewise, *arguments, accumulate)
 
 
-@instruction(lambda *_: types.void)
+@instruction("void")
 def transpose(
     builder: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
 ) -> None:

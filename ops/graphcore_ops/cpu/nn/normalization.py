@@ -25,8 +25,8 @@ from graphcore_ops.cpu.native.simd import (
     store_first,
     zero,
 )
-from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.cpu.nn.normalization_rows import backward_by_rows, forward_by_rows
+from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule

@@ -9,7 +9,7 @@ from typing import Any
 from graphcore_ops.cpu.convolution.windows import full
 from graphcore_ops.cpu.native.jit import inline, kernel
 from graphcore_ops.cpu.native.simd import fma, lanes, load_run, pointer, store_first, zero
-from graphcore_ops.cpu.native.threads import call, even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.threads import call, even_ranges, run_tasks, task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # This many rows are summed in the data's precision, and those sums in double precision.

@@ -16,8 +16,10 @@ from graphcore_ops.cpu.native.simd import (
     store_first,
     zero,
 )
-from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.cpu.sequence.chains import row_maximum
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.arrays import is_one
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import INDEX, is_single_or_double
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -29,20 +31,20 @@ _WORK_PER_ELEMENT = 60
 
 
 def _suits(x: Array) -> bool:
-    return is_single_or_double(x.dtype) and x.size > 0
+    return is_single_or_double(x.dtype) and bool(x.size)
 
 
-def _by_rows(function: Any, matrix: Array, *arguments: Any) -> list[Any]:
-    spans = even_ranges(len(matrix), task_count(_WORK_PER_ELEMENT * matrix.size, len(matrix)))
-    return run_tasks(function, [(matrix, *arguments, *span) for span in spans])
+def _by_rows(xp: ArrayModule, function: Any, matrix: Array, *arguments: Any) -> Any:
+    tasks = task_count(_WORK_PER_ELEMENT * matrix.size, matrix.shape[0])
+    return xp.launch(function, matrix, *arguments, Span(matrix.shape[0]), tasks=tasks)
 
 
 def _along(xp: ArrayModule, x: Array, axis: int, logarithm: bool, out: Array | None) -> Any:
-    if not _suits(x) or math.prod(x.shape[axis:]) != x.shape[axis]:
+    if not _suits(x) or not all(map(is_one, x.shape[axis:][1:])):
         return (portable.log_softmax if logarithm else portable.softmax).function(xp, x, axis, out=out)
     out = xp.empty(x.shape, x.dtype) if out is None else out
     rows, no_labels = xp.ascontiguousarray(x).reshape(-1, x.shape[axis]), (np.empty(0, INDEX), np.empty(0, x.dtype))
-    _by_rows(_softmax, rows, out.reshape(rows.shape), logarithm, *no_labels)
+    _by_rows(xp, _softmax, rows, out.reshape(rows.shape), logarithm, *no_labels)
     return out
 
 
@@ -57,10 +59,10 @@ def log_softmax(xp: ArrayModule, x: Array, axis: int, *, out: Array | None = Non
 def softmax_loss(xp: ArrayModule, logits: Array, labels: Array) -> Any:
     if not _suits(logits):
         return portable_loss.softmax_loss.function(xp, logits, labels)
-    require(len(labels) == len(logits), f"there are {len(labels)} labels for {len(logits)} rows")
+    require(labels.shape[0] == logits.shape[0], f"there are {labels.shape[0]} labels for {logits.shape[0]} rows")
     loss, probabilities = xp.empty(labels.shape, logits.dtype), xp.empty(logits.shape, logits.dtype)
     indices = xp.ascontiguousarray(labels.astype(INDEX, copy=False))
-    if not all(_by_rows(_softmax, xp.ascontiguousarray(logits), probabilities, False, indices, loss)):
+    if _by_rows(xp, _softmax, xp.ascontiguousarray(logits), probabilities, False, indices, loss):
         check_indices(labels, logits.shape[1], "label")
     return loss, probabilities
 
@@ -70,15 +72,15 @@ def softmax_loss_slope(
 ) -> Any:
     if not _suits(probabilities):
         return portable_loss.softmax_loss_slope.function(xp, probabilities, labels, weights, out=out)
-    require(len(weights) == len(labels) == len(probabilities), "there must be one gradient for each row")
+    require(weights.shape[0] == labels.shape[0] == probabilities.shape[0], "there must be one gradient for each row")
     out = xp.empty(probabilities.shape, probabilities.dtype) if out is None else out
-    _by_rows(_slope, *map(xp.ascontiguousarray, (probabilities, labels.astype(INDEX, copy=False), weights)), out)
+    _by_rows(xp, _slope, *map(xp.ascontiguousarray, (probabilities, labels.astype(INDEX, copy=False), weights)), out)
     return out
 
 
 @kernel
 def _softmax(x: Array, out: Array, logarithm: bool, labels: Array, loss: Array, first: int, last: int) -> bool:
-    """False if a label is out of range."""
+    """True if a label is out of range."""
     width, step = x.shape[1], lanes(pointer(x))
     lowest = zero(pointer(x)) - math.inf
     for row in range(first, last):
@@ -100,9 +102,9 @@ def _softmax(x: Array, out: Array, logarithm: bool, labels: Array, loss: Array, 
                 store_first(target + j, count, load_first(target + j, count, lowest) / total)
         if len(labels):
             if not 0 <= labels[row] < width:
-                return False
+                return True
             loss[row] = log_total - (source[labels[row]] - first_lane(top))
-    return True
+    return False
 
 
 @kernel

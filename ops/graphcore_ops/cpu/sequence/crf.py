@@ -34,11 +34,12 @@ from graphcore_ops.cpu.native.simd import (
     store_first,
     zero,
 )  # fmt: skip
-from graphcore_ops.cpu.native.threads import call, recording, run_tasks, task_count
 from graphcore_ops.cpu.native.tiles import multiply, transpose
 from graphcore_ops.cpu.sequence import crf_log_space
 from graphcore_ops.cpu.sequence.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
 from graphcore_ops.cpu.sequence.crf_log_space import TRUSTED
+from graphcore_ops.cpu.tables.arguments import TASK, Each
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -50,7 +51,8 @@ _RUN = 256
 # With no allowed move below this, and no entry of alpha below the trusted, their products cannot underflow.
 _SMALLEST_MOVE = math.log(1e-8)
 _NO_LABELS = np.empty(0, INDEX)
-_BAD_LABEL = -1
+# The bits of a status.
+_BAD_LABEL, _NEEDS_LOG_SPACE = 1, 2
 
 
 def _work(rows: int, tags: int, width: int) -> int:
@@ -59,24 +61,24 @@ def _work(rows: int, tags: int, width: int) -> int:
 
 def _to_redo(workspace: Array, rows: int, width: int, count: int) -> Array:
     """The workspace holds alpha and `predicted`, each [rows, width], then a flag for each sequence."""
-    if recorder := recording.get():
-        recorder.refuse("the scores choose which sequences are redone")
     return workspace[2 * rows * width :][:count].nonzero()[0]
 
 
 def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Any, offsets: Array) -> tuple[Array, Array]:
-    (rows, tags), dtype, count = emission.shape, emission.dtype, len(offsets) - 1
-    if transition.shape != (tags + 2, tags) or (labels is not None and len(labels) != rows) or not tags:
+    (rows, tags), dtype, count = emission.shape, emission.dtype, offsets.shape[0] - 1
+    if transition.shape != (tags + 2, tags) or (labels is not None and labels.shape[0] != rows) or not tags:
         require_chain(emission, transition, labels)
     width = padded(tags, dtype)
     dense = xp.ascontiguousarray
     operands = (dense(emission), dense(transition), _NO_LABELS if labels is None else dense(labels), dense(offsets))
     cost = xp.empty((count,), DOUBLE if labels is None else dtype)
     workspace = xp.empty((workspace_size(emission, count),), dtype)
-    shared, tasks = (*operands, cost, workspace, TRUSTED[dtype.itemsize]), task_count(_work(rows, tags, width), count)
-    calls = [(*shared, xp.empty((tags + 2 * GROUP + 4, width), dtype), task, tasks) for task in range(tasks)]
-    if any(outcomes := run_tasks(_forward, calls)):
-        if _BAD_LABEL in outcomes:
+    tasks = task_count(_work(rows, tags, width), count)
+    scratch = Each(xp.empty((tasks, tags + 2 * GROUP + 4, width), dtype))
+    if status := xp.launch(
+        _forward, *operands, cost, workspace, TRUSTED[dtype.itemsize], scratch, TASK, tasks, tasks=tasks
+    ):
+        if status & _BAD_LABEL:
             check_indices(labels, tags, "label")
         crf_log_space.fill_costs(*operands, _to_redo(workspace, rows, width, count), cost)
     return cost, workspace
@@ -94,19 +96,19 @@ def crf_cost_backward(
     unused: tuple[int, ...] = (),
 ) -> tuple[Any, Any]:
     (rows, tags), dtype = emission.shape, emission.dtype
-    require(len(g) == len(offsets) - 1, "there must be one gradient for each sequence")
+    require(g.shape[0] == offsets.shape[0] - 1, "there must be one gradient for each sequence")
     width, dense = padded(tags, dtype), xp.ascontiguousarray
-    tasks = task_count(2 * _work(rows, tags, width), len(g), sums=True)
+    tasks = task_count(2 * _work(rows, tags, width), g.shape[0])
     g, transition, offsets = dense(g), dense(transition), dense(offsets)
     labels = _NO_LABELS if labels is None else dense(labels)
     d_emission, parts = xp.empty(emission.shape, dtype), xp.empty((tasks, tags + 2, tags), DOUBLE)
     ratio, d_transition = xp.empty((rows, width), dtype), xp.empty(transition.shape, dtype)
     shared = (g, transition, labels, offsets, workspace, ratio, d_emission, 1 not in unused, parts)
-    calls = [(*shared, xp.empty((3 * tags + 2 * GROUP + 4, width), dtype), task) for task in range(tasks)]
-    if any(run_tasks(_backward, calls)):
+    scratch = Each(xp.empty((tasks, 3 * tags + 2 * GROUP + 4, width), dtype))
+    if xp.launch(_backward, *shared, scratch, TASK, tasks=tasks):
         operands = (dense(emission), transition, labels, offsets, _to_redo(workspace, rows, width, len(g)))
         crf_log_space.fill_gradients(*operands, g, d_emission, parts[0])
-    call(_add_up, parts, d_transition)
+    xp.launch(_add_up, parts, d_transition)
     return d_emission, d_transition
 
 
@@ -155,7 +157,6 @@ def _forward(
     task: int,
     tasks: int,
 ) -> int:
-    """Returns how many sequences must be redone, or _BAD_LABEL."""
     (rows, tags), width, (first, last) = emission.shape, scratch.shape[1], share_of(offset_array, task, tasks)
     x, w, labels, offsets = pointer(emission), pointer(transition), pointer(label_array), pointer(offset_array)
     all_alpha = pointer(workspace)
@@ -165,7 +166,7 @@ def _forward(
     predicted = alpha + GROUP * width
     members, totals = on_stack(GROUP, np.int64), on_stack(GROUP, np.float64)
     scales, floors = on_stack(GROUP, np.float64), on_stack(GROUP, np.float64)
-    lowest, step, failures = zero(x) - math.inf, lanes(x), 0
+    lowest, step, status = zero(x) - math.inf, lanes(x), 0
     labelled = len(label_array) > 0
     for row in range(offsets[first], offsets[last] if labelled else 0):
         if not 0 <= labels[row] < tags:
@@ -229,12 +230,12 @@ def _forward(
                 if ends:
                     exact = totals[slot] - (end - end_shift)
                     cost[sequence] = 0.0 if labelled and exact < 0 else exact
-                    failures += redo[sequence] != 0
+                    status |= _NEEDS_LOG_SPACE * (redo[sequence] != 0)
             t += 1
             while active and length(offsets, members[active - 1]) == t:
                 active -= 1
             multiply(predicted, width, alpha, width, 1, weights + 3 * width, width, active, tags, tags)
-    return failures
+    return status
 
 
 @kernel

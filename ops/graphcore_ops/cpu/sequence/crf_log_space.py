@@ -32,7 +32,8 @@ def fill_costs(x: Array, w: Array, labels: Array, offsets: Array, sequences: Arr
     for sequence in sequences:
         rows = slice(offsets[sequence], offsets[sequence + 1])
         scores = x[rows].astype(np.float64)
-        cost[sequence] = _forward(scores, w, moves, labels[rows], np.empty_like(scores), np.zeros_like(scores))
+        _forward(scores, w, moves, labels[rows], np.empty_like(scores), np.zeros_like(scores), exact := np.empty(1))
+        cost[sequence] = exact[0]
 
 
 def fill_gradients(
@@ -45,7 +46,7 @@ def fill_gradients(
         rows = slice(offsets[sequence], offsets[sequence + 1])
         scores, path = x[rows].astype(np.float64), labels[rows]
         alpha, predicted, gamma = np.full_like(scores, -np.inf), np.zeros_like(scores), np.zeros_like(scores)
-        _forward(scores, w, moves, path, alpha, predicted)
+        _forward(scores, w, moves, path, alpha, predicted, np.empty(1))
         if not np.isneginf(alpha[-1]).all():  # with no legal path the cost is infinite whatever the scores
             _backward(alpha, predicted, w, moves.chances, chances_back, gamma, float(g[sequence]), dw[2:])
             gamma[np.arange(len(path)), path] -= 1
@@ -74,7 +75,12 @@ def _arrival(alpha: Array, t: int, w: Array, tag: int) -> tuple[float, float]:
 
 
 @kernel
-def _forward(x: Array, w: Array, moves: _Moves, labels: Array, alpha: Array, predicted: Array) -> float:
+def _forward(x: Array, w: Array, moves: _Moves, labels: Array, alpha: Array, predicted: Array, cost: Array) -> None:
+    cost[0] = _cost(x, w, moves, labels, alpha, predicted)
+
+
+@helper
+def _cost(x: Array, w: Array, moves: _Moves, labels: Array, alpha: Array, predicted: Array) -> float:
     """Fill `alpha` with log probabilities, the last row's including the end weights, and return the cost or log Z."""
     steps, tags = x.shape
     cost = 0.0

@@ -14,8 +14,8 @@ import numpy as np
 
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
 from graphcore_ops.cpu.native.simd import pointer
-from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.cpu.sequence.filters import softmax_run
+from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule

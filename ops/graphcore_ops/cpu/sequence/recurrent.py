@@ -7,28 +7,20 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
-from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.native.machine_code import address_table
-from graphcore_ops.cpu.native.simd import (
-    VECTOR_BYTES,
-    aligned,
-    instruction,
-    lanes,
-    load_first,
-    on_stack,
-    pointer,
-    store,
-    zero,
-)
-from graphcore_ops.cpu.native.threads import call, run_tasks, task_count
+from graphcore_ops.cpu.native.emitting import call_address
+from graphcore_ops.cpu.native.jit import instruction, kernel
+from graphcore_ops.cpu.native.simd import aligned, lanes, load_first, on_stack, pointer, store, zero
+from graphcore_ops.cpu.native.target import VECTOR_BYTES
 from graphcore_ops.cpu.native.tiles import multiply_strips, transpose
-from graphcore_ops.cpu.sequence.chains import insert_by_length, length
+from graphcore_ops.cpu.sequence.chains import length
 from graphcore_ops.cpu.sequence.recurrent_stages import CompiledCell
+from graphcore_ops.cpu.tables.arguments import TASK, Each, Words
+from graphcore_ops.cpu.tables.integers import Integer, at_least, smaller
+from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.sequence.cell_graph import CellGraph
-from graphcore_ops.primitives.sequence.recurrent import longest_first
 
 # This many sequences advance together: enough to repay reading the weights, and few enough to stay in cache.
 _GROUP = 36
@@ -55,7 +47,7 @@ def recur(
     unused: tuple[int, ...] = (),
 ) -> list[Any]:
     code, dense = _compiled(step, tuple([each is not None for each in initial]), unused), xp.ascontiguousarray
-    rows, count, dtype = len(inputs[0]), len(offsets) - 1, code.dtype
+    rows, count, dtype = inputs[0].shape[0], offsets.shape[0] - 1, code.dtype
     operands = [*inputs, *[shared[position] for position in code.shared_rows], *initial]
     arrays = [dense(each) for each in operands if each is not None]
     values, recorded = step.values + step.states, len(step.values)
@@ -64,30 +56,52 @@ def recur(
         results[position] = xp.empty((rows if position < recorded else count, values[position].shape[1]), dtype)
         arrays.append(results[position])
 
-    layouts, work = [], _WORK_PER_COLUMN * step.gate_width
-    for position in code.matrices:
-        layouts += _as_strips(xp, shared[position], rows if count > 1 else 0)
-        work += shared[position].size
-    numbers, offsets = address_table([*code.table, *layouts, *arrays]), dense(offsets)
-    order = longest_first(offsets) if count > _GROUP else offsets[:0]  # `_sweep` sorts within a group
-    common = (numbers, len(code.matrices), offsets, -1 if reverse else 1, order)
-    tasks, scratch_shape = task_count(rows * work, count), (min(count, _GROUP) + 1, code.scratch_width)
-    run_tasks(_sweep, [(*common, task, tasks, xp.empty(scratch_shape, dtype)) for task in range(tasks)])
+    pays = at_least(rows, _WORTH_PACKING) * at_least(count, 2)
+    matrices = [shared[position] for position in code.matrices]
+    layouts = [
+        number
+        for matrix, columns in zip(matrices, code.columns, strict=True)
+        for number in (*columns, *_as_strips(xp, matrix, pays))
+    ]
+    offsets, order = dense(offsets), xp.empty((count,), INDEX)
+    xp.launch(_sort_by_length, offsets, order)
+    tasks = task_count(rows * (_WORK_PER_COLUMN * step.gate_width + sum(matrix.size for matrix in matrices)), count)
+    scratch = Each(xp.empty((tasks, smaller(count, _GROUP) + 1, code.scratch_width), dtype))
+    numbers = Words([code.stages, *layouts, *arrays])
+    xp.launch(_sweep, numbers, len(matrices), offsets, -1 if reverse else 1, order, TASK, tasks, scratch, tasks=tasks)
     return results
 
 
-def _as_strips(xp: ArrayModule, matrix: Array, rows: int) -> list[Any]:
-    """The memory that holds a matrix, the alignment of its start, its shape, and its strides by rows and by vectors.
+def _as_strips(xp: ArrayModule, matrix: Array, pays: Integer) -> list[Any]:
+    """A matrix, its shape, and whether it has been copied into strips, where, and how far apart.
 
     A strip is one vector wide. When each lies in one piece, a product reads memory in order.
     """
     (depth, width), vector = matrix.shape, VECTOR_BYTES // matrix.itemsize
-    if rows < _WORTH_PACKING and not width % vector and matrix.flags.carray:
-        return [matrix, 1, depth, width, width, vector]
     transposed, stride = not matrix.flags.c_contiguous, (depth + 2) * vector
-    strips = xp.empty((-(-width // vector) + 1, stride), matrix.dtype)
-    call(_pack, xp.ascontiguousarray(matrix.T if transposed else matrix), transposed, strips)
-    return [strips, VECTOR_BYTES, depth, width, vector, stride]
+    packs, stored = (
+        1 if transposed or width % vector else pays,
+        xp.ascontiguousarray(matrix.T if transposed else matrix),
+    )
+    strips = xp.empty((packs * -(-width // vector) + 1, stride), matrix.dtype)
+    xp.launch(_pack, stored, transposed, strips, tasks=packs)
+    return [stored, depth, width, packs, strips, stride]
+
+
+@kernel
+def _sort_by_length(offset_array: Array, order_array: Array) -> None:
+    """Shell's sort, longest first."""
+    offsets, order, gap = pointer(offset_array), pointer(order_array), len(order_array)
+    for place in range(len(order_array)):
+        order[place] = place
+    while gap > 1:
+        gap = max(1, gap * 5 // 11)
+        for place in range(gap, len(order_array)):
+            sequence = order[place]
+            while place >= gap and length(offsets, order[place - gap]) < length(offsets, sequence):
+                order[place] = order[place - gap]
+                place -= gap
+            order[place] = sequence
 
 
 @kernel
@@ -111,16 +125,15 @@ def _pack(matrix: Array, transposed: bool, strips: Array) -> None:
 def _sweep(
     numbers: Array, products: int, offset_array: Array, onward: int, order: Array, task: int, tasks: int, memory: Array
 ) -> None:
-    """Run this task's share of the sequences. `numbers` has the stages, the matrices, and then the arrays."""
-    offsets, scratch, stride, stages = pointer(offset_array), aligned(memory), memory.shape[1], pointer(numbers)
-    matrices, sequences = stages + 3 * (products + 3), len(offset_array) - 1
-    arrays, rows, members = matrices + 6 * products, on_stack(_GROUP, np.int64), on_stack(_GROUP, np.int64)
-    for first in range(task, sequences, _GROUP * tasks):
-        count = 0
-        for place in range(first, min(first + _GROUP * tasks, sequences), tasks):
-            insert_by_length(offsets, members, count, order[place] if len(order) else place)
-            count += 1
-        _call(stages[0], arrays, scratch, members, count, 0)
+    """Run this task's share of the sequences. `numbers` has the stages, eight for each product, and then the arrays."""
+    offsets, scratch, stride, stages = pointer(offset_array), aligned(memory), memory.shape[1], pointer(numbers)[0]
+    matrices, vector = pointer(numbers) + 1, lanes(scratch)
+    arrays, rows, members = matrices + 8 * products, on_stack(_GROUP, np.int64), on_stack(_GROUP, np.int64)
+    for first in range(task, len(order), _GROUP * tasks):
+        count = min(_GROUP, (len(order) - first + tasks - 1) // tasks)
+        for slot in range(count):
+            members[slot] = pointer(order)[first + slot * tasks]
+        _call(stages, 0, arrays, scratch, members, count, 0)
         active = count
         for t in range(length(offsets, members[0])):
             while length(offsets, members[active - 1]) <= t:
@@ -128,14 +141,13 @@ def _sweep(
             for slot in range(active):
                 rows[slot] = offsets[members[slot] + 1] - 1 - t if onward < 0 else offsets[members[slot]] + t
             for product in range(products):
-                stage, b = stages + 3 * (product + 1), matrices + 6 * product
-                _call(stage[0], arrays, scratch, rows, active, onward)
-                strips = _to_pointer(b[0] + (-b[0] & (b[1] - 1)), scratch)
-                multiply_strips(
-                    scratch + stage[2], stride, scratch + stage[1], stride, strips, b[4], b[5], active, b[3], b[2]
-                )
-            _call(stages[3 * (products + 1)], arrays, scratch, rows, active, onward)
-        _call(stages[3 * (products + 2)], arrays, scratch, members, count, 0)
+                _call(stages, product + 1, arrays, scratch, rows, active, onward)
+                m = matrices + 8 * product
+                address, b_row, b_strip = (m[6] + -m[6] % VECTOR_BYTES, vector, m[7]) if m[5] else (m[2], m[4], vector)
+                b = _to_pointer(address, scratch)
+                multiply_strips(scratch + m[1], stride, scratch + m[0], stride, b, b_row, b_strip, active, m[4], m[3])
+            _call(stages, products + 1, arrays, scratch, rows, active, onward)
+        _call(stages, products + 2, arrays, scratch, members, count, 0)
 
 
 @instruction(lambda address, like: like)
@@ -143,8 +155,6 @@ def _to_pointer(builder: Any, address: Any, like: Any) -> Any:
     return builder.inttoptr(address, like.type)
 
 
-@instruction(lambda *_: types.void)
-def _call(builder: Any, address: Any, arrays: Any, scratch: Any, rows: Any, count: Any, onward: Any) -> None:
-    arguments = (arrays, scratch, rows, count, onward)
-    stage = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    builder.call(builder.inttoptr(address, stage.as_pointer()), arguments)
+@instruction("void")
+def _call(builder: Any, code: Any, stage: Any, arrays: Any, scratch: Any, rows: Any, count: Any, onward: Any) -> None:
+    call_address(builder, code, ir.VoidType(), stage, arrays, scratch, rows, count, onward)

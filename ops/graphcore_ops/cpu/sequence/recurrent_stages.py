@@ -1,25 +1,26 @@
 """Compiles a step into stages: the fused elementwise work that comes before each of its matrix products.
 
-A stage is a native function `(arrays, scratch, rows, count, onward)`. For each of `count` sequences it
+The code is one function `(stage, arrays, scratch, rows, count, onward)`. For each of `count` sequences, a stage
 reads and writes that sequence's row of `scratch`, and row `rows[i]` of the arrays whose addresses `arrays`
 lists. The next time step's row is `onward` from there.
 
-Stages are written straight in LLVM's language. That takes about a tenth of a second for a cell, so they need
-no cache on disk, and Numba compiles only the one loop that calls them.
+Stages are written straight in LLVM's language, so Numba compiles only the one loop that calls them.
 """
 
+import collections
 import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from graphcore_ops.cpu.elementwise.lanes import Lanes, apply
-from graphcore_ops.cpu.native.machine_code import MachineCode
-from graphcore_ops.cpu.native.simd import I32, I64, VECTOR_BYTES, filled, limits, padded
-from graphcore_ops.ir.graph import Node, Value
+from graphcore_ops.cpu.native.emitting import I64, emit_prefetch, for_range
+from graphcore_ops.cpu.native.machine_code import ENTRY, Generated
+from graphcore_ops.cpu.native.simd import filled, limits, padded
+from graphcore_ops.cpu.native.target import VECTOR_BYTES
+from graphcore_ops.ir.graph import Node, Value, substitute
 from graphcore_ops.primitives.matmul.product import matmul
 from graphcore_ops.primitives.sequence.cell_graph import CellGraph, join_gates, split_gates
 from graphcore_ops.primitives.tensor.creation import known_number
@@ -46,8 +47,8 @@ class _Stage(NamedTuple):
 class CompiledCell:
     """The arrays are the inputs, the shared rows, the initial states that are given, then the results.
 
-    `table` has three numbers for each stage: its address, then for the product after it the scratch columns of
-    the left operand and the result. The first stage starts the states, and the last hands them over.
+    `columns` has, for each product, where its left operand and its result are in the scratch. A stage comes before each
+    product and after the last. One more starts the states, and another hands them over.
     """
 
     def __init__(self, step: CellGraph, given: tuple[bool, ...], unused: tuple[int, ...]) -> None:
@@ -79,9 +80,10 @@ class CompiledCell:
         # An odd number of cache lines, so that the rows fall in different sets of the cache.
         line = _CACHE_LINE // self.dtype.itemsize
         self.scratch_width = (-(-self.scratch_width // line) | 1) * line
-        columns = [[self._homes[value].column for value in (node.args[0], *node.outputs)] for node in products]
-        rows = zip(self._compile(stages), [[0, 0], *columns, [0, 0], [0, 0]], strict=True)
-        self.table = [number for address, pair in rows for number in (address, *pair)]
+        self.columns = [[self._homes[value].column for value in (node.args[0], *node.outputs)] for node in products]
+        self.stages = Generated(
+            __name__, repr((_described(step), given, unused)), functools.partial(self._emit_all, stages)
+        )
 
     def _is_row(self, shared: Value) -> bool:
         return any(shared in node.inputs and node.primitive is not matmul for node in self._nodes)
@@ -111,18 +113,18 @@ class CompiledCell:
         stores = [(value, self._homes[value], _width(value)) for value in saved]
         return _Stage(sources, [*stores, *self._take_records(computed)])
 
-    def _compile(self, stages: list[_Stage]) -> list[int]:
+    def _emit_all(self, stages: list[_Stage], module: ir.Module) -> None:
         number = ir.FloatType() if self.dtype.itemsize == 4 else ir.DoubleType()
-        parameters = [number.as_pointer().as_pointer(), number.as_pointer(), I64.as_pointer(), I64, I64]
-        module, names = ir.Module(), [f"stage_{index}" for index in range(len(stages))]
-        for name, stage in zip(names, stages, strict=True):
-            function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
-            self._emit(ir.IRBuilder(function.append_basic_block()), number, stage)
-        self._code = MachineCode(module)
-        return list(map(self._code.address, names))
+        parameters = [I64, number.as_pointer().as_pointer(), number.as_pointer(), I64.as_pointer(), I64, I64]
+        function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), ENTRY)
+        start, *blocks = (function.append_basic_block() for _ in range(len(stages) + 1))
+        choice = ir.IRBuilder(start).switch(function.args[0], blocks[0])
+        for index, (block, stage) in enumerate(zip(blocks, stages, strict=True)):
+            choice.add_case(I64(index), block)
+            self._emit(ir.IRBuilder(block), number, stage)
 
     def _emit(self, builder: Any, number: Any, stage: _Stage) -> None:
-        arrays, scratch, rows, count, onward = builder.function.args
+        _, arrays, scratch, rows, count, onward = builder.function.args
         gate, chunk = self._step.gate_width, _INTERLEAVED * VECTOR_BYTES // self.dtype.itemsize
         # One loop covers the same columns of every gate. A projection, of another width, gets its own.
         loops: dict[int, list[tuple[Value | None, Home, int]]] = {}
@@ -130,23 +132,37 @@ class CompiledCell:
             span = width if width % gate else gate
             loops.setdefault(span, []).extend((value, home, offset) for offset in range(0, width, span))
 
-        with cgutils.for_range(builder, count) as slot:
-            row = builder.load(builder.gep(rows, [slot.index]))
+        with for_range(builder, 0, count) as slot:
+            row = builder.load(builder.gep(rows, [slot]))
             starts = {}
             for home in dict.fromkeys([*stage.sources.values(), *(home for _, home, _ in stage.stores)]):
                 if home.array is None:
-                    base, index, stride = builder.gep(scratch, [I64(home.column)]), slot.index, self.scratch_width
+                    base, index, stride = builder.gep(scratch, [I64(home.column)]), slot, self.scratch_width
                 else:
                     base, index, stride = builder.load(builder.gep(arrays, [I64(home.array)])), row, home.stride
                 starts[home] = builder.gep(base, [builder.mul(index, I64(stride))])
             for span, stores in loops.items():
                 columns = functools.partial(_Columns, builder, stage.sources, starts, onward)
                 if whole := span - span % chunk:
-                    with cgutils.for_range_slice(builder, I64(0), I64(whole), I64(chunk)) as (first, _):
+                    with for_range(builder, 0, I64(whole), chunk) as first:
                         columns(first, ir.VectorType(number, chunk)).store(stores)
                 if span > whole:
                     columns(I64(whole), ir.VectorType(number, span - whole)).store(stores)
         builder.ret_void()
+
+
+def _described(step: CellGraph) -> object:
+    """All that the code depends on, with a number for each value."""
+    groups, nodes = (
+        (step.inputs, step.states, step.shared, step.updated, step.values),
+        step.nodes(step.values + step.updated),
+    )
+    values = dict.fromkeys([*step.inputs, *step.states, *step.shared, *[x for node in nodes for x in node.outputs]])
+    numbers: Any = collections.defaultdict(lambda: "rows", {value: f"v{number}" for number, value in enumerate(values)})
+    computed = [
+        (node.primitive.name, node.primitive.traits.get("scalar"), substitute(node.args, numbers)) for node in nodes
+    ]
+    return step.gate_width, [(repr(x), known_number(x)) for x in values], substitute(groups, numbers), computed
 
 
 def _width(value: Value) -> int:
@@ -179,11 +195,9 @@ class _Columns:
 
     def _prefetch(self, at: Any) -> None:
         """Ask for the next time step's row. The processor cannot follow so many short streams by itself."""
-        builder, start = self._builder, self._builder.bitcast(at, cgutils.voidptr_t)
-        signature = ir.FunctionType(ir.VoidType(), [start.type, I32, I32, I32])
-        prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        for byte in range(0, self._vector.count * limits(self._vector).bits // 8, _CACHE_LINE):
-            builder.call(prefetch, [builder.gep(start, [I64(byte)]), I32(0), I32(2), I32(1)])  # data, into level 2
+        bits = limits(self._vector).bits
+        for element in range(0, self._vector.count, 8 * _CACHE_LINE // bits):
+            emit_prefetch(self._builder, self._builder.gep(at, [I64(element)]), level=2)
 
     def _get(self, value: Any, offset: int) -> Lanes:
         if (value, offset) not in self._emitted:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.native.jit import inline, kernel
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.sequence.scoring import CHUNK_SCHEMES
@@ -36,7 +36,8 @@ def score_chunks(
     table = _tag_table(scheme, types, excluded)
     check_indices(guesses, len(table), "tag")
     check_indices(labels, len(table), "tag")
-    counts = guessed, true, correct = _count_chunks(*map(xp.ascontiguousarray, (guesses, labels, offsets)), table)
+    xp.launch(_count_chunks, *map(xp.ascontiguousarray, (guesses, labels, offsets)), table, found := np.empty(3, INDEX))
+    counts = guessed, true, correct = found.tolist()
     shares = correct / max(guessed, 1), correct / max(true, 1), 2 * correct / max(guessed + true, 1)
     return *[np.array([share], np.float32) for share in shares], *[np.array([count], INDEX) for count in counts]
 
@@ -50,7 +51,7 @@ def _continues(table: Array, tags: Array, i: int) -> bool:
 
 
 @kernel
-def _count_chunks(guesses: Array, labels: Array, offsets: Array, table: Array) -> tuple[int, int, int]:
+def _count_chunks(guesses: Array, labels: Array, offsets: Array, table: Array, found: Array) -> None:
     """Logic stands in for branches, which noisy tags would make unpredictable."""
     guessed = true = correct = 0
     for sequence in range(len(offsets) - 1):
@@ -66,7 +67,7 @@ def _count_chunks(guesses: Array, labels: Array, offsets: Array, table: Array) -
             opens_alike = both_break & (guess_type == label_type) & (label_type != _OUTSIDE)
             matching = opens_alike | (matching & (not guess_breaks) & (not label_breaks))
         correct += matching
-    return guessed, true, correct
+    found[0], found[1], found[2] = guessed, true, correct
 
 
 def edit_distances(xp: ArrayModule, guesses: Array, guess_offsets: Array, labels: Array, offsets: Array) -> Any:
@@ -135,15 +136,16 @@ def _tally(
 
 
 def curve_area(xp: ArrayModule, positives: Array, negatives: Array, *, curve: str) -> Any:
-    return np.array([_area(xp.ascontiguousarray(positives), xp.ascontiguousarray(negatives), curve == "ROC")])
+    xp.launch(_area, *map(xp.ascontiguousarray, (positives, negatives)), curve == "ROC", area := xp.empty((1,), DOUBLE))
+    return area
 
 
 @kernel
-def _area(positives: Array, negatives: Array, is_roc: bool) -> float:
+def _area(positives: Array, negatives: Array, is_roc: bool, out: Array) -> None:
     true, false, area = 0, 0, 0.0
     for bucket in range(len(positives) - 1, -1, -1):  # as the threshold falls
         hits, misses = positives[bucket], negatives[bucket]
         if hits | misses:
             true, false = true + hits, false + misses
             area += misses * (true - hits / 2) if is_roc else hits * (true / (true + false))
-    return area / true / (false if is_roc else 1) if area else 0.0
+    out[0] = area / true / (false if is_roc else 1) if area else 0.0

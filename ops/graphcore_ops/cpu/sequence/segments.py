@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import pointer
-from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.cpu.tensor.rows import add_up
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError

@@ -26,9 +26,10 @@ from graphcore_ops.cpu.native.simd import (
     store,
     zero,
 )  # fmt: skip
-from graphcore_ops.cpu.native.threads import run_tasks, task_count
 from graphcore_ops.cpu.native.tiles import max_plus, transpose
 from graphcore_ops.cpu.sequence.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
+from graphcore_ops.cpu.tables.arguments import TASK
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -38,18 +39,17 @@ _NO_PLACES = np.empty(0, INDEX)
 
 
 def _sweep(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, places: Array) -> Any:
-    """The best path, and each task's arguments. If `places` has room, it learns where each row's scores are."""
+    """The best path, and what a search for more needs. If `places` has room, it learns where each row's scores are."""
     rows, tags = emission.shape
     if transition.shape != (tags + 2, tags) or not tags:
         require_chain(emission, transition)
     dtype, dense, path = emission.dtype, xp.ascontiguousarray, xp.empty((rows, 1), INDEX)
     width, operands = padded(tags, dtype), (dense(emission), dense(transition), dense(offsets), path, places)
-    tasks = task_count(rows * 2 * (tags + 30) * width, len(offsets) - 1)
+    tasks = task_count(rows * 2 * (tags + 30) * width, offsets.shape[0] - 1)
     scratch = xp.empty((rows + tasks * (2 * tags + GROUP + 3) + 1, width), dtype)
-    calls = [(*operands, scratch, task, tasks) for task in range(tasks)]
-    if not all(run_tasks(_decode, calls)):
+    if xp.launch(_decode, *operands, scratch, TASK, tasks, tasks=tasks):
         raise OperandError(NO_PATH)
-    return path, calls
+    return path, (*operands[2:], scratch, TASK, tasks)
 
 
 def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> Any:
@@ -57,10 +57,11 @@ def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array)
 
 
 def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, k: int) -> tuple[Array, Array]:
-    best, calls = _sweep(xp, emission, transition, offsets, xp.empty(emission.shape[:1], INDEX))
-    paths, lags = xp.empty((k, len(best)), INDEX), xp.empty((len(offsets) - 1, k), DOUBLE)
-    offers, choices = (xp.empty((k, len(best) + len(calls)), dtype) for dtype in (DOUBLE, INDEX))
-    run_tasks(_search, [(emission.shape[1], *call[2:], paths, lags, offers, choices) for call in calls])
+    rows, tags = emission.shape
+    _, swept = _sweep(xp, emission, transition, offsets, xp.empty((rows,), INDEX))
+    paths, lags, tasks = xp.empty((k, rows), INDEX), xp.empty((offsets.shape[0] - 1, k), DOUBLE), swept[-1]
+    offers, choices = (xp.empty((k, rows + tasks), dtype) for dtype in (DOUBLE, INDEX))
+    xp.launch(_search, tags, *swept, paths, lags, offers, choices, tasks=tasks)
     return xp.copy(paths.T), lags
 
 
@@ -81,7 +82,7 @@ def _decode(
     task: int,
     tasks: int,
 ) -> bool:
-    """False if a sequence has no legal path."""
+    """True if a sequence has no legal path."""
     tags, width, (first, last) = emission.shape[1], scratch.shape[1], share_of(offset_array, task, tasks)
     x, offsets, path, members = pointer(emission), pointer(offset_array), pointer(path_array), on_stack(GROUP, np.int64)
     weights = _own_part(scratch, tags, task, offsets[first])
@@ -133,11 +134,11 @@ def _decode(
                 onward = moves_into + path[at + 1] * width if slot < continuing else weights + 2 * width
                 path[at] = _best_tag(weights + now + slot * width, onward, tags)
                 if path[at] < 0:
-                    return False
+                    return True
                 if len(places):
                     places[at] = now + slot * width
         best = following
-    return True
+    return False
 
 
 @inline

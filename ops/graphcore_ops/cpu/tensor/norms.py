@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
-from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.native.simd import VectorType, all_sum, emit_fma, first_lane, instruction, lanes, pointer, zero
-from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.native.jit import instruction, kernel
+from graphcore_ops.cpu.native.simd import all_sum, emit_fma, first_lane, lanes, pointer, zero
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import is_single_or_double
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.tensor import reduction as portable
 
-_DOUBLES = VectorType(types.float64)
 _WORK_PER_ELEMENT = 24
 
 
@@ -22,12 +21,11 @@ def wide_dot(xp: ArrayModule, x: Array, y: Array) -> Any:
         return portable.wide_dot.function(xp, x, y)
     out = xp.empty((*x.shape[:-1], 1), np.dtype("float64"))
     rows = [xp.ascontiguousarray(each).reshape(out.size, -1) for each in (x, y, out)]
-    spans = even_ranges(out.size, task_count(_WORK_PER_ELEMENT * x.size, out.size))
-    run_tasks(_dots, [(*rows, *span) for span in spans])
+    xp.launch(_dots, *rows, Span(out.size), tasks=task_count(_WORK_PER_ELEMENT * x.size, out.size))
     return out
 
 
-@instruction(lambda a, b, sums: _DOUBLES)
+@instruction("doubles")
 def _add_products(builder: Any, a: Any, b: Any, sums: Any) -> Any:
     stored = ir.VectorType(a.type.pointee, sums.type.count).as_pointer()
     factors = [builder.fpext(builder.load(builder.bitcast(at, stored), align=4), sums.type) for at in (a, b)]

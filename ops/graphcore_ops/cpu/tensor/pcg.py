@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
-from graphcore_ops.cpu.native.jit import helper, inline, kernel
-from graphcore_ops.cpu.native.simd import I64, Pointer, instruction, on_stack, pointer
+from graphcore_ops.cpu.native.emitting import I64
+from graphcore_ops.cpu.native.jit import helper, inline, instruction, kernel
+from graphcore_ops.cpu.native.simd import Pointer, on_stack, pointer
 from graphcore_ops.ir.primitive import Array
 
 _U32, _U64 = np.uint32, np.uint64
@@ -59,7 +59,7 @@ def _read_wide(builder: Any, halves: Any, index: int) -> Any:
     return builder.or_(builder.shl(high, high.type(64)), low)
 
 
-@instruction(lambda *_: types.void)
+@instruction("void")
 def _advance(builder: Any, state: Any, seeds: Any) -> None:
     """One step of the congruential generator. Its 128-bit numbers are kept in halves, the high one first."""
     old, stream = _read_wide(builder, state, 0), _read_wide(builder, seeds, 2)

@@ -1,6 +1,5 @@
 """Sums of floats. NumPy's own are slow whenever their innermost loop is short, and use one core."""
 
-import functools
 import itertools
 import math
 from typing import Any
@@ -9,10 +8,11 @@ import numpy as np
 
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import all_sum, first_lane, lanes, load, load_first, pointer, store_first, zero
-from graphcore_ops.cpu.native.threads import call, even_ranges, recording, run_tasks, task_count
-from graphcore_ops.ir.dtypes import is_single_or_double
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.arrays import is_one
+from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.ir.dtypes import is_float
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.tensor.shaping import stretched_axes
 
 # Terms are added up in runs of this many vectors, and then the runs, which bounds the rounding error.
 _RUN = 64
@@ -20,45 +20,34 @@ _COLUMNS = 256
 _WORK_PER_ELEMENT = 10
 
 
-@functools.lru_cache(maxsize=4096)
-def _passes(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[list[tuple[int, int, int]], tuple[int, ...]]:
-    """How each run of summed axes, from the last, splits the tensor into three, and the result's shape."""
-    summed, dims, passes = {axis % len(shape) for axis in axes}, list(shape), []
-    for is_summed, run in itertools.groupby(reversed(range(len(shape))), lambda k: k in summed or shape[k] == 1):
+def reduce_sum(xp: ArrayModule, x: Array, axes: tuple[int, ...]) -> Any:
+    if not x.size or x.dtype == np.float16:  # whose own sums would stop growing at 2,048
+        return np.add.reduce(x, axes, np.float32 if x.dtype == np.float16 else x.dtype, keepdims=True).astype(x.dtype)
+    summed, dims, total = {axis % x.ndim for axis in axes}, list(x.shape), x
+    # Each run of summed axes, from the last, splits the tensor into three.
+    for is_summed, run in itertools.groupby(reversed(range(x.ndim)), lambda k: k in summed or is_one(x.shape[k])):
         last, *_, first = sorted(2 * list(run), reverse=True)
-        if is_summed and (length := math.prod(dims[first : last + 1])) > 1:
-            passes.append((math.prod(dims[:first]), length, math.prod(dims[last + 1 :])))
+        outer, length, inner = map(math.prod, (dims[:first], dims[first : last + 1], dims[last + 1 :]))
+        if is_summed and not is_one(length):
+            terms, total = xp.ascontiguousarray(total).reshape(outer, length, inner), xp.empty((outer, inner), x.dtype)
+            parts = outer * ((inner + (_COLUMNS - 1)) // _COLUMNS)
+            if is_float(x.dtype):
+                xp.launch(_sum, terms, total, Span(parts), tasks=task_count(_WORK_PER_ELEMENT * terms.size, parts))
+            else:
+                xp.launch(_sum_integers, terms, total)
             dims[first : last + 1] = [1] * (last + 1 - first)
-    return passes, tuple(dims)
-
-
-def reduce_sum(xp: ArrayModule, x: Array, axes: tuple[int, ...], *, out: Array | None = None) -> Any:
-    is_float = is_single_or_double(x.dtype)
-    if not x.size or not (is_float or (x.dtype.kind in "biu" and recording.get())):
-        return np.add.reduce(x, axes, x.dtype, out=out, keepdims=True)
-    passes, shape = _passes(x.shape, axes)
-    if not passes:
-        return xp.copy(x)
-    x = xp.ascontiguousarray(x)
-    for outer, length, inner in passes:
-        terms, x = x.reshape(outer, length, inner), xp.empty((outer, inner), x.dtype)
-        parts = outer * -(-inner // _COLUMNS)
-        tasks = task_count(_WORK_PER_ELEMENT * terms.size, parts)
-        spans = [(0, parts)] if tasks == 1 else even_ranges(parts, tasks)
-        if is_float:
-            run_tasks(_sum, [(terms, x, *span) for span in spans])
-        else:
-            call(_sum_integers, terms, x)
-    return x.reshape(shape)
+    return xp.copy(x) if total is x else total.reshape(dims)
 
 
 def sum_to(xp: ArrayModule, x: Array, shape: tuple[int, ...]) -> Any:
-    return x if x.shape == shape else reduce_sum(xp, x, stretched_axes(x.shape, shape)).reshape(shape)
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, length in enumerate(padded) if is_one(length) and not is_one(x.shape[axis]))
+    return (reduce_sum(xp, x, axes) if axes else x).reshape(shape)
 
 
 @kernel
 def _sum_integers(x: Array, out: Array) -> None:
-    """No faster than NumPy, but it lets a step that counts something be replayed."""
+    """No faster than NumPy, but it lets a step that counts something be part of a table."""
     for row in range(len(x)):
         for j in range(x.shape[2]):
             out[row, j] = 0

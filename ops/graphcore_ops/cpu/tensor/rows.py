@@ -7,7 +7,9 @@ import numpy as np
 
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import pointer
-from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.arrays import is_one
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -30,18 +32,17 @@ def add_up(
     Each block of the table has `height` places, `pitch` apart and `width` long.
     """
     blocks, flat = table.size // ((height - 1) * pitch + width), table.ravel()
-    start = flat[:0] if base is None else xp.ascontiguousarray(base).ravel()
+    start = np.empty(0, flat.dtype) if base is None else xp.ascontiguousarray(base).ravel()
     operands = xp.ascontiguousarray(x).ravel(), xp.ascontiguousarray(ids).ravel(), start, flat, height, width, pitch
     # The threads share out the table, so each sum is taken in one order.
-    grain = 1 if pitch > 1 else height
+    grain = height if is_one(pitch) else 1
     units = blocks * height // grain
     tasks = task_count(_WORK_PER_ELEMENT * (x.size + table.size), units)
-    spans = [(0, units * grain)] if tasks == 1 else [(a * grain, b * grain) for a, b in even_ranges(units, tasks)]
-    return all(run_tasks(_add_rows, [operands + span for span in spans]))
+    return not xp.launch(_add_rows, *operands, grain, Span(units), tasks=tasks)
 
 
 def can_add_up(x: Array, ids: Array, axis: int) -> bool:
-    if len(ids) != x.shape[axis]:
+    if ids.shape[0] != x.shape[axis]:
         raise OperandError(f"there are {len(ids)} indices for {x.shape[axis]} rows")
     return bool(x.size) and x.dtype.char not in "e?"  # Numba lacks float16, and sees a bool as a byte
 
@@ -62,9 +63,18 @@ def spread_rows(xp: ArrayModule, rows: Array, ids: Array, height: int, *, sparse
 
 @kernel
 def _add_rows(
-    x: Array, ids: Array, base: Array, table: Array, height: int, width: int, pitch: int, first: int, last: int
+    x: Array,
+    ids: Array,
+    base: Array,
+    table: Array,
+    height: int,
+    width: int,
+    pitch: int,
+    grain: int,
+    start: int,
+    stop: int,
 ) -> bool:
-    count, size, is_complete = len(ids), (height - 1) * pitch + width, True
+    count, size, first, last, has_skipped = len(ids), (height - 1) * pitch + width, start * grain, stop * grain, False
     for block in range(first // height, (last + height - 1) // height):
         source, target = pointer(x) + block * count * width, pointer(table) + block * size
         low, high = max(first - block * height, 0), min(last - block * height, height)
@@ -77,13 +87,13 @@ def _add_rows(
         for i in range(count):
             row = np.int64(pointer(ids)[i])
             if not low <= row < high:
-                is_complete &= bool(0 <= row < height)
+                has_skipped |= not 0 <= row < height
             elif width == 1:
                 target[row] += source[i]
             else:
                 for j in range(width):
                     target[row * pitch + j] += source[i * width + j]
-    return is_complete
+    return has_skipped
 
 
 def distinct(xp: ArrayModule, ids: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from graphcore_ops.primitives.tensor.rows import check_indices
 
 
 def take_runs(xp: ArrayModule, x: Array, starts: Array, length: int) -> Any:
-    result, places = xp.empty((*x.shape[:-1], len(starts), length), x.dtype), x.shape[-1] - length + 1
+    result, places = xp.empty((*x.shape[:-1], starts.shape[0], length), x.dtype), x.shape[-1] - length + 1
     if result.size and not gather(xp, x, starts, result, places, length, 1):
         check_indices(starts, places)
     return result

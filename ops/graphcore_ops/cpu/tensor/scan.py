@@ -5,7 +5,7 @@ from typing import Any
 
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import pointer
-from graphcore_ops.cpu.native.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
 from graphcore_ops.ir.dtypes import is_single_or_double
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.tensor import scan as portable

@@ -26,7 +26,7 @@ def all_within(values: Array, low: int, high: int) -> bool:
     return bool(values.min() >= low and values.max() < high)
 
 
-@primitive(infer=same_type, view=True, replayable=True)
+@primitive(infer=same_type, view=True)
 def validated(xp: ArrayModule, x: Array, valid: Array, *, problem: str) -> Array:
     """`x`, if `valid` holds for each element. Otherwise the run fails, with the culprit in place of `{}`."""
     if not all_within(valid, 1, 2):

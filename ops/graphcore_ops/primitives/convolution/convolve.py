@@ -61,7 +61,7 @@ def _tap_matrices(w: Array, groups: int) -> Array:
     return w.reshape(groups, len(w) // groups, w.shape[1])
 
 
-@primitive(infer=_typed(convolved_shape), replayable=True)
+@primitive(infer=_typed(convolved_shape))
 def convolve(
     xp: ArrayModule, x: Array, w: Array, size: Ints, *, strides: Ints, dilations: Ints, before: Ints, groups: int
 ) -> Any:
@@ -72,7 +72,7 @@ def convolve(
     return y
 
 
-@primitive(infer=_typed(transposed_shape), replayable=True)
+@primitive(infer=_typed(transposed_shape))
 def convolve_transposed(
     xp: ArrayModule, y: Array, w: Array, size: Ints, *, strides: Ints, dilations: Ints, before: Ints, groups: int
 ) -> Any:
@@ -84,7 +84,7 @@ def convolve_transposed(
     return x
 
 
-@primitive(infer=_typed(filters_shape), replayable=True)
+@primitive(infer=_typed(filters_shape))
 def convolve_filters(
     xp: ArrayModule, x: Array, y: Array, size: Ints, *, strides: Ints, dilations: Ints, before: Ints, groups: int
 ) -> Any:

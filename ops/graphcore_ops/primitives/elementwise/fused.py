@@ -47,6 +47,6 @@ def _fused_types(formula: Formula, loops: tuple[Dim, ...], shape: Shape, *operan
     return [TensorType(shape, formula.dtype(position)) for position in formula.results]
 
 
-@primitive(infer=_fused_types, several=True, replayable=True, abstract=True)
+@primitive(infer=_fused_types, several=True, abstract=True)
 def fused(xp: ArrayModule, formula: Formula, loops: tuple[int, ...], shape: tuple[int, ...], *operands: Any) -> None:
     """Results of `shape`. Neighbouring axes along which the same operands vary are merged into `loops`."""

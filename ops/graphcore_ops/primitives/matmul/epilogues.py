@@ -22,7 +22,7 @@ def _bounded(y: Value, low: float, high: float) -> Value:
     return y if high == math.inf else minimum(y, high)
 
 
-@primitive(infer=lambda x, y, bias, **_: matmul.infer(x, y), composite=True, replayable=True)
+@primitive(infer=lambda x, y, bias, **_: matmul.infer(x, y), composite=True)
 def matmul_biased(x: Value, y: Value, bias: Value, *, low: float, high: float) -> Value:
     """`bias` is a matrix of one row or one column."""
     return _bounded(x @ y + bias, low, high)
@@ -32,7 +32,7 @@ def _packed(w: Value, *, groups: int, width: int) -> TensorType:
     return TensorType((groups, (w.shape[0] // groups + (width - 1)) // width, *w.shape[1:], width), w.dtype)
 
 
-@primitive(infer=_packed, composite=True, replayable=True)
+@primitive(infer=_packed, composite=True)
 def pack_filters(w: Value, *, groups: int, width: int) -> Value:
     """Each group's filters in panels of `width`, filled up with zeros: [groups, panels, channels, *window, width]."""
     shape: Any = _packed(w, groups=groups, width=width).shape
@@ -45,7 +45,7 @@ def _convolved(x: Value, panels: Value, bias: Value, size: Shape, **_: Any) -> T
     return TensorType((x.shape[0], bias.shape[0], *size), x.dtype)
 
 
-@primitive(infer=_convolved, composite=True, replayable=True)
+@primitive(infer=_convolved, composite=True)
 def convolve_packed(
     x: Value,
     panels: Value,

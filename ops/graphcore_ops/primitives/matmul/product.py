@@ -1,4 +1,4 @@
-"""The matrix product. Transposes are views, which BLAS reads in place."""
+"""The matrix product. Transposes are views, which kernels read in place."""
 
 from typing import Any
 
@@ -16,10 +16,10 @@ def _multiplied(x: Value, y: Value) -> TensorType:
     return TensorType((*broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1]), x.dtype)
 
 
-@primitive(infer=_multiplied, replayable=True)
-def matmul(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> Any:
+@primitive(infer=_multiplied)
+def matmul(xp: ArrayModule, x: Array, y: Array) -> Any:
     """Products over the last two axes; the leading ones broadcast."""
-    return xp.matmul(x, y, out=out)
+    return xp.matmul(x, y)
 
 
 def _is_transposed(x: Value) -> bool:

@@ -26,7 +26,7 @@ def _one_for_each_row(scores: Value, labels: Value) -> TensorType:
     return TensorType(scores.shape[:1], scores.dtype)
 
 
-@primitive(infer=_one_for_each_row, replayable=True)
+@primitive(infer=_one_for_each_row)
 def pick_labelled(xp: ArrayModule, scores: Array, labels: Array) -> Any:
     """`scores[i, labels[i]]` for each row."""
     return scores[_labelled(xp, scores, labels)]
@@ -36,7 +36,7 @@ def _placed(values: Value, labels: Value, classes: Dim) -> TensorType:
     return TensorType((values.shape[0], classes), values.dtype)
 
 
-@primitive(infer=_placed, replayable=True)
+@primitive(infer=_placed)
 def place_labelled(xp: ArrayModule, values: Array, labels: Array, classes: int) -> Any:
     """Zeros, but for `values[i]` at `[i, labels[i]]`."""
     scores = xp.zeros((len(values), classes), values.dtype)
@@ -53,7 +53,7 @@ def _loss_and_probabilities(logits: Value, labels: Value) -> tuple[TensorType, T
     return _one_for_each_row(logits, labels), logits.type
 
 
-@primitive(infer=_loss_and_probabilities, several=True, replayable=True)
+@primitive(infer=_loss_and_probabilities, several=True)
 def softmax_loss(xp: ArrayModule, logits: Array, labels: Array) -> tuple[Array, Array]:
     """Each row's `-log(softmax(logits)[label])`, exact even where that probability underflows, and the softmax."""
     top = logits.max(1, keepdims=True) if logits.size else 0
@@ -64,7 +64,7 @@ def softmax_loss(xp: ArrayModule, logits: Array, labels: Array) -> tuple[Array, 
     return xp.log(total[:, 0]) - picked, xp.divide(weights, total, out=weights)
 
 
-@primitive(infer=lambda probabilities, labels, weights: probabilities.type, replayable=True)
+@primitive(infer=lambda probabilities, labels, weights: probabilities.type)
 def softmax_loss_slope(
     xp: ArrayModule, probabilities: Array, labels: Array, weights: Array, *, out: Array | None = None
 ) -> Any:

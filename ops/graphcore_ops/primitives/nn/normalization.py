@@ -33,7 +33,7 @@ def _normalized(x: Value, scale: Value, shift: Value, epsilon: float) -> tuple[T
     return x.type, statistic, statistic
 
 
-@primitive(infer=_normalized, several=True, composite=True, replayable=True)
+@primitive(infer=_normalized, several=True, composite=True)
 def normalize(x: Value, scale: Value, shift: Value, *, epsilon: float) -> tuple[Value, Value, Value]:
     """Normalize each channel by its own mean and biased variance, which are also returned."""
     rough = reduce_mean(x, _AROUND_CHANNELS)
@@ -46,7 +46,7 @@ def _backward_types(g: Value, x: Value, scale: Value, *_: Value, epsilon: float)
     return x.type, scale.type, scale.type
 
 
-@primitive(infer=_backward_types, several=True, composite=True, replayable=True)
+@primitive(infer=_backward_types, several=True, composite=True)
 def normalize_backward(
     g: Value, x: Value, scale: Value, mean: Value, variance: Value, *, epsilon: float
 ) -> tuple[Value, Value, Value]:
@@ -64,7 +64,7 @@ def _rows_normalized(x: Value, scale: Value, shift: Value, epsilon: float) -> tu
     return _normalized(x, scale, shift, epsilon)[0], statistic, statistic
 
 
-@primitive(infer=_rows_normalized, several=True, composite=True, replayable=True)
+@primitive(infer=_rows_normalized, several=True, composite=True)
 def normalize_rows(x: Value, scale: Value, shift: Value, *, epsilon: float) -> tuple[Value, Value, Value]:
     """Normalize each row of a matrix by itself, then scale and shift each column."""
     ones, zeros = (full(x.shape[:1], number, x.dtype) for number in (1, 0))
@@ -72,7 +72,7 @@ def normalize_rows(x: Value, scale: Value, shift: Value, *, epsilon: float) -> t
     return reshape(reshape(unit, x.shape) * scale + shift, x.shape), mean, variance
 
 
-@primitive(infer=_backward_types, several=True, composite=True, replayable=True)
+@primitive(infer=_backward_types, several=True, composite=True)
 def normalize_rows_backward(
     g: Value, x: Value, scale: Value, mean: Value, variance: Value, *, epsilon: float
 ) -> tuple[Value, Value, Value]:

@@ -24,7 +24,7 @@ def _shifted(xp: ArrayModule, x: Array, axis: int, out: Array | None) -> Any:
     return xp.subtract(x, x.max(axis, keepdims=True) if x.size else 0, out=out)
 
 
-@primitive(infer=_normalized, replayable=True)
+@primitive(infer=_normalized)
 def softmax(xp: ArrayModule, x: Array, axis: int, *, out: Array | None = None) -> Any:
     out = _shifted(xp, x, axis, out)
     out = xp.exp(out, out=out)
@@ -39,7 +39,7 @@ def softmax_backward(g: Value, y: Value, axis: int) -> Value:
 softmax.gradient(x=lambda g, y, x, axis: softmax_backward(g, y, axis))
 
 
-@primitive(infer=_normalized, replayable=True)
+@primitive(infer=_normalized)
 def log_softmax(xp: ArrayModule, x: Array, axis: int, *, out: Array | None = None) -> Any:
     out = _shifted(xp, x, axis, out)
     total = xp.exp(out, out=xp.empty(x.shape, x.dtype)).sum(axis, keepdims=True)

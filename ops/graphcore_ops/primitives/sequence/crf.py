@@ -58,7 +58,7 @@ def _cost_types(emission: Value, transition: Value, labels: Value | None, offset
     return [TensorType((count,), dtype), TensorType((workspace_size(emission, count),), emission.dtype)]
 
 
-@primitive(infer=_cost_types, several=True, replayable=True, abstract=True)
+@primitive(infer=_cost_types, several=True, abstract=True)
 def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array | None, offsets: Array) -> None:
     """Each sequence's negative log-likelihood, and a workspace that only `crf_cost_backward` can read.
 
@@ -71,9 +71,7 @@ def _cost_gradient(g: tuple[Value, ...], results: tuple[Value, ...], *operands: 
     return crf_cost_backward(cast(g[0], operands[0].dtype), *operands, results[1])
 
 
-@primitive(
-    infer=lambda g, x, w, *_, **__: (x.type, w.type), several=True, skips_unused=True, replayable=True, abstract=True
-)
+@primitive(infer=lambda g, x, w, *_, **__: (x.type, w.type), several=True, skips_unused=True, abstract=True)
 def crf_cost_backward(
     xp: ArrayModule,
     g: Array,
@@ -93,7 +91,7 @@ def _path_type(emission: Value, transition: Value, offsets: Value) -> TensorType
     return TensorType((emission.shape[0], 1), INDEX)
 
 
-@primitive(infer=_path_type, replayable=True, abstract=True)
+@primitive(infer=_path_type, abstract=True)
 def viterbi(xp: ArrayModule, emission: Array, transition: Array, offsets: Array) -> None:
     """Each row's tag on its sequence's best path, as a column. Ties go to the lower tag."""
 
@@ -103,7 +101,7 @@ def _ranked_types(emission: Value, transition: Value, offsets: Value, k: int) ->
     return [TensorType((emission.shape[0], k), INDEX), TensorType((sequence_count(offsets), k), DOUBLE)]
 
 
-@primitive(infer=_ranked_types, several=True, replayable=True, abstract=True)
+@primitive(infer=_ranked_types, several=True, abstract=True)
 def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, k: int) -> None:
     """The `k` best paths as columns, and how far each one's score is behind the best.
 

@@ -42,7 +42,6 @@ def _recorded(step: CellGraph, offsets: Value, inputs: Sequence[Value], *_: Any,
     skips_unused=True,
     sequential=True,
     steered_by=("offsets",),
-    replayable=True,
 )
 def recur(
     xp: ArrayModule,

@@ -24,9 +24,9 @@ def reduced_type(x: Value, axes: Axes) -> TensorType:
     return TensorType(tuple(1 if axis in positive else dim for axis, dim in enumerate(x.shape)), x.dtype)
 
 
-@primitive(infer=reduced_type, replayable=True)
-def reduce_sum(xp: ArrayModule, x: Array, axes: Axes, *, out: Array | None = None) -> Any:
-    return x.sum(axes, x.dtype, out=out, keepdims=True)
+@primitive(infer=reduced_type)
+def reduce_sum(xp: ArrayModule, x: Array, axes: Axes) -> Any:
+    return x.sum(axes, x.dtype, keepdims=True)
 
 
 reduce_sum.gradient(x=lambda g, y, x, axes: broadcast_to(g, x.shape))
@@ -41,7 +41,7 @@ def _dotted(x: Value, y: Value) -> TensorType:
     return TensorType((*broadcast_shapes(x.shape, y.shape)[:-1], 1), np.dtype("float64"))
 
 
-@primitive(infer=_dotted, replayable=True)
+@primitive(infer=_dotted)
 def wide_dot(xp: ArrayModule, x: Array, y: Array) -> Any:
     """The sum of `x * y` along the last axis, in double precision, where no product of two float32s overflows."""
     return xp.multiply(x, y, dtype=np.float64).sum(-1, keepdims=True)

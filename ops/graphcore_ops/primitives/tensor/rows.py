@@ -31,7 +31,7 @@ def _taken(table: Value, ids: Value, sparse: bool) -> TensorType:
     return TensorType((ids.shape[0], *table.shape[1:]), table.dtype)
 
 
-@primitive(infer=_taken, replayable=True)
+@primitive(infer=_taken)
 def take_rows(xp: ArrayModule, table: Array, ids: Array, *, sparse: bool = False) -> Any:
     """`table[ids]`. With `sparse`, lazy optimizers may skip the rows that were not taken."""
     check_indices(ids, len(table))
@@ -44,7 +44,7 @@ def _spread(rows: Value, ids: Value, height: Dim, sparse: bool) -> TensorType:
     return TensorType((height, *rows.shape[1:]), rows.dtype)
 
 
-@primitive(infer=_spread, replayable=True)
+@primitive(infer=_spread)
 def spread_rows(xp: ArrayModule, rows: Array, ids: Array, height: int, *, sparse: bool = False) -> Any:
     """`height` rows of zeros, with `rows[i]` added to row `ids[i]`."""
     check_indices(ids, height)
@@ -57,7 +57,7 @@ take_rows.gradient(table=lambda g, y, table, ids, sparse: spread_rows(g, ids, ta
 spread_rows.gradient(rows=lambda g, y, rows, ids, height, sparse: reshape(take_rows(g, ids), rows.shape))
 
 
-@primitive(infer=same_type, composite=True, replayable=True)
+@primitive(infer=same_type, composite=True)
 def add_rows(table: Value, rows: Value, ids: Value) -> Value:
     """`table`, with `rows[i]` added to row `ids[i]`."""
     return table + spread_rows(rows, ids, table.shape[0])
@@ -73,14 +73,14 @@ def _resized(x: Value, ids: Value, axis: int, length: Dim | None = None) -> Tens
     return TensorType((*x.shape[:axis], ids.shape[0] if length is None else length, *x.shape[axis + 1 :]), x.dtype)
 
 
-@primitive(infer=_resized, replayable=True)
+@primitive(infer=_resized)
 def take_slices(xp: ArrayModule, x: Array, ids: Array, axis: int) -> Any:
     """`take_rows` on any axis, which spares transposing there and back."""
     check_indices(ids, x.shape[axis])
     return x.take(ids, axis)
 
 
-@primitive(infer=_resized, replayable=True)
+@primitive(infer=_resized)
 def spread_slices(xp: ArrayModule, x: Array, ids: Array, axis: int, height: int) -> Any:
     """`spread_rows` on any axis."""
     return spread_rows.function(xp, x.swapaxes(0, axis), ids, height).swapaxes(0, axis).copy()

@@ -16,7 +16,7 @@ def _taken(x: Value, starts: Value, length: Dim) -> TensorType:
     return TensorType((*x.shape[:-1], starts.shape[0], length), x.dtype)
 
 
-@primitive(infer=_taken, composite=True, replayable=True)
+@primitive(infer=_taken, composite=True)
 def take_runs(x: Value, starts: Value, length: Dim) -> Value:
     """`x[..., start : start + length]` for each of the `starts`, stacked on the last axis but one."""
     return reshape(take_slices(x, _members(starts, length), x.ndim - 1), (*x.shape[:-1], starts.shape[0], length))
@@ -26,7 +26,7 @@ def _spread(runs: Value, starts: Value, size: Dim) -> TensorType:
     return TensorType((*runs.shape[:-2], size), runs.dtype)
 
 
-@primitive(infer=_spread, composite=True, replayable=True)
+@primitive(infer=_spread, composite=True)
 def spread_runs(runs: Value, starts: Value, size: Dim) -> Value:
     """Rows of `size` zeros, with each run added from its start on."""
     terms = reshape(runs, (*runs.shape[:-2], starts.shape[0] * runs.shape[-1]))

@@ -19,7 +19,7 @@ def _accumulated(x: Value, axis: int, exclusive: bool) -> TensorType:
     return x.type
 
 
-@primitive(infer=_accumulated, replayable=True)
+@primitive(infer=_accumulated)
 def running_sum(xp: ArrayModule, x: Array, axis: int, *, exclusive: bool = False) -> Any:
     """The sum of the elements up to each one along `axis`; if `exclusive`, without that one."""
     result = xp.empty(x.shape, x.dtype)
@@ -64,7 +64,7 @@ affine_scan.gradient(
 )
 
 
-@primitive(infer=same_type, replayable=True)
+@primitive(infer=same_type)
 def product_before(xp: ArrayModule, x: Array) -> Any:
     """The product of the elements before each one along the last axis."""
     result = xp.empty(x.shape, x.dtype)

@@ -42,7 +42,7 @@ def _reshaped(x: Value, shape: Shape) -> TensorType:
     return TensorType(shape, x.dtype)
 
 
-@primitive(infer=_reshaped, view=True, replayable=True)
+@primitive(infer=_reshaped, view=True)
 def reshape(xp: ArrayModule, x: Array, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)
 
@@ -58,7 +58,7 @@ def _expected(x: Any, shape: Shape) -> TensorType:
     return TensorType(shape, x.dtype)
 
 
-@primitive(infer=_expected, view=True, replayable=True)
+@primitive(infer=_expected, view=True)
 def expect_shape(xp: ArrayModule, x: Array, shape: tuple[int, ...]) -> Array:
     """`x`, which must have exactly this shape. What cannot be checked now is checked on each run."""
     _expected(x, shape)
@@ -85,7 +85,7 @@ def _transposed(x: Value, axes: tuple[int, ...]) -> TensorType:
     return TensorType(tuple(x.shape[axis] for axis in axes), x.dtype)
 
 
-@primitive(infer=_transposed, view=True, replayable=True)
+@primitive(infer=_transposed, view=True)
 def transpose(xp: ArrayModule, x: Array, axes: tuple[int, ...]) -> Array:
     return x.transpose(axes)
 
@@ -115,7 +115,7 @@ def _broadcast(x: Value, shape: Shape) -> TensorType:
     return TensorType(shape, x.dtype)
 
 
-@primitive(infer=_broadcast, view=True, replayable=True)
+@primitive(infer=_broadcast, view=True)
 def broadcast_to(xp: ArrayModule, x: Array, shape: tuple[int, ...]) -> Any:
     return x if x.shape == shape else xp.broadcast_to(x, shape)
 
@@ -137,7 +137,7 @@ def stretched_axes(after: Shape, before: Shape) -> tuple[int, ...]:
     return tuple([axis for axis, dim in enumerate(after) if axis < extra or dim != before[axis - extra]])
 
 
-@primitive(infer=lambda x, shape: TensorType(shape, x.dtype), view=True, replayable=True)
+@primitive(infer=lambda x, shape: TensorType(shape, x.dtype), view=True)
 def sum_to(xp: ArrayModule, x: Array, shape: tuple[int, ...]) -> Any:
     """Undo broadcasting. Which axes were stretched may be known only now."""
     return x if x.shape == shape else x.sum(stretched_axes(x.shape, shape), x.dtype).reshape(shape)
@@ -171,7 +171,7 @@ def _windowed(x: Value, spans: Spans) -> TensorType:
     return TensorType(tuple(shape), x.dtype)
 
 
-@primitive(infer=_windowed, view=True, replayable=True)
+@primitive(infer=_windowed, view=True)
 def window(xp: ArrayModule, x: Array, spans: Spans) -> Array:
     """`x[start:stop:step, ...]`."""
     return x[_slices(spans)]
@@ -236,7 +236,7 @@ def _joined(parts: tuple[Value, ...], axis: int) -> TensorType:
     return TensorType(tuple(shape), parts[0].dtype)
 
 
-@primitive(infer=_joined, replayable=True)
+@primitive(infer=_joined)
 def concatenate(xp: ArrayModule, parts: tuple[Array, ...], axis: int, *, out: Array | None = None) -> Any:
     return xp.concatenate(parts, axis, out=out)
 

@@ -9,7 +9,7 @@ from support import check_gradients, evaluate, fresh, started
 from graphcore import fluid
 from graphcore.errors import ProgramError
 from graphcore.fluid import layers
-from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.tables import cores, threads
 
 
 def normal(*shape):
@@ -66,7 +66,7 @@ def test_any_convolution_matches_the_definition(data):
 @pytest.mark.parametrize(("batch", "side", "groups"), [(2, 19, 1), (31, 3, 1), (300, 1, 2), (3, 9, 36)])
 def test_work_is_cut_into_blocks_and_tasks(monkeypatch, batch, side, groups):
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
-    monkeypatch.setattr(threads, "size", 3)
+    monkeypatch.setattr(cores, "thread_count", 3)
     x, w = normal(batch, 36, side, side), normal(36, 36 // groups, 3, 3)
     assert_convolves(x, w, stride=[1, 1], padding=[1] * 4, dilation=[1, 1], groups=groups)
 

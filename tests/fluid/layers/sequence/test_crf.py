@@ -5,8 +5,8 @@ from support.crf_checks import assert_crf, assert_decodes, pad, sample
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.native import threads
 from graphcore_ops.cpu.sequence import crf_log_space
+from graphcore_ops.cpu.tables import cores, threads
 
 
 def run_crf(x, y, w, lengths, padded, weights):
@@ -33,7 +33,7 @@ def run_crf(x, y, w, lengths, padded, weights):
 @pytest.mark.parametrize("tags", [2, 15, 16, 17, 64, 65, 130])
 @pytest.mark.parametrize("tasks", [1, 3])
 def test_every_tile_shape_and_thread_split(tags, tasks, monkeypatch):
-    monkeypatch.setattr(threads, "size", tasks)
+    monkeypatch.setattr(cores, "thread_count", tasks)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
     lengths = [*np.random.default_rng(tags).integers(0, 20, 37), 300]
     x, y, w = sample(tags, lengths, tags)

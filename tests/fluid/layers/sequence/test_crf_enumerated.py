@@ -12,8 +12,8 @@ from support.crf_checks import path_score, sample, split
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.native import threads
 from graphcore_ops.cpu.sequence import crf_log_space
+from graphcore_ops.cpu.tables import cores, threads
 
 FORMS = ["lod", "length", "mask"]
 
@@ -178,7 +178,7 @@ def test_gradients_match_finite_differences(form, constrained, partial):
 
 @pytest.mark.parametrize("tasks", [1, 3])
 def test_equal_scores_give_every_path_once(tasks, monkeypatch):
-    monkeypatch.setattr(threads, "size", tasks)
+    monkeypatch.setattr(cores, "thread_count", tasks)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
     feed = {"x": sequences(np.zeros((40, 17), "float32"), [2] * 20)}
     layers.create_parameter([19, 17], "float32", "w", is_bias=True)

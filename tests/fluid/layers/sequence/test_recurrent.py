@@ -4,7 +4,7 @@ from support import check_gradients, declare, evaluate, fresh, get, put, sequenc
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.native import threads
+from graphcore_ops.cpu.tables import cores, threads
 
 rng = np.random.default_rng(3)
 FUNCTIONS = {
@@ -82,7 +82,7 @@ def assert_close(actual, expected, dtype="float64"):
 @pytest.fixture
 def three_threads(monkeypatch):
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
-    monkeypatch.setattr(threads, "size", 3)
+    monkeypatch.setattr(cores, "thread_count", 3)
 
 
 # One short sequence reads the weights in place. The many are more than three threads advance together.

@@ -43,3 +43,7 @@ def _quotas() -> Iterator[int]:
                 quota, period = map(int, text.split())
                 if quota > 0:
                     yield math.ceil(quota / period)
+
+
+# The size of the one thread pool. Each plan is compiled for what it is then.
+thread_count = default_thread_count()

@@ -1,10 +1,11 @@
-"""Replayed segments and updates in place give the same bits as plain steps, and are as safe."""
+"""Call tables give the same bits as the steps that they stand for, for any sizes, and are as safe."""
 
 import gc
 import os
 import signal
 import threading
-import weakref
+import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,24 +13,14 @@ import pytest
 from hypothesis import given, settings
 from support import fresh, get, put, started
 from support.random_models import recipes, train
+from support.tables import declined, is_one_table, without_tables
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore_ops.cpu.elementwise import fused
-from graphcore_ops.cpu.native import tape, threads
-from graphcore_ops.cpu.native.machine_code import address_table
-from graphcore_runtime.execute import replay
+from graphcore_ops.cpu.native import machine_code
+from graphcore_ops.cpu.tables import cores, threads
 
 pytestmark = pytest.mark.cpu_only
-
-
-@pytest.fixture
-def replays(monkeypatch):
-    """Segments are recorded on their first run. Gives the list of the tapes that then ran."""
-    calls, call = [], tape.Tape.__call__
-    monkeypatch.setattr(replay, "HOT", 0)
-    monkeypatch.setattr(tape.Tape, "__call__", lambda self, *operands: (calls.append(self), call(self, *operands))[1])
-    return calls
 
 
 def classifier():
@@ -55,37 +46,35 @@ def trajectory():
         return [exe.run(feed=feed, fetch_list=[loss, "w@GRAD"]) for feed in feeds] + [[get("w")]]
 
 
-def test_replaying_changes_no_bit_of_training(replays, monkeypatch):
-    replayed = trajectory()
-    assert len(replays) > len(set(replays)) >= 3
-    monkeypatch.setattr(replay, "HOT", np.inf)
-    for got, want in zip(replayed, trajectory(), strict=True):
-        assert [each.tobytes() for each in got] == [each.tobytes() for each in want]
+def test_a_table_changes_no_bit_of_training():
+    with declined() as steps:
+        from_tables = trajectory()
+    assert not steps
+    with without_tables():
+        for got, want in zip(from_tables, trajectory(), strict=True):
+            assert [each.tobytes() for each in got] == [each.tobytes() for each in want]
 
 
-@settings(max_examples=15)
+@settings(max_examples=25)
 @given(recipes)
-def test_replaying_changes_no_bit_of_random_programs(recipe):
-    results = []
-    for hot in (np.inf, 0):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(replay, "HOT", hot)
-            results.append(train(recipe))
-    for got, want in zip(*results, strict=True):
+def test_a_table_changes_no_bit_of_random_programs(recipe):
+    with without_tables():
+        stepped = train(recipe)
+    for got, want in zip(train(recipe), stepped, strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
 
 
-def test_a_bad_label_in_a_replay_is_named_and_changes_nothing(replays):
+def test_a_bad_label_in_a_table_is_named_and_changes_nothing():
     exe, loss, _ = classifier()
     for _ in range(3):
         exe.run(feed=batch(4), fetch_list=[loss])
     before = get("w")
-    with pytest.raises(ValueError, match=r"label 5 is outside \[0, 5\)\n.*test_replay.py"):
+    with pytest.raises(ValueError, match=r"label 5 is outside \[0, 5\)\n.*test_tables.py"):
         exe.run(feed=batch(4) | {"y": np.full((4, 1), 5)}, fetch_list=[loss])
     assert np.array_equal(get("w"), before)
 
 
-def test_replays_follow_new_state_and_serve_threads(replays):
+def test_tables_follow_new_state_and_serve_threads():
     exe, loss, test = classifier()
     feeds = [batch(4, seed) for seed in range(8)]
     first = [exe.run(test, feed, [loss])[0] for feed in feeds]
@@ -93,28 +82,6 @@ def test_replays_follow_new_state_and_serve_threads(replays):
         assert np.array_equal(list(pool.map(lambda feed: exe.run(test, feed, [loss])[0], feeds * 50)), first * 50)
     put("w", get("w") * 0)
     assert len({exe.run(test, feed | {"y": feeds[0]["y"]}, [loss])[0].item() for feed in feeds}) == 1
-
-
-def test_a_kernel_that_works_outside_its_compiled_calls_is_not_replayed(replays, monkeypatch):
-    monkeypatch.setattr("graphcore_ops.cpu.matmul.product._suits_own_kernel", lambda *_: False)
-    out = layers.softmax(layers.fc(layers.fc(fluid.data("x", [-1, 7]), 3, act="tanh"), 2))
-    exe = started()
-    replays.clear()  # the initializers have tapes of their own
-    results = [exe.run(feed=batch(2, seed), fetch_list=[out])[0] for seed in (0, 1, 0)]
-    assert np.array_equal(results[0], results[2]) and not np.array_equal(results[0], results[1])
-    assert not replays
-
-
-def test_a_missing_step_is_noticed_even_if_it_changes_nothing_at_first(replays, monkeypatch):
-    """A comparison hides whether the product, which is NumPy's here, was computed at all."""
-    monkeypatch.setattr("graphcore_ops.cpu.matmul.product._suits_own_kernel", lambda *_: False)
-    x = fluid.data("x", [-1, 7])
-    positives = layers.reduce_sum(
-        layers.cast(layers.matmul(x, layers.ones([7, 1], "float32") + x[0, 0]) > 0.0, "float32")
-    )
-    exe = started()
-    counts = [exe.run(feed={"x": np.full((4, 7), k, "float32")}, fetch_list=[positives])[0] for k in (-0.5, -0.5, 1)]
-    assert np.ravel(counts).tolist() == [0, 0, 4]
 
 
 def test_a_step_updates_state_in_place_but_no_array_that_the_user_holds():
@@ -135,9 +102,7 @@ def test_a_fetched_list_holds_the_state_as_it_was_written_there():
     assert (item == 1).all() and (get("w") == 3).all()
 
 
-@pytest.mark.parametrize("hot", [0, np.inf])
-def test_updates_that_read_each_other_see_the_old_state(hot, replays, monkeypatch):
-    monkeypatch.setattr(fused, "_HOT", hot)
+def test_updates_that_read_each_other_see_the_old_state():
     a, b, c = (layers.create_global_var([3, 3], k, "float32", True, name=name) for k, name in enumerate("abc", 1))
     for new, old in zip(
         (b * 2.0, layers.sum([a, a, a]), c + layers.transpose(c, [1, 0]) * 2.0), (a, b, c), strict=True
@@ -156,7 +121,7 @@ def test_a_real_interrupt_never_splits_an_update(monkeypatch, request):
         layers.increment(layers.create_global_var([200_000], 0, "float32", True, name=name))
     exe = started()
     # An interrupt that lands in a finalizer is swallowed, so all compiling and collecting comes first.
-    for _ in range(2 * replay.HOT):
+    for _ in range(3):
         exe.run()
     gc.collect()
     gc.disable()
@@ -169,7 +134,7 @@ def test_a_real_interrupt_never_splits_an_update(monkeypatch, request):
         assert len(np.unique([get(name) for name in names])) == 1
 
 
-def test_indexing_joining_and_counting_are_replayed_and_still_checked(replays):
+def test_indexing_joining_and_counting_are_still_checked_in_a_table():
     table = np.random.default_rng(0).random((9, 4), "float32")
     ids, labels = fluid.data("ids", [-1], "int32"), fluid.data("labels", [-1, 1], "int64")
     rows = layers.gather(fluid.data("table", [9, 4]), ids)
@@ -183,7 +148,6 @@ def test_indexing_joining_and_counting_are_replayed_and_still_checked(replays):
         want = np.hstack([table.cumsum(1), table / np.linalg.norm(table, axis=1, keepdims=True)])[chosen]
         np.testing.assert_allclose(loss[:, 0], -np.log(want[range(5), classes]), atol=1e-6)
         assert (total.item(), large.tolist()) == (2 * classes.sum(), (want > 2.5).any(1).tolist())
-    assert len(replays) >= 4
     feed["ids"][2] = 9
     with pytest.raises(ValueError, match="index 9 is outside"):
         exe.run(feed=feed, fetch_list=fetches)
@@ -204,8 +168,8 @@ def sentences(lengths, seed):
 
 
 @pytest.mark.parametrize("pool", [1, 2, 5])
-def test_a_whole_tagger_is_one_tape_for_any_lengths_and_threads(pool, replays, monkeypatch):
-    monkeypatch.setattr(threads, "size", pool)
+def test_a_whole_tagger_is_one_table_for_any_lengths_and_threads(pool, monkeypatch):
+    monkeypatch.setattr(cores, "thread_count", pool)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 100_000)
     exe, fetches = tagger()
     batches = [[40], [40], [3, 30, 0, 7], [10, 10, 19, 1], [0, 0, 0, 40], [1] * 40]
@@ -215,19 +179,18 @@ def test_a_whole_tagger_is_one_tape_for_any_lengths_and_threads(pool, replays, m
     def run(feed, program=program):
         return [np.array(each).tobytes() for each in exe.run(program, feed, fetches, return_numpy=False)]
 
-    list(map(run, feeds))
-    replays.clear()
-    got = list(map(run, feeds))
-    assert len(replays) == 5 and len(set(replays)) == 2  # the last batch has too many sequences to be recorded
+    with declined() as steps:
+        got = list(map(run, feeds))
+    assert not steps and is_one_table(exe.plan_source(program, feeds[0], fetches))
     with ThreadPoolExecutor(4) as callers:
         assert list(callers.map(run, feeds * 40)) == got * 40
-    monkeypatch.setattr(replay, "HOT", np.inf)
-    unreplayed = program.clone()
-    assert [run(feed, unreplayed) for feed in feeds] == got
+    with without_tables():
+        stepped = program.clone()
+        assert [run(feed, stepped) for feed in feeds] == got
 
 
-def test_a_failure_on_another_thread_of_a_tape_is_reported(replays, monkeypatch):
-    monkeypatch.setattr(threads, "size", 2)
+def test_a_failure_on_another_thread_of_a_table_is_reported(monkeypatch):
+    monkeypatch.setattr(cores, "thread_count", 2)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1000)
     exe, fetches = tagger()
     feed = sentences([40], 0)
@@ -236,12 +199,11 @@ def test_a_failure_on_another_thread_of_a_tape_is_reported(replays, monkeypatch)
         wrong = fluid.create_lod_tensor(np.array([[0]] * 39 + [[5000]]), [[40]], fluid.CPUPlace())
         with pytest.raises(ValueError, match="5000 is outside"):
             exe.run(feed={"words": wrong}, fetch_list=fetches, return_numpy=False)
-    assert len(replays) >= 39
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_child_replays_while_its_parents_threads_are_on_call(replays, monkeypatch):
-    monkeypatch.setattr(threads, "size", 2)
+def test_a_child_runs_a_table_while_its_parents_threads_are_awake(monkeypatch):
+    monkeypatch.setattr(cores, "thread_count", 2)
     exe, fetches = tagger()
     feed = sentences([40], 0)
     for _ in range(3):
@@ -253,42 +215,94 @@ def test_a_child_replays_while_its_parents_threads_are_on_call(replays, monkeypa
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_strided_and_read_only_operands_are_replayed_only_in_their_own_layout(replays):
-    x = fluid.data("x", [6, 6])
-    out = layers.softmax(layers.matmul(x, layers.exp(x)))
-    exe, rng = started(), np.random.default_rng(0)
-    program = fluid.default_main_program()
-    layouts = [lambda a: a[:6, :6].copy().T, lambda a: a[::2, 1::2], lambda a: np.broadcast_to(a[0, :6], (6, 6))]
-    layouts += [lambda a: a[:6, :6].copy(), lambda a: a[::-2, ::2]]
-    for recorded in layouts:
-        copy = program.clone()
-        for layout in (recorded, recorded, *layouts):
-            given = layout(rng.random((12, 12), "float32"))
-            want = np.exp(given @ np.exp(given))
-            (got,) = exe.run(copy, {"x": given}, [out])
-            np.testing.assert_allclose(got, want / want.sum(1, keepdims=True), rtol=1e-4)
-    assert len(set(replays)) == 4
+def test_strided_and_read_only_operands_give_the_bits_of_dense_ones():
+    x, y = fluid.data("x", [-1, 256]), fluid.data("y", [6, 256])
+    out, exe, rng = layers.softmax(layers.matmul(x, y, transpose_y=True) * 0.01), started(), np.random.default_rng(0)
+    layouts = [lambda a: np.asfortranarray(a[:6, :256]), lambda a: a[::2, 1::2], lambda a: a[::-2, ::2]]
+    layouts += [
+        lambda a: np.broadcast_to(a[0, :256], (6, 256)),
+        lambda a: np.frombuffer(a[:3].tobytes(), "f").reshape(6, -1),
+    ]
+    for layout in layouts:
+        feed = {name: layout(rng.random((12, 512), "float32")) for name in "xy"}
+        (want,) = exe.run(feed={name: np.array(array, order="C") for name, array in feed.items()}, fetch_list=[out])
+        assert np.array_equal(exe.run(feed=feed, fetch_list=[out])[0], want)
 
 
-def test_a_tape_keeps_its_code_when_a_cache_does_not(replays, monkeypatch):
-    """Of two threads that fill the same entry, a cache remembers only one."""
-    made = []
-    uncached = tape.adapter.__wrapped__
-    monkeypatch.setattr(tape, "adapter", lambda kinds: (code := uncached(kinds), made.append(weakref.ref(code)))[0])
-    x = fluid.data("x", [-1, 7])
-    out, exe = layers.softmax(layers.fc(layers.fc(x, 16, act="tanh"), 2)), started()
-    results = [exe.run(feed=batch(2), fetch_list=[out])[0] for _ in range(3)]
+def test_a_table_keeps_its_code_when_the_caches_do_not():
+    out, exe = layers.softmax(layers.fc(layers.fc(fluid.data("x", [-1, 7]), 16, act="tanh"), 2)), started()
+    (first,) = exe.run(feed=batch(2), fetch_list=[out])
+    machine_code._recent.clear()
     gc.collect()
-    assert made and all(code() for code in made)
-    assert np.array_equal(exe.run(feed=batch(2), fetch_list=[out])[0], results[0])
+    assert np.array_equal(exe.run(feed=batch(2), fetch_list=[out])[0], first)
 
 
-def test_a_table_of_addresses_keeps_its_arrays():
-    """After Ctrl-C, a task on another thread may hold nothing else."""
-    array = np.zeros(3)
-    table, address, alive = address_table([7, array]), array.ctypes.data, weakref.ref(array)
-    del array
-    assert table.tolist() == [7, address] and alive() is not None
+def test_rows_spread_over_a_large_array_cost_only_their_own_size():
+    out, exe = layers.mean(layers.fc(fluid.data("x", [-1, 64]), 64, act="tanh")), started()
+    data = np.zeros((1 << 20, 64), "float32")  # whose pages are never touched
+    exe.run(feed={"x": data[:32]}, fetch_list=[out])
+    tracemalloc.start()
+    try:
+        for step in range(150):
+            exe.run(feed={"x": data[step :: len(data) // 32]}, fetch_list=[out])
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_axes_of_unknown_length_may_still_broadcast():
+    out, exe = layers.reduce_sum(fluid.data("a", [-1, 3]) * fluid.data("b", [-1, 3]), 1), started()
+    for heights in [(4, 4), (1, 4), (4, 1), (0, 1)]:
+        a, b = (np.arange(3 * height, dtype="float32").reshape(-1, 3) for height in heights)
+        assert np.array_equal(exe.run(feed={"a": a, "b": b}, fetch_list=[out])[0], (a * b).sum(1))
+    with pytest.raises(ValueError, match=r"sizes 2 and 4 do not broadcast.*\n.*test_tables.py"):
+        exe.run(feed={"a": np.ones((2, 3)), "b": np.ones((4, 3))}, fetch_list=[out])
+
+
+def test_sizes_too_large_to_count_are_refused():
+    size = fluid.data("size", [1], "int64")
+    grid = layers.fill_constant([size, size], "float32", 1.0) * fluid.data("x", [1])
+    with pytest.raises((ValueError, MemoryError)):
+        started().run(feed={"size": [1 << 32], "x": [2.0]}, fetch_list=[layers.reduce_sum(layers.softmax(grid))])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_can_compile_though_a_thread_was_compiling_at_the_fork():
+    compiling = threading.Event()
+
+    def slowly():
+        with machine_code._lock:
+            compiling.set()
+            time.sleep(0.05)
+
+    out, exe = layers.pow(fluid.data("x", [3]), 1.7) - layers.erf(fluid.data("y", [3])), started()
+    (thread := threading.Thread(target=slowly)).start()
+    assert compiling.wait(20)
+    if not (child := os.fork()):
+        signal.alarm(30)
+        os._exit(exe.run(feed={"x": [1.0] * 3, "y": [0.0] * 3}, fetch_list=[out])[0].tolist() != [1, 1, 1])
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_crf_leaves_its_table_only_for_the_batches_that_need_log_space(gradients):
+    def results():
+        with fresh():
+            x, labels = fluid.data("x", [-1, 5], "float32", 1), fluid.data("y", [-1, 1], "int64", 1)
+            x.stop_gradient, rng = False, np.random.default_rng(0)
+            loss = layers.mean(layers.linear_chain_crf(x, labels, "w"))
+            fetches, exe = [loss, *(fluid.gradients(loss, [x, "w"]) if gradients else ())], started()
+            for scale in (1, 300, 1):
+                put("w", scale * rng.standard_normal((7, 5), "float32"))
+                arrays = {"x": scale * rng.standard_normal((9, 5), "float32"), "y": rng.integers(5, size=(9, 1))}
+                feed = {k: fluid.create_lod_tensor(array, [[4, 5]], fluid.CPUPlace()) for k, array in arrays.items()}
+                yield from (np.array(each).tobytes() for each in exe.run(None, feed, fetches, return_numpy=False))
+
+    with declined() as steps:
+        from_tables = list(results())
+    with without_tables():
+        assert len(steps) == 1 and list(results()) == from_tables
 
 
 def test_state_that_is_checked_as_one_is_checked_again_when_replaced():
