@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from graphcore.optypes.registry import OP_TYPES
 from graphcore.optypes.sequence.crf_batches import Chains
-from graphcore.torch.operations import operation
+from graphcore.torch.operations import operation, refuse_torchscript
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.elementwise.basic import cast, logical_not
 from graphcore_ops.primitives.sequence.crf import forbid, viterbi
@@ -32,6 +32,8 @@ class CRF(nn.Module):
     `allowed_transitions` is a bool [tags + 2, tags] array: the tags that may start, those that may end, and then the
     moves `[from, to]`. Like `batch_first`, it is a setting, and not in the state dict.
     """
+
+    __prepare_scriptable__ = refuse_torchscript
 
     def __init__(
         self, num_tags: int, batch_first: bool = False, *, allowed_transitions: ArrayLike | Tensor | None = None

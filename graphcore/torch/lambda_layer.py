@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from graphcore.optypes.lambda_position import EPSILON, NEW_STATISTIC_SHARE, apply_lambdas, lambda_layer
-from graphcore.torch.operations import operation
+from graphcore.torch.operations import operation, refuse_torchscript
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.tensor.shaping import expect_shape, stop_gradient
 
@@ -20,6 +20,8 @@ class LambdaLayer(nn.Module):
     Give `r`, an odd window size, for local context, or else `n`, the number of pixels, for global context.
     `dim_k` is the depth of queries and keys, and `dim_u` the intra-depth.
     """
+
+    __prepare_scriptable__ = refuse_torchscript
 
     def __init__(
         self,

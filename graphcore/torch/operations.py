@@ -7,7 +7,7 @@ fake kernels read the shapes off the traced graph. Those would serve eager mode 
 import functools
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -34,6 +34,10 @@ def operation(name: str, *free_axes: Collection[int]) -> Callable[[Callable[...,
     return decorate
 
 
+def refuse_torchscript(*_: object) -> NoReturn:
+    raise NotImplementedError("graphcore.torch does not support TorchScript; use torch.compile or torch.export")
+
+
 class Operation:
     def __init__(self, name: str) -> None:
         self._name = name
@@ -41,6 +45,8 @@ class Operation:
     def __call__(self, *tensors: Tensor, **settings: int) -> Sequence[Tensor]:
         recording = torch.is_grad_enabled()
         wanted = [recording and x.requires_grad for x in tensors]
+        if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+            refuse_torchscript()
         if torch.compiler.is_compiling() or not devices.has_data(tensors[0]):
             # The version keeps PyTorch's cache from serving code that was compiled around other residuals.
             call = self._name, __version__, " ".join(settings), list(settings.values())

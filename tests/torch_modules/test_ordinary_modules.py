@@ -145,6 +145,13 @@ def test_decoding_in_compiled_code():
     assert torch.compile(lambda x: crf.decode(x * 2), backend="eager")(x) == crf.decode(x * 2)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_is_refused():
+    for convert in (torch.jit.script, lambda model: torch.jit.trace(model, batch())):
+        with pytest.raises(NotImplementedError, match="TorchScript"):
+            convert(Model())
+
+
 def test_tensors_are_fed_to_programs_and_taken_from_them():
     out, x = fluid.data("x", [None, 3]) * 2, torch.randn(3, 2).T
     (result,) = started().run(feed={"x": x}, fetch_list=[out], return_numpy=False)

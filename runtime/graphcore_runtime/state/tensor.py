@@ -66,7 +66,9 @@ class LoDTensor:
         """Lets `torch.from_dlpack` and its like share the array. A scope's is copied, since runs update it in place."""
         if self.is_state and copy is False:
             raise BufferError("a scope's tensor cannot be shared, since runs update it in place")
-        return self._array().__dlpack__(copy=self.is_state or copy, **options)
+        if self.is_state or copy:  # CuPy would refuse to make the copy itself
+            return self._array().copy().__dlpack__(**options)
+        return self._array().__dlpack__(copy=copy, **options)
 
     def _array(self) -> Array:
         if (array := self.contents[0]) is NOTHING[0]:

@@ -94,7 +94,9 @@ class ndarray:
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         """The array itself stands for the capsule, which only `from_dlpack` below can open."""
-        return self.copy() if copy else self
+        if copy:
+            raise BufferError("copy=True only supported for copy to CPU.")
+        return self
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
