@@ -104,4 +104,6 @@ def layout_of(variable: Variable, contents: Contents) -> Layout:
     array, lod = contents
     declared = variable.layout.shape if len(variable.layout.shape) == array.ndim else (None,) * array.ndim
     shape = tuple([dim if dim == actual else None for dim, actual in zip(declared, array.shape, strict=True)])
+    if lod:  # a reshape keeps a LoD only if it surely keeps the rows, which an axis of one element may decide
+        shape = (shape[0], *[1 if actual == 1 else dim for dim, actual in zip(shape[1:], array.shape[1:], strict=True)])
     return Layout(shape, array.dtype, len(lod), is_on_device(array))

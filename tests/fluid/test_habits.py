@@ -162,3 +162,10 @@ def test_an_optimizer_written_for_fluid():
     optimizer.minimize(layers.create_parameter([1], "float32", "w", is_bias=True) * 1)
     started().run()
     assert get("w").item() == -3 and optimizer.get_opti_var_name_list() == ["w_speed_0"]
+
+
+def test_a_column_of_start_tokens_keeps_its_lod_through_a_reshape():
+    column = layers.reshape(fluid.data("tokens", [None, None], "int64", 1), [-1, 1])
+    for width, lod in ((1, [[0, 1, 3]]), (2, [])):
+        feed = {"tokens": sequences(np.ones((3, width), "int64"), [1, 2])}
+        assert started().run(feed=feed, fetch_list=[column], return_numpy=False)[0].lod() == lod

@@ -111,13 +111,6 @@ GAPS = [
         },
     ),
     Gap(
-        "the SelectedRows type",
-        "use a sparse gradient as the ordinary tensor that it is here",
-        {"fluid.layers": "get_tensor_from_selected_rows merge_selected_rows"},
-    ),
-    Gap("ops that read files", "load variables with fluid.io.load_vars", {"fluid.layers": "load"}),
-    Gap("greedy focus masks", "compute the mask with fluid.layers.py_func", {"fluid.layers": "similarity_focus"}),
-    Gap(
         "ops written in C++",
         "add an op with graphcore.extend",
         {

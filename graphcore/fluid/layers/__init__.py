@@ -17,7 +17,7 @@ from graphcore.fluid.layers._control.beams import (
 from graphcore.fluid.layers._control.branches import (
     ConditionalBlock as ConditionalBlock, Switch as Switch, case as case, cond as cond, switch_case as switch_case,
 )
-from graphcore.fluid.layers._control.callbacks import Print as Print, py_func as py_func
+from graphcore.fluid.layers._control.callbacks import Print as Print, load as load, py_func as py_func
 from graphcore.fluid.layers._control.decode_helpers import (
     BasicDecoder as BasicDecoder, DecodeHelper as DecodeHelper, GreedyEmbeddingHelper as GreedyEmbeddingHelper,
     SampleEmbeddingHelper as SampleEmbeddingHelper, TrainingHelper as TrainingHelper,
@@ -116,7 +116,10 @@ from graphcore.fluid.layers._nn.distributions import (
     Categorical as Categorical, MultivariateNormalDiag as MultivariateNormalDiag, Normal as Normal, Uniform as Uniform,
 )
 from graphcore.fluid.layers._nn.dropouts import dropout as dropout
-from graphcore.fluid.layers._nn.embeddings import embedding as embedding
+from graphcore.fluid.layers._nn.embeddings import (
+    embedding as embedding, get_tensor_from_selected_rows as get_tensor_from_selected_rows,
+    merge_selected_rows as merge_selected_rows,
+)
 from graphcore.fluid.layers._nn.losses import (
     huber_loss as huber_loss, kldiv_loss as kldiv_loss, log_loss as log_loss, margin_rank_loss as margin_rank_loss,
     mse_loss as mse_loss, rank_loss as rank_loss,
@@ -190,8 +193,8 @@ from graphcore.fluid.layers._tensor.sampling import (
     uniform_random as uniform_random, uniform_random_batch_size_like as uniform_random_batch_size_like,
 )
 from graphcore.fluid.layers._tensor.searching import (
-    argmax as argmax, argmin as argmin, argsort as argsort, nonzero as nonzero, topk as topk, unique as unique,
-    unique_with_counts as unique_with_counts, where as where,
+    argmax as argmax, argmin as argmin, argsort as argsort, nonzero as nonzero, similarity_focus as similarity_focus,
+    topk as topk, unique as unique, unique_with_counts as unique_with_counts, where as where,
 )
 from graphcore.fluid.layers._tensor.shapes import (
     expand as expand, expand_as as expand_as, flatten as flatten, rank as rank, reshape as reshape, shape as shape,

@@ -1,22 +1,29 @@
 """Sorting and searching. Among equal elements the earlier comes first."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_shape
 from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.ir.sizes import positive_axis
+from graphcore_ops.ir.sizes import positive_axis, product, require_dtype
 from graphcore_ops.primitives.elementwise.basic import cast
-from graphcore_ops.primitives.tensor.creation import full
-from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows
+from graphcore_ops.primitives.tensor.creation import full, literal
+from graphcore_ops.primitives.tensor.reduction import reduce_max
+from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows, take_slices
 from graphcore_ops.primitives.tensor.searching import (
     extreme_position,
     first_appearances,
+    greedy_matching,
     sorted_positions,
     take_positions,
     true_coordinates,
 )
-from graphcore_ops.primitives.tensor.shaping import reshape, swap_axes
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, reshape, swap_axes, transpose
 
 
 def _register_extreme(op_type: str, largest: bool) -> None:
@@ -56,3 +63,15 @@ def _unique(X: Value, *, dtype: int = VarType.INT32) -> dict[str, Value]:
     counts = spread_rows(full(X.shape, 1, INDEX), groups, firsts.shape[0])
     index_type = numpy_type(dtype)
     return {"Out": take_rows(X, firsts), "Index": cast(groups, index_type), "Count": cast(counts, index_type)}
+
+
+@fluid_op("similarity_focus", lod="X")
+def _similarity_focus(X: Value, *, axis: int, indexes: Sequence[int]) -> Value:
+    require_dtype("f", X)
+    require(X.ndim == 4 and axis in (1, 2, 3), "the input must have 4 axes, and the axis must be 1, 2 or 3")
+    require(indexes, "indexes must not be empty")
+    picked = take_slices(X, literal(np.array(indexes, INDEX)), axis)
+    slices = transpose(picked, (0, axis, *[other for other in (1, 2, 3) if other != axis]))
+    marks = greedy_matching(reshape(slices, (product(slices.shape[:2]), *slices.shape[2:])))
+    mask = reduce_max(cast(reshape(marks, slices.shape), X.dtype), (1,))
+    return broadcast_to(reshape(mask, (*X.shape[:axis], 1, *X.shape[axis + 1 :])), X.shape)

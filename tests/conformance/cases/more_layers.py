@@ -219,3 +219,32 @@ def evaluators_add_up(fluid, t):
         results["batch%d" % step] = np.concatenate(t.exe.run(feed=feed, fetch_list=evaluators[0].metrics))
         results["total%d" % step] = np.concatenate([score for each in evaluators for score in each.eval(t.exe)])
     return results
+
+
+@case
+def similarity_focus(fluid, t):
+    x = _x(t, 2, 3, 4, 5)
+    return t.run(*[fluid.layers.similarity_focus(x, axis, [2, 0][:axis]) for axis in (1, 2, 3)], grad=False)
+
+
+@case
+def selected_rows(fluid, t):
+    layers = fluid.layers
+    vectors = layers.embedding(t.input("ids", np.array([[5], [1], [5], [3]], "int64")), [7, 2], is_sparse=True)
+    ((_, gradient),) = fluid.backward.append_backward(layers.reduce_sum(vectors * _x(t, 4, 2, grad=False)))
+    rows = [layers.get_tensor_from_selected_rows(each) for each in (gradient, layers.merge_selected_rows(gradient))]
+    t.start()
+    return dict(zip(("each", "merged"), t.exe.run(feed=t.feed, fetch_list=rows)))
+
+
+@case
+def load(fluid, t):
+    fluid.layers.create_parameter([2, 3], "float32", name="w")
+    t.start()
+    fluid.io.save_params(t.exe, t.tmp)
+    out = fluid.layers.create_tensor("float32")
+    if fluid.__name__ == "paddle.fluid":  # whose layer misspells a keyword, and so gives its op no output
+        out.block.append_op("load", {}, {"Out": out}, {"file_path": t.tmp + "/w"})
+    else:
+        fluid.layers.load(out, t.tmp + "/w")
+    return {"loaded": t.exe.run(fetch_list=[out])[0]}

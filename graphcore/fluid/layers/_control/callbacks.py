@@ -1,13 +1,19 @@
-"""Ops that run Python: a user's own function, and printing."""
+"""Ops that run Python: a user's own function, printing, and reading a file."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from graphcore.arguments import listed
 from graphcore.errors import fail, wrong_type
 from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.formats.folders import PathLike, reading
+from graphcore.formats.paddle.tensors import read_tensor
 from graphcore.optypes.control.callbacks import Function, UserCode
 from graphcore.program.variable import Variable
+from graphcore_runtime.state.tensor import LoDTensor
 
 
 def py_func(
@@ -62,3 +68,17 @@ def Print(
     attrs: dict[str, Any] = {f"print_tensor_{fact}": bool(flag) for fact, flag in flags.items()}
     attrs |= {"first_n": first_n, "message": message or "", "summarize": summarize, "print_phase": print_phase.upper()}
     return Layer("print").op("print", {"In": input}, name=input.name, **attrs)
+
+
+def load(out: Variable, file_path: PathLike, load_as_fp16: bool | None = None) -> None:
+    """On each run, read into `out` the tensor in a file that `save_vars` wrote."""
+
+    def read() -> LoDTensor:
+        folder, name = os.path.split(file_path)
+        with reading(folder or ".") as files, files.open(name) as opened:
+            return read_tensor(opened)[0]
+
+    require_variable("load", out=out)
+    dtype = np.dtype("float16") if load_as_fp16 else out.layout.dtype
+    layout = out.layout._replace(shape=out.layout.shape or (None,), dtype=dtype)
+    Layer("load").op("py_func", {}, into=out, code=UserCode(read, None, [layout], [layout], [True]))

@@ -47,3 +47,13 @@ def embedding(
     the rows that a batch does not use.
     """
     return look_up("lookup_table", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype)
+
+
+def merge_selected_rows(x: Variable, name: str | None = None) -> Variable:
+    """The gradient of an embedding with one row for each id, in rising order. As a whole tensor it is unchanged."""
+    return Layer("merge_selected_rows", name).op("merge_selected_rows", {"X": x})
+
+
+def get_tensor_from_selected_rows(x: Variable, name: str | None = None) -> Variable:
+    """The rows that the gradient of an embedding holds: one for each look-up, or for each id if they were merged."""
+    return Layer("get_tensor_from_selected_rows", name).op("get_tensor_from_selected_rows", {"X": x})

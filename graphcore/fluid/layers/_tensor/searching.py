@@ -1,5 +1,7 @@
 """Sorting and searching. Among equal elements the earlier comes first."""
 
+from collections.abc import Sequence
+
 from graphcore.dtypes import DTypeSpec, var_type
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._tensor.joining import split
@@ -63,3 +65,12 @@ def unique_with_counts(x: Variable, dtype: DTypeSpec = "int32") -> tuple[Variabl
     """`unique`, and how often each different element occurs."""
     outputs = {"Out": 1, "Index": 1, "Count": 1}
     return tuple(Layer("unique_with_counts").multi_op("unique_with_counts", {"X": x}, outputs, dtype=var_type(dtype)))
+
+
+def similarity_focus(input: Variable, axis: int, indexes: Sequence[int], name: str | None = None) -> Variable:
+    """A mask of ones and zeros like the 4-D `input`, the same all along `axis`.
+
+    In each sample's slices at `indexes`, it marks the largest elements that share no row or column, greedily.
+    """
+    layer = Layer("similarity_focus", name)
+    return _no_gradient(layer.op("similarity_focus", {"X": input}, axis=axis, indexes=indexes))

@@ -5,6 +5,8 @@ Ties go to the earlier element, and NaN counts as larger than any number.
 
 from typing import Any
 
+import numpy as np
+
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, TensorType, Value
@@ -97,3 +99,15 @@ def last_mentions(xp: ArrayModule, ids: Array, height: int) -> Any:
 @primitive(infer=lambda draws: TensorType(draws.shape, INDEX), host=True, abstract=True)
 def shuffled_positions(xp: ArrayModule, draws: Array) -> None:
     """The order that Fisher and Yates's shuffle makes of a vector of uniform numbers."""
+
+
+@primitive(infer=lambda scores: TensorType(scores.shape, np.dtype(bool)), host=True)
+def greedy_matching(xp: ArrayModule, scores: Array) -> Any:
+    """Marks in each matrix the largest element, then the largest in no marked row or column, and so on."""
+    count, height, width = scores.shape
+    left, marks, each = xp.nan_to_num(scores), xp.zeros(scores.shape, np.dtype(bool)), xp.arange(count)
+    for _ in range(min(height, width) if count else 0):
+        rows, columns = xp.divmod(left.reshape(count, -1).argmax(1), width)
+        marks[each, rows, columns] = True
+        left[each, rows] = left[each, :, columns] = -np.inf
+    return marks
