@@ -1,4 +1,6 @@
-"""The jobs of layers.py for contrib's layers and the click-through ones."""
+"""The jobs of layers.py for contrib's layers, the click-through ones, and datasets."""
+
+import tempfile
 
 import numpy as np
 from layer_inputs import WIDTH
@@ -93,3 +95,43 @@ JOBS = {
     "fused_embedding_seq_pool": contrib("fused_embedding_seq_pool", lambda b: [b.tokens(10000), [10000, WIDTH]]),
     "ctr_metric_bundle": contrib("ctr_metric_bundle", lambda b: [b.floats(b.count, 1, gradient=False) for _ in "py"]),
 }
+
+
+def dataset(kind, train=False):
+    """A pass over 40 batches like Criteo's: 13 floats, 26 ids and a label on each line."""
+
+    def job(layers, b):
+        fluid, folder = b.fluid, tempfile.TemporaryDirectory()
+        with open(folder.name + "/part", "w") as file:
+            for _ in range(40 * b.count):
+                ids = "".join(" 1 %d" % each for each in b.rng.randint(1, 10**5, 26))
+                print(13, *b.rng.rand(13).tolist(), ids.lstrip(), 1, b.rng.randint(2), file=file)
+        dense, label = fluid.data("dense", [-1, 13]), fluid.data("label", [-1, 1], "int64")
+        slots = [fluid.data("slot%d" % n, [-1, 1], "int64", 1) for n in range(26)]
+        vectors = [layers.embedding(each, [10**5, 10], True, param_attr="table") for each in slots]
+        scores = layers.fc(layers.fc(layers.concat([*vectors, dense], 1), WIDTH, act="relu"), 2)
+        fluid.optimizer.SGD(0.01).minimize(layers.mean(layers.softmax_with_cross_entropy(scores, label)))
+        weights = b.initialise()[-1]
+        b.exe._dump_debug_info = lambda **_: None  # or Fluid leaves a file in the working folder on each pass
+
+        def one_pass():
+            data = fluid.DatasetFactory().create_dataset(kind)
+            data.set_use_var([dense, *slots, label])
+            data.set_batch_size(b.count)
+            data.set_filelist([folder.name + "/part"])
+            if kind == "InMemoryDataset":
+                data.load_into_memory()
+            if train:
+                b.exe.train_from_dataset(fluid.default_main_program(), data)
+                return [b.tensor(weights)]
+            for (feed,) in fluid.io.DataLoader.from_dataset(data, [fluid.CPUPlace()]):
+                last = feed
+            return [last["dense"], last["slot25"]]
+
+        return one_pass
+
+    return job
+
+
+JOBS["QueueDataset"], JOBS["InMemoryDataset"] = dataset("QueueDataset"), dataset("InMemoryDataset")
+JOBS["train_from_dataset"] = dataset("QueueDataset", train=True)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from graphcore.errors import fail, unsupported, wrong_type
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid._execution.feeds import feeds_by_place
+from graphcore.fluid.compat.fetch_handler import FetchHandler as FetchHandler
 from graphcore.fluid.compiler import CompiledProgram, plain_program
 from graphcore.lowering import instruments
 from graphcore.lowering.job import Job, remember
@@ -142,11 +143,40 @@ class Executor:
         program = _with_fetched_state(program, fetch_list, scope)
         return remember(compiled, key, Job(program, self.place, list(feed), fetches, use_prune, return_numpy, watching))
 
-    def train_from_dataset(self, *args: object, **kwargs: object) -> None:
-        """Refused. Call `run` for each batch of a `fluid.io.DataLoader.from_generator`."""
-        raise unsupported("the Dataset API, unlike fluid.io.DataLoader.from_generator,")
+    def train_from_dataset(
+        self,
+        program: Any = None,
+        dataset: object = None,
+        scope: Scope | None = None,
+        thread: int = 0,
+        debug: bool = False,
+        fetch_list: Any = None,
+        fetch_info: Any = None,
+        print_period: int = 100,
+        fetch_handler: FetchHandler | None = None,
+    ) -> None:
+        """Run `program` on each batch of a dataset. Every `print_period` batches, print the fetches by `fetch_info`."""
+        from graphcore.fluid.compat.dataset.training import run_pass
 
-    infer_from_dataset = train_from_dataset
+        run_pass(self, program, dataset, scope, thread, debug, fetch_list, fetch_info, print_period, fetch_handler)
+
+    def infer_from_dataset(
+        self,
+        program: Any = None,
+        dataset: object = None,
+        scope: Scope | None = None,
+        thread: int = 0,
+        debug: bool = False,
+        fetch_list: Any = None,
+        fetch_info: Any = None,
+        print_period: int = 100,
+        fetch_handler: FetchHandler | None = None,
+    ) -> None:
+        """`train_from_dataset` without the optimizer's updates."""
+        from graphcore.fluid.compat.dataset.training import run_pass, without_updates
+
+        program = without_updates(program)
+        run_pass(self, program, dataset, scope, thread, debug, fetch_list, fetch_info, print_period, fetch_handler)
 
     def close(self) -> None:
         """Give back at once the memory that is kept for later runs. The executor can still be used."""

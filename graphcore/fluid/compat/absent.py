@@ -69,22 +69,27 @@ GAPS = [
         {"fluid.proto": "profiler"},
     ),
     Gap(
-        "parameter servers and fleet",
-        "train on several processes with fluid.distributed",
+        "parameter servers",
+        "train on several processes with fluid.incubate.fleet.collective or fluid.distributed",
         {
             "fluid": "DistributeTranspiler DistributeTranspilerConfig communicator distribute_lookup_table fleet"
-            " incubate transpiler",
+            " transpiler",
             "fluid.incubate.fleet": "parameter_server utils",
+            "fluid.incubate.fleet.base": "fleet_base mode",
+            "fluid.incubate.fleet.base.role_maker": "GeneralRoleMaker MPIRoleMaker MPISymetricRoleMaker"
+            " UserDefinedRoleMaker",
+            "fluid.incubate.fleet.collective": "CollectiveOpBasedOptimizer DistFCConfig LambConfig",
+            "fluid.dataset": "BoxPSDataset FileInstantDataset",
             "fluid.layers": "collective",
-            "paddle": "distributed incubate",
+            "paddle": "incubate",
+            "paddle.distributed": "cloud_utils fs_wrapper launch_ps utils",
         },
     ),
     Gap(
-        "the Dataset API",
-        "feed batches with fluid.io.DataLoader.from_generator",
+        "the descriptions of trainers and feeds, and loaders of indexed datasets",
+        "read files with fluid.DatasetFactory, or feed batches with fluid.io.DataLoader.from_generator",
         {
-            "fluid": "DataFeedDesc DatasetFactory InMemoryDataset QueueDataset data_feed_desc data_generator dataloader"
-            " dataset device_worker trainer_desc trainer_factory",
+            "fluid": "DataFeedDesc data_feed_desc dataloader device_worker trainer_desc trainer_factory",
             "fluid.io": "default_collate_fn",
             "fluid.reader": "default_collate_fn",
         },

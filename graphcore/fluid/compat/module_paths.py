@@ -5,7 +5,7 @@ import importlib.abc
 import importlib.machinery
 import importlib.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from graphcore.fluid.compat.absent import explain_missing_names
@@ -42,7 +42,12 @@ _LAZY_HOMES = {
     **{f"contrib.layers{name}": "compat.contrib.layers" for name in ("", ".metric_op", ".nn", ".rnn_impl")},
     **{f"contrib.{name}": "compat.contrib.helpers" for name in ("extend_optimizer", "memory_usage_calc", "reader")},
     "contrib.reader.distributed_reader": "compat.contrib.helpers",
+    "data_generator": "compat.incubate.data_generator",
+    **{path: f"compat.{path}" for path in ("dataset", "incubate", "incubate.data_generator", "incubate.fleet")},
+    **{f"incubate.fleet.{path}": f"compat.incubate.fleet.{path}" for path in ("base", "base.role_maker", "collective")},
 }
+# Names of `fluid` that come from those modules.
+_LAZY_NAMES = dict.fromkeys(["DatasetFactory", "InMemoryDataset", "QueueDataset"], "dataset")
 _INTERNAL = {"compat", "core_avx", "layer_helper_base", *_LAZY_HOMES}
 
 
@@ -76,6 +81,12 @@ def publish() -> None:
             _explain(module, name)
             vars(module)["__dir__"] = functools.partial(_public_names, module)
     sys.meta_path.insert(0, _LazyHomes())
+    root = vars(sys.modules[_ROOT])
+    root["__getattr__"] = functools.partial(_lazy_name, root["__getattr__"])
+
+
+def _lazy_name(find: Callable[[str], object], name: str) -> object:
+    return getattr(find(_LAZY_NAMES[name]), name) if name in _LAZY_NAMES else find(name)
 
 
 def _explain(module: ModuleType, path: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
 from graphcore.arguments import listed
@@ -166,8 +166,11 @@ class DataLoader:
         return GeneratorLoader(feed_list, capacity, use_double_buffer, iterable, return_list, drop_last)
 
     @staticmethod
-    def from_dataset(dataset: object, places: Places, drop_last: bool = True) -> GeneratorLoader:
-        raise unsupported("DataLoader.from_dataset")
+    def from_dataset(dataset: object, places: Places, drop_last: bool = True) -> Iterable[list[Feed]]:
+        """A loader over a dataset of `fluid.DatasetFactory`. Each step gives a feed for each place."""
+        from graphcore.fluid.compat.dataset.datasets import DatasetLoader
+
+        return DatasetLoader(dataset, places, drop_last)
 
 
 class PyReader(GeneratorLoader):

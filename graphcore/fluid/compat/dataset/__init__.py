@@ -1,0 +1,5 @@
+"""`fluid.dataset`."""
+
+from graphcore.fluid.compat.dataset.datasets import DatasetBase, DatasetFactory, InMemoryDataset, QueueDataset
+
+__all__ = ["DatasetBase", "DatasetFactory", "InMemoryDataset", "QueueDataset"]
