@@ -7,12 +7,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphcore.errors import fail, wrong_type
+from graphcore.fluid.layers._detection.precision import DetectionMAP
 from graphcore.optypes.sequence.curves import Tally
 from graphcore_ops.ir.dtypes import is_real
 from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.execute.results import as_result
 
-__all__ = ["Accuracy", "Auc", "ChunkEvaluator", "CompositeMetric", "EditDistance", "MetricBase", "Precision", "Recall"]
+__all__ = [
+    "Accuracy",
+    "Auc",
+    "ChunkEvaluator",
+    "CompositeMetric",
+    "DetectionMAP",
+    "EditDistance",
+    "MetricBase",
+    "Precision",
+    "Recall",
+]
 
 
 def _numbers(name: str, given: ArrayLike) -> Array:

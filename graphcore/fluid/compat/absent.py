@@ -100,20 +100,9 @@ GAPS = [
         dict.fromkeys(
             ["fluid.contrib", "fluid.contrib.layers"],
             "match_matrix_tensor rank_attention search_pyramid_hash sequence_topk_avg_pooling tree_conv var_conv_2d"
-            " fused_elemwise_activation multiclass_nms2 decoder BeamSearchDecoder InitState StateCell TrainingDecoder"
+            " fused_elemwise_activation decoder BeamSearchDecoder InitState StateCell TrainingDecoder"
             " model_stat op_freq_statistic op_frequence utils HDFSClient multi_download multi_upload",
         ),
-    ),
-    Gap(
-        "the detection family",
-        "do the box arithmetic in NumPy with fluid.layers.py_func, and read regions with fluid.layers.grid_sampler",
-        {
-            "fluid.layers": "detection bipartite_match box_clip box_coder density_prior_box detection_output"
-            " iou_similarity locality_aware_nms matrix_nms multi_box_head multiclass_nms polygon_box_transform"
-            " prior_box ssd_loss target_assign yolo_box yolov3_loss",
-            "fluid.metrics": "DetectionMAP",
-            "fluid.evaluator": "DetectionMAP",
-        },
     ),
     Gap(
         "ops written in C++",

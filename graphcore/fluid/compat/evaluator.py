@@ -7,12 +7,13 @@ import numpy as np
 
 from graphcore.fluid import layers, metrics
 from graphcore.fluid.executor import Executor, global_scope
+from graphcore.fluid.metrics import DetectionMAP
 from graphcore.program import names
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.primitive import Array
 
-__all__ = ["ChunkEvaluator", "EditDistance"]
+__all__ = ["ChunkEvaluator", "DetectionMAP", "EditDistance"]
 
 
 class Evaluator:

@@ -24,7 +24,7 @@ _HOMES = {
     "layer_helper_base": "layer_helper",
     "input": "layers._nn.top_level",
     **{f"layers.{name}": "layers" for name in ("control_flow", "io", "loss", "metric_op", "nn", "ops")},
-    **{f"layers.{name}": "layers" for name in ("sequence_lod", "tensor")},
+    **{f"layers.{name}": "layers" for name in ("detection", "sequence_lod", "tensor")},
     "layers.core": "core",
     "layers.unique_name": "unique_name",
     "layers.distributions": "layers._nn.distributions",

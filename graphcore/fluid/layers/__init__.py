@@ -58,6 +58,15 @@ from graphcore.fluid.layers._convolution.pooling import (
 from graphcore.fluid.layers._convolution.warping import (
     affine_grid as affine_grid, deformable_conv as deformable_conv, grid_sampler as grid_sampler,
 )
+from graphcore.fluid.layers._detection.boxes import (
+    box_clip as box_clip, box_coder as box_coder, iou_similarity as iou_similarity,
+    polygon_box_transform as polygon_box_transform,
+)
+from graphcore.fluid.layers._detection.matching import (
+    bipartite_match as bipartite_match, target_assign as target_assign,
+)
+from graphcore.fluid.layers._detection.precision import detection_map as detection_map
+from graphcore.fluid.layers._detection.priors import density_prior_box as density_prior_box, prior_box as prior_box
 from graphcore.fluid.layers._detection.proposals import (
     anchor_generator as anchor_generator, box_decoder_and_assign as box_decoder_and_assign,
     collect_fpn_proposals as collect_fpn_proposals, distribute_fpn_proposals as distribute_fpn_proposals,
@@ -71,6 +80,13 @@ from graphcore.fluid.layers._detection.roi_pooling import (
     deformable_roi_pooling as deformable_roi_pooling, prroi_pool as prroi_pool, psroi_pool as psroi_pool,
     roi_align as roi_align, roi_perspective_transform as roi_perspective_transform, roi_pool as roi_pool,
 )
+from graphcore.fluid.layers._detection.ssd import (
+    detection_output as detection_output, multi_box_head as multi_box_head, ssd_loss as ssd_loss,
+)
+from graphcore.fluid.layers._detection.suppression import (
+    locality_aware_nms as locality_aware_nms, matrix_nms as matrix_nms, multiclass_nms as multiclass_nms,
+)
+from graphcore.fluid.layers._detection.yolo import yolo_box as yolo_box, yolov3_loss as yolov3_loss
 from graphcore.fluid.layers._elementwise.activations import (
     abs as abs, acos as acos, asin as asin, atan as atan, brelu as brelu, ceil as ceil, cos as cos, elu as elu,
     erf as erf, exp as exp, floor as floor, gelu as gelu, hard_shrink as hard_shrink, hard_sigmoid as hard_sigmoid,

@@ -17,8 +17,10 @@ from graphcore_ops.interrupts import signals_deferred
 _KERNELS = {
     "convolution.convolve": "convolve convolve_transposed convolve_filters pack_filters convolve_packed",
     "convolution.pooling": "max_pool spread_chosen",
-    "detection.suppression": "best_in_groups suppress_overlaps",
     "detection.assignment": "closest_truths sample_boxes draw_masks",
+    "detection.matching": "match_greedily assigned_rows",
+    "detection.precision": "judge_detections mean_average_precision",
+    "detection.suppression": "best_in_groups suppress_overlaps score_decay merge_neighbours",
     "detection.roi_pooling": "pool_taps spread_taps bin_argmax",
     "elementwise.fused": "fused",
     "lambda_position.choice": "lambda_position lambda_position_backward",

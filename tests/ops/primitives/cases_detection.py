@@ -3,7 +3,7 @@
 import numpy as np
 from table import case
 
-from graphcore_ops.primitives.detection import suppression
+from graphcore_ops.primitives.detection import matching, precision, suppression
 
 
 def boxes(draw, n):
@@ -27,3 +27,35 @@ case(
     lambda draw, n: [boxes(draw, 4 * n), halves(4 * n)],
     order=0,
 )
+case(
+    "score_decay",
+    lambda *operands: suppression.score_decay(*operands, sigma=2.0, normalized=True),
+    lambda draw, n: [boxes(draw, 4 * n), halves(4 * n)],
+    order=0,
+)
+case(
+    "merge_neighbours",
+    lambda *operands: suppression.merge_neighbours(*operands, threshold=0.2, normalized=True)[0],
+    lambda draw, n: [boxes(draw, 4 * n), draw.uniform(0.1, 1, 4 * n), halves(4 * n)],
+    order=0,
+)
+case("marked_if_empty", suppression.marked_if_empty, lambda draw, n: [draw.normal(n, 6), halves(n)], order=0)
+
+
+def assigned(affinities, offsets):
+    rows, matched = matching.match_greedily(affinities, offsets, enough=0.6)
+    return matched, matching.assigned_rows(rows, offsets, 5, None)[0]
+
+
+def judged(*batch):
+    tallies = precision.judge_detections(*batch, None, classes=2, threshold=0.2, count_difficult=True)
+    return precision.mean_average_precision(*tallies, eleven_points=False, skipped=-1)
+
+
+def found_and_true(draw, n):
+    found = np.hstack([draw.ints(2, 4 * n, 1), draw.normal(4 * n, 1), boxes(draw, 4 * n)])
+    return [found, halves(4 * n), np.hstack([draw.ints(2, 2 * n, 1), boxes(draw, 2 * n)]), halves(2 * n)]
+
+
+case("match_and_assign", assigned, lambda draw, n: [draw.uniform(0, 1, n, 5), halves(n)], order=0)
+case("mean_average_precision", judged, found_and_true, order=0)

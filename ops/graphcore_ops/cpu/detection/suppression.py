@@ -1,9 +1,10 @@
-"""Ranking candidates with a heap, and greedy non-maximum suppression."""
+"""Ranking candidates with a heap, and three ways to thin boxes that overlap: dropping, decaying and merging."""
 
-from typing import Any
+import math
 
 import numpy as np
 
+from graphcore_ops.cpu.detection.overlaps import overlap_in_table, polygon_overlap, store_box
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -12,13 +13,13 @@ _BATCH = 32  # kept boxes are compared this many at a time, which fills vectors 
 
 
 def best_in_groups(
-    xp: ArrayModule, scores: Array, offsets: Array, *, above: float = -np.inf, limit: int = -1
+    xp: ArrayModule, scores: Array, offsets: Array, *, above: float = -np.inf, limit: int | Array = -1
 ) -> tuple[Array, Array]:
-    limit = len(scores) if limit < 0 else limit
-    rows, bounds = xp.empty((min(len(scores), limit * len(offsets)),), INDEX), xp.empty(offsets.shape, INDEX)
-    keys = xp.empty((min(limit, len(scores)),), scores.dtype)
-    floor = float(scores.dtype.type(above))
-    count = _rank(xp.ascontiguousarray(scores), xp.ascontiguousarray(offsets), floor, keys, rows, bounds)
+    limits = xp.empty((len(offsets) - 1,), INDEX)
+    limits[:] = limit
+    rows, bounds = xp.empty(scores.shape, INDEX), xp.empty(offsets.shape, INDEX)
+    keys, floor = xp.empty(scores.shape, scores.dtype), float(scores.dtype.type(above))
+    count = _rank(xp.ascontiguousarray(scores), xp.ascontiguousarray(offsets), floor, limits, keys, rows, bounds)
     return rows[:count], bounds
 
 
@@ -41,11 +42,11 @@ def _sink(keys: Array, rows: Array, size: int, hole: int, key: float, row: int) 
 
 
 @kernel
-def _rank(scores: Array, offsets: Array, above: float, keys: Array, chosen: Array, bounds: Array) -> int:
+def _rank(scores: Array, offsets: Array, above: float, limits: Array, keys: Array, chosen: Array, bounds: Array) -> int:
     count = bounds[0] = 0
     for group in range(len(offsets) - 1):
         rows, size, row, stop = chosen[count:], 0, offsets[group], offsets[group + 1]
-        while row < stop and size < len(keys):
+        while row < stop and size != limits[group]:
             if scores[row] > above:
                 keys[size], rows[size] = scores[row], row
                 size += 1
@@ -74,39 +75,11 @@ def suppress_overlaps(
     limit: int = -1,
 ) -> tuple[Array, Array]:
     rows, bounds = xp.empty((len(boxes),), INDEX), xp.empty(offsets.shape, INDEX)
-    settings = np.array([threshold, min(eta, 1), not normalized], np.float32).astype(boxes.dtype)
+    settings = np.array([threshold, min(eta, 1), not normalized], boxes.dtype)
     kept = xp.empty((5, len(boxes)), boxes.dtype)
     operands = map(xp.ascontiguousarray, (boxes, offsets))
     count = _suppress(*operands, settings, len(boxes) if limit < 0 else limit, kept, rows, bounds)
     return rows[:count], bounds
-
-
-@inline
-def box_area(box: Array, pixel: float) -> Any:
-    """`pixel` is 1 if both ends are inside a box, else 0. A box that is inside out has no area."""
-    is_proper = (box[2] >= box[0]) & (box[3] >= box[1])
-    area: Any = (box[2] - box[0] + pixel) * (box[3] - box[1] + pixel) if is_proper else np.float32(0)
-    return area
-
-
-@inline
-def store_box(box: Array, pixel: float, table: Array, column: int) -> None:
-    """A table has a row for each coordinate and one for the areas, so that vectors run along boxes."""
-    for k in range(4):
-        table[k, column] = box[k]
-    table[4, column] = box_area(box, pixel)
-
-
-@inline
-def overlap_in_table(table: Array, i: int, j: int, pixel: float) -> Any:
-    """Intersection over union. Boxes with any gap between them have none, even if it is less than a pixel."""
-    first, second = np.uint64(i), np.uint64(j)  # which spares checks for negative indices
-    width = min(table[2, first], table[2, second]) - max(table[0, first], table[0, second])
-    height = min(table[3, first], table[3, second]) - max(table[1, first], table[1, second])
-    shared = (width + pixel) * (height + pixel)
-    ratio = shared / (table[4, first] + table[4, second] - shared)
-    result: Any = ratio if (width >= 0) & (height >= 0) else np.float32(0)
-    return result
 
 
 @helper
@@ -117,6 +90,14 @@ def _clashes(kept: Array, size: int, pixel: float, threshold: float) -> bool:
         for other in range(start, min(start + _BATCH, size)):
             clashes += not overlap_in_table(kept, size, other, pixel) <= threshold
         if clashes:
+            return True
+    return False
+
+
+@helper
+def _polygon_clashes(polygons: Array, row: int, kept: Array, threshold: float) -> bool:
+    for other in kept:  # noqa: SIM110 (Numba has no generators)
+        if polygon_overlap(polygons[row], polygons[other]) > threshold:
             return True
     return False
 
@@ -132,10 +113,71 @@ def _suppress(
             if size == limit:
                 break
             store_box(boxes[row], pixel, kept, size)
-            if not _clashes(kept, size, pixel, threshold):
+            if boxes.shape[1] == 4:
+                clashes = _clashes(kept, size, pixel, threshold)
+            else:
+                clashes = _polygon_clashes(boxes, row, rows[count : count + size], threshold)
+            if not clashes:
                 rows[count + size] = row
                 size += 1
                 if threshold > 0.5:
                     threshold *= eta
         count = bounds[group + 1] = count + size
     return count
+
+
+def score_decay(xp: ArrayModule, boxes: Array, offsets: Array, *, sigma: float | None, normalized: bool) -> Array:
+    decay: Array = xp.empty((len(boxes),), boxes.dtype)
+    table, worst = xp.empty((5, len(boxes)), boxes.dtype), xp.empty(decay.shape, boxes.dtype)
+    settings = np.array([sigma or 0, not normalized, 1], boxes.dtype)
+    _decay(*map(xp.ascontiguousarray, (boxes, offsets)), sigma is not None, settings, table, worst, decay)
+    return decay
+
+
+@kernel
+def _decay(
+    boxes: Array, offsets: Array, gaussian: bool, settings: Array, table: Array, worst: Array, decay: Array
+) -> None:
+    """Each box in turn lowers all later ones, which needs no matrix. A Gaussian's decay is kept as its log."""
+    sigma, pixel, one = settings[0], settings[1], settings[2]
+    for row in range(len(boxes)):
+        store_box(boxes[row], pixel, table, row)
+        worst[row], decay[row] = 0, 0 if gaussian else 1
+    for group in range(len(offsets) - 1):
+        for better in range(offsets[group], offsets[group + 1]):
+            own = worst[better]
+            for row in range(np.uint64(better + 1), np.uint64(offsets[group + 1])):
+                shared = overlap_in_table(table, better, row, pixel)
+                factor = (own * own - shared * shared) * sigma if gaussian else (one - shared) / (one - own)
+                worst[row], decay[row] = max(worst[row], shared), min(decay[row], factor)
+            if gaussian:
+                decay[better] = math.exp(decay[better])
+
+
+def merge_neighbours(
+    xp: ArrayModule, boxes: Array, scores: Array, offsets: Array, *, threshold: float, normalized: bool
+) -> tuple[Array, Array]:
+    boxes, scores, settings = boxes.copy(), scores.copy(), np.array([threshold, not normalized], boxes.dtype)
+    _merge(boxes, scores, xp.ascontiguousarray(offsets), settings, xp.empty((5, 2), boxes.dtype))
+    return boxes, scores
+
+
+@kernel
+def _merge(boxes: Array, scores: Array, offsets: Array, settings: Array, pair: Array) -> None:
+    threshold, pixel = settings[0], settings[1]
+    for group in range(len(offsets) - 1):
+        last = offsets[group]
+        for row in range(last + 1, offsets[group + 1]):
+            if boxes.shape[1] == 4:
+                store_box(boxes[row], pixel, pair, 0)
+                store_box(boxes[last], pixel, pair, 1)
+                shared = overlap_in_table(pair, 0, 1, pixel)
+            else:
+                shared = polygon_overlap(boxes[row], boxes[last])
+            if shared > threshold:
+                total = scores[row] + scores[last]
+                for k in range(boxes.shape[1]):
+                    boxes[last, k] = (boxes[row, k] * scores[row] + boxes[last, k] * scores[last]) / total
+                scores[last], scores[row] = total, -np.inf
+            else:
+                last = row

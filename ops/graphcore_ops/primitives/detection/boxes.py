@@ -37,8 +37,8 @@ def centres_and_sizes(boxes: Value, normalized: bool) -> tuple[Value, Value, Val
     return left + width * 0.5, top + height * 0.5, width, height
 
 
-def overlap(first: Sequence[Value], second: Sequence[Value], normalized: bool) -> Value:
-    """Intersection over union, of boxes given as columns. It is 0 where they do not meet."""
+def overlap(first: Sequence[Value], second: Sequence[Value], normalized: bool, epsilon: float = 0) -> Value:
+    """Intersection over union plus `epsilon`, of boxes given as columns. It is 0 where they do not meet."""
 
     def area(left: Value, top: Value, right: Value, bottom: Value) -> Value:
         return _extent(left, right, normalized) * _extent(top, bottom, normalized)
@@ -48,7 +48,7 @@ def overlap(first: Sequence[Value], second: Sequence[Value], normalized: bool) -
         for k in (0, 1)
     )
     shared = width * height
-    return shared / where(shared > 0, area(*first) + area(*second) - shared, 1)
+    return shared / where(shared > 0, area(*first) + area(*second) - shared + epsilon, 1)
 
 
 def pairwise_overlaps(first: Value, second: Value, normalized: bool) -> Value:

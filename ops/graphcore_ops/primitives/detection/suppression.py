@@ -6,24 +6,29 @@ rows that remain, and the groups' offsets in those. A negative `limit` means non
 
 from typing import Any
 
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, is_single_or_double
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
-from graphcore_ops.ir.sizes import require_dtype
+
+
+def require_single_or_double(x: Value) -> None:
+    require(is_single_or_double(x.dtype), f"expected float32 or float64, not {x.dtype}")
 
 
 def _chosen_rows(x: Value, offsets: Value, *_: Any, **__: Any) -> tuple[TensorType, TensorType]:
-    require_dtype("f", x)
-    require(x.dtype.itemsize >= 4, f"expected float32 or float64, not {x.dtype}")
+    require_single_or_double(x)
     return TensorType((None,), INDEX), offsets.type
 
 
 @primitive(infer=_chosen_rows, several=True, host=True, abstract=True)
 def best_in_groups(
-    xp: ArrayModule, scores: Array, offsets: Array, *, above: float = -float("inf"), limit: int = -1
+    xp: ArrayModule, scores: Array, offsets: Array, *, above: float = -float("inf"), limit: int | Array = -1
 ) -> None:
-    """Each group's `limit` best scores that exceed `above`, best first. Of equal ones, the earlier comes first."""
+    """Each group's `limit` best scores that exceed `above`, best first. Of equal ones, the earlier comes first.
+
+    The limit may be a vector, with one for each group.
+    """
 
 
 @primitive(infer=_chosen_rows, several=True, host=True, abstract=True)
@@ -40,4 +45,39 @@ def suppress_overlaps(
     """Going down each group's `[rows, 4]` boxes, up to `limit` that overlap no box kept so far by over `threshold`.
 
     While the threshold is above a half, each box that is kept multiplies it by `eta`, if that is below 1.
+    Rows of more than 4 numbers are polygons: the x and y of each corner in turn.
     """
+
+
+def _one_for_each_box(boxes: Value, *_: Any, **__: Any) -> TensorType:
+    require_single_or_double(boxes)
+    return TensorType(boxes.shape[:1], boxes.dtype)
+
+
+@primitive(infer=_one_for_each_box, host=True, abstract=True)
+def score_decay(xp: ArrayModule, boxes: Array, offsets: Array, *, sigma: float | None, normalized: bool) -> None:
+    """Matrix NMS: the factor by which each of a group's ranked boxes loses for overlapping better ones.
+
+    It is the least `f(overlap) / f(the better box's own worst overlap)`, and at most 1. `f(x)` is `1 - x`, or with
+    a `sigma`, `exp(-sigma * x * x)`.
+    """
+
+
+@primitive(infer=lambda boxes, *_, **__: (boxes.type, _one_for_each_box(boxes)), several=True, host=True, abstract=True)
+def merge_neighbours(
+    xp: ArrayModule, boxes: Array, scores: Array, offsets: Array, *, threshold: float, normalized: bool
+) -> None:
+    """Boxes and scores, after each box has been averaged into the one before it if they overlap by over `threshold`.
+
+    The scores weigh the average, and add up. A box that was merged away scores minus infinity.
+    """
+
+
+def _table_or_mark(table: Value, offsets: Value) -> tuple[TensorType, TensorType]:
+    return TensorType((None, None), table.dtype), TensorType((None,), INDEX)
+
+
+@primitive(infer=_table_or_mark, several=True, host=True)
+def marked_if_empty(xp: ArrayModule, table: Array, offsets: Array) -> tuple[Array, Array]:
+    """The table and its offsets or, if it has no rows, what Fluid gives then: `[[-1]]`, as one sequence."""
+    return (table.copy(), offsets.copy()) if len(table) else (xp.full((1, 1), -1, table.dtype), xp.arange(2))
