@@ -21,6 +21,7 @@ import contrib_layers
 import layer_cases as cases
 import layer_programs as programs
 import numpy as np
+import one_stage
 import regions
 import sequences
 import stepwise
@@ -31,6 +32,7 @@ FAMILIES = {
     **{name.lower(): cases.jobs(getattr(cases, name)) for name in ("MOVES", "CREATION", "VISION")},
     **{name.lower(): getattr(programs, name) for name in ("PROGRAMS", "OPTIMIZERS", "DATA")},
     "regions": regions.JOBS,
+    "one_stage": one_stage.JOBS,
     "sequences": sequences.JOBS,
     "stepwise": stepwise.JOBS,
     "contrib": contrib_layers.JOBS,
