@@ -90,8 +90,8 @@ class Model:
             producer_name="graphcore",
             producer_version=__version__,
         )
-        arrays = {name: state[variable][part] for name, (variable, part) in self._weights.items()} | self._g.constants
-        arrays = {name: array for name, array in arrays.items() if name in used}
+        arrays = {name: state[variable][part] for name, (variable, part) in self._weights.items() if name in used}
+        arrays |= {name: array for name, array in self._g.constants.items() if name in used}
         if sum(array.nbytes for array in arrays.values()) + model.ByteSize() > LARGEST_EMBEDDED:
             large = {name: arrays.pop(name) for name in list(arrays) if arrays[name].nbytes >= _SMALLEST_EXTERNAL}
             model.graph.initializer.extend(_write_external(create, f"{file}.data", large))

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from graphcore.formats.onnx.builder import Builder, Inexpressible, Tensor
+from graphcore.formats.onnx.idioms import Idioms
 from graphcore_ops.backend import Backend
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.graph import Node, Symbol, TensorList, substitute
 from graphcore_ops.primitives.control.loops import Body
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.passes.bodies import open_body, trim_loops
-from graphcore_runtime.passes.simplify import simplify
 from graphcore_runtime.places import CPUPlace
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -40,7 +40,7 @@ def _backend() -> Backend:
 
 
 def simplified(computation: Computation) -> Computation:
-    return simplify(trim_loops(computation, _backend()), _backend())
+    return Idioms(_backend()).rebuild(trim_loops(computation, _backend()))
 
 
 class Translator(Builder):
@@ -79,7 +79,7 @@ class Translator(Builder):
 
     def call(self, body: Body, operands: Sequence[Tensor]) -> Any:
         """The results of one step of a loop."""
-        step = simplify(open_body(body, _backend()), _backend())
+        step = Idioms(_backend()).rebuild(open_body(body, _backend()))
         known: Known = dict(zip(step.parameters, operands, strict=True))
         self.translate(step.nodes(), known)
         return substitute(step.results, known)

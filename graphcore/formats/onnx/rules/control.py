@@ -5,11 +5,21 @@ from typing import Any
 
 from graphcore.formats.onnx.builder import Dim, Inexpressible, Shape, Tensor, element_type
 from graphcore.formats.onnx.rules.recurrent import longest_first
-from graphcore.formats.onnx.rules.sequences import Pair, inverse, lengths_of, longest_of, offsets_of, owners_of, runs
+from graphcore.formats.onnx.rules.sequences import (
+    Pair,
+    inverse,
+    lengths_of,
+    longest_of,
+    offsets_of,
+    owners_of,
+    runs,
+    tally,
+)
 from graphcore.formats.onnx.translation import Translator, rule
 from graphcore_ops.ir.dtypes import BOOL, DType
-from graphcore_ops.ir.graph import ListType
-from graphcore_ops.primitives.control.lists import lasting_type
+from graphcore_ops.ir.graph import ListType, Value
+from graphcore_ops.ir.primitive import made_by
+from graphcore_ops.primitives.control import lists
 from graphcore_ops.primitives.control.loops import Body
 
 
@@ -34,20 +44,20 @@ def loop(
     split = len(carried)
 
     def as_flag(x: Tensor | bool) -> Tensor:
-        return g.tensor(x, BOOL).reshape()
+        return x.reshape() if isinstance(x, Tensor) else g.tensor(x, BOOL)
 
     def step(index: Tensor, *given: Tensor) -> list[Tensor]:
         index = g.tensor(count) - 1 - index if backwards else index
         items = [_item(g, each, index) for each in scanned]
         outer = [each if isinstance(each, Tensor) else g.tensor(each) for each in captured]
         again, *results = g.call(body, [index, *given[:split], *items, *outer])
-        lists = [
+        collected = [
             _inserted(g, items, x if isinstance(x, Tensor) else g.tensor(x), 0 if backwards else None)
             for items, x in zip(given[split:], results[split:], strict=True)
         ]
-        return [as_flag(again), *results[:split], *lists]
+        return [as_flag(again), *results[:split], *collected]
 
-    empty = [empty_list(g, ListType(lasting_type(each))) for each in body.collected]
+    empty = [empty_list(g, ListType(lists.lasting_type(each))) for each in body.collected]
     return g.loop(count, as_flag(going), [*carried, *empty], step)
 
 
@@ -62,7 +72,18 @@ def _inserted(g: Translator, items: Tensor, x: Tensor, index: Dim | None) -> Ten
     return g.SequenceInsert(items, x, *([] if index is None else [index]))
 
 
-def _not_negative(g: Translator, index: Dim) -> Tensor:
+def _fixed_length(items: Value) -> int | None:
+    """The length of a list that was written item by item, as the two results of a branch are."""
+    indices = []
+    while made_by(items, lists.put_item):
+        items, index, _ = items.node.args
+        indices.append(index)
+    return len(indices) if made_by(items, lists.empty_list) and indices[::-1] == list(range(len(indices))) else None
+
+
+def _not_negative(g: Translator, index: Dim) -> Dim:
+    if isinstance(index, int) and index >= 0:
+        return index
     return g.unless(g.Less(index, 0), "an index is negative", g.tensor(index))
 
 
@@ -83,8 +104,11 @@ def put_item(g: Translator, items: Tensor, index: Dim, x: Tensor | None) -> Tens
     """A sequence has no gaps, so those before `index` are filled with an empty tensor of one axis too many."""
     if x is None:
         raise Inexpressible("the gradient of an array")
-    if items.dtype != x.dtype:  # an empty array takes the type of its first item
+    length = _fixed_length(items.symbol)
+    if length == 0:  # an empty array takes the type of its first item
         items = empty_list(g, ListType(x.symbol.type))
+    if index == length:
+        return _inserted(g, items, x, None)
     gap, index = g.full([0] * (x.ndim + 1), 0, x.dtype), _not_negative(g, index)
     missing = index + 1 - list_length(g, items)
     (items,) = g.loop(missing, True, [items], lambda _, shorter: [g.constant(True), _inserted(g, shorter, gap, None)])
@@ -160,9 +184,7 @@ def first_rows(g: Translator, x: Tensor, count: Dim) -> Tensor:
 @rule
 def by_step(g: Translator, table: Tensor, offsets: Tensor) -> Pair:
     order, lengths = _columns(g, table)
-    ones = g.Expand(1, g.Shape(lengths))
-    ending = g.ScatterElements(g.full([longest(g, table) + 1], 0), lengths, ones, reduction="add")
-    running = lengths.size() - g.CumSum(ending, 0)[:-1]
+    running = lengths.size() - g.CumSum(tally(g, lengths, longest(g, table) + 1), 0)[:-1]
     ranks, edges = runs(g, running * 0, running)
     return offsets[order][ranks] + owners_of(g, edges), edges
 

@@ -34,6 +34,16 @@ def _log_sum_exp(g: Translator, x: Tensor) -> Tensor:
     return g.Squeeze(g.Log(g.ReduceSum(g.Exp(x - shift), [1])) + shift, [1])
 
 
+def _centred(g: Translator, emission: Tensor) -> Tensor:
+    """Huge scores would round away the weights that are added to them."""
+    return emission - _shift(g, emission)
+
+
+def _without_nan(g: Translator, x: Tensor) -> Tensor:
+    """No best path goes through a NaN."""
+    return g.Where(g.IsNaN(x), -math.inf, x)
+
+
 def _for_each_sequence(g: Translator, row: Tensor, offsets: Tensor) -> Tensor:
     return g.Expand(row, g.vector([offsets.size() - 1, 1]))
 
@@ -41,14 +51,15 @@ def _for_each_sequence(g: Translator, row: Tensor, offsets: Tensor) -> Tensor:
 def _scores(
     g: Translator, x: Tensor, first: Tensor, moves: Tensor, offsets: Tensor, combine: Combine, reverse: bool = False
 ) -> list[Tensor]:
-    """For each row: the scores of the paths that arrive at each tag, and the shift that the row then takes off."""
+    """For each row: the scores of the paths that arrive at each tag, those with the row's own, and their shift."""
 
     def step(arriving: Tensor, row: Tensor) -> list[Tensor]:
         shift = _shift(g, arriving + row)
         return [combine(g, (arriving + row - shift).unsqueeze(2) + moves), arriving, shift]
 
     records = [(x.size(1), x.dtype), (1, x.dtype)]
-    return sweep(g, offsets, [x], [_for_each_sequence(g, first, offsets)], step, records, reverse)
+    arriving, shifts = sweep(g, offsets, [x], [_for_each_sequence(g, first, offsets)], step, records, reverse)
+    return [arriving, arriving + x - shifts, shifts]
 
 
 def _final(g: Translator, scores: Tensor, end: Tensor, offsets: Tensor) -> Tensor:
@@ -62,9 +73,9 @@ def _without_path(g: Translator, scores: Tensor, best: Tensor) -> Tensor:
 
 @rule
 def viterbi(g: Translator, emission: Tensor, transition: Tensor, offsets: Tensor) -> Tensor:
-    start, end, moves = transition[0], transition[1], transition[2:]
-    arriving, shifts = _scores(g, emission, start, moves, offsets, _maximum)
-    scores, moves_into = arriving + emission - shifts, g.Transpose(moves)
+    x, weights = _centred(g, _without_nan(g, emission)), _without_nan(g, transition)
+    start, end, moves = weights[0], weights[1], weights[2:]
+    scores, moves_into = _scores(g, x, start, moves, offsets, _maximum)[1], g.Transpose(moves)
 
     def step_back(onward: Tensor, row: Tensor) -> list[Tensor]:
         tag = g.ArgMax(row + onward, axis=1, keepdims=0)
@@ -78,8 +89,9 @@ def viterbi(g: Translator, emission: Tensor, transition: Tensor, offsets: Tensor
 def best_paths(g: Translator, emission: Tensor, transition: Tensor, offsets: Tensor, k: int) -> list[Tensor]:
     """Viterbi over `k` slots for each tag, which hold its `k` best paths so far."""
     slots = emission.size(1) * k
-    tags, weights = g.arange(slots) / k, transition.astype(DOUBLE)
-    x, moves_into = g.Gather(emission.astype(DOUBLE), tags, axis=1), g.Transpose(weights[2:][tags])
+    tags, weights = g.arange(slots) / k, _without_nan(g, transition).astype(DOUBLE)
+    x = g.Gather(_centred(g, _without_nan(g, emission)).astype(DOUBLE), tags, axis=1)
+    moves_into = g.Transpose(weights[2:][tags])
     start = g.Where(g.arange(slots) % k > 0, -math.inf, weights[0][tags])
 
     def step(arriving: Tensor, sources: Tensor, row: Tensor) -> list[Tensor]:
@@ -115,10 +127,13 @@ def crf_cost(
     g: Translator, emission: Tensor, transition: Tensor, labels: Tensor | None, offsets: Tensor
 ) -> list[Tensor]:
     """The workspace is the forward scores."""
-    arriving, shifts = _scores(g, emission, transition[0], transition[2:], offsets, _log_sum_exp)
-    scores, terms = arriving + emission - shifts, shifts.reshape(-1).astype(DOUBLE)
-    if labels is not None:
-        terms -= _label_scores(g, emission, transition, labels, offsets)
+    x = _centred(g, emission)
+    _, scores, shifts = _scores(g, x, transition[0], transition[2:], offsets, _log_sum_exp)
+    terms = shifts.reshape(-1).astype(DOUBLE)
+    if labels is None:
+        terms += _shift(g, emission).reshape(-1).astype(DOUBLE)
+    else:
+        terms -= _label_scores(g, x, transition, labels, offsets)
     rest = _log_sum_exp(g, _final(g, scores, transition[1], offsets)).astype(DOUBLE)
     cost = g.ScatterElements(g.Where(lengths_of(offsets) > 0, rest, 0), owners_of(g, offsets), terms, reduction="add")
     return [cost if labels is None else g.Max(cost, 0).astype(emission.dtype), scores]
@@ -139,5 +154,6 @@ def crf_cost_backward(
     """The marginals."""
     if labels is not None or 1 not in unused:
         raise Inexpressible("the gradient of a CRF's cost")
-    onward, _ = _scores(g, emission, transition[1], g.Transpose(transition[2:]), offsets, _log_sum_exp, reverse=True)
+    moves_into = g.Transpose(transition[2:])
+    onward = _scores(g, _centred(g, emission), transition[1], moves_into, offsets, _log_sum_exp, reverse=True)[0]
     return [g.Softmax(forward + onward, axis=1) * weights[owners_of(g, offsets)].unsqueeze(1), None]

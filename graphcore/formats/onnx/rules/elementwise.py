@@ -63,9 +63,9 @@ def square(g: Translator, x: Tensor) -> Tensor:
 
 @rule
 def fmod(g: Translator, x: Any, y: Any) -> Tensor:
-    x, y = _alike(g, x, y)
-    # For integers, ONNX Runtime's fmod goes through doubles, which would round large ones.
-    return g.Mod(x, y, fmod=1) if is_float(x.dtype) else x - x / y * y
+    """For integers, Mod has the divisor's sign. (ONNX Runtime would turn `x - x / y * y` into 0 for an `x` of 1.)"""
+    a, b = _alike(g, x, y)
+    return g.Mod(a, b, fmod=1) if is_float(a.dtype) else g.Sign(a) * (g.Abs(a) % g.Abs(b))
 
 
 @rule

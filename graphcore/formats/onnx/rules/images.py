@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from graphcore.formats.onnx.builder import Dim, Inexpressible, Shape, Tensor
-from graphcore.formats.onnx.rules.sequences import owners_of, runs
+from graphcore.formats.onnx.rules.sequences import Pair, owners_of, runs
 from graphcore.formats.onnx.rules.tensors import pad
 from graphcore.formats.onnx.translation import Translator, rule
 from graphcore_ops.ir.dtypes import INDEX
@@ -58,7 +58,7 @@ def _padded(
     pads = [*before, *after]
     if _are_fixed(*pads, *spans) and all(0 <= each < span for each, span in zip(pads, [*spans] * 2, strict=True)):
         return x, pads
-    return pad(g, x, before, after, range(2, x.ndim), fill), [0] * len(pads)
+    return pad(g, x, x.ndim, 2, before, after, fill), [0] * len(pads)
 
 
 def _spans(w: Tensor, strides: Shape, dilations: Shape, groups: Dim) -> list[Dim]:
@@ -83,7 +83,7 @@ def convolve_transposed(
     axes = zip(size, y.shape[2:], strides, _spans(w, strides, dilations, groups), before, strict=True)
     after = [wanted + first - ((count - 1) * stride + span) for wanted, count, stride, span, first in axes]
     whole = g.ConvTranspose(y, w, strides=strides, dilations=dilations, group=groups)
-    return pad(g, whole, [-first for first in before], after, range(2, y.ndim))
+    return pad(g, whole, y.ndim, 2, [-first for first in before], after)
 
 
 def _window_pixels(g: Translator, image: Shape, size: Shape, window: Shape, strides: Shape, before: Shape) -> Tensor:
@@ -102,7 +102,7 @@ def max_pool(
 ) -> list[Tensor]:
     """MaxPool gives the maxima of constant windows. Other maxima, and the choice, come from each window's pixels."""
     pixels = _window_pixels(g, x.shape[2:], size, window, strides, before)
-    flat = pad(g, x.reshape(*x.shape[:2], math.prod(x.shape[2:])), [0], [1], [2], -math.inf)
+    flat = pad(g, x.reshape(*x.shape[:2], math.prod(x.shape[2:])), 3, 2, [0], [1], -math.inf)
     seen, shape = g.Gather(flat, pixels, axis=2), (*x.shape[:2], *size)
     firsts = g.arange(pixels.size()) * pixels.size(1)
     choice = pixels.reshape(-1)[firsts + g.ArgMax(seen, axis=3, keepdims=0)]
@@ -128,6 +128,25 @@ def patch_rows(
     x = (positions % across[owners] * strides[1] - padding[1]).unsqueeze(1, 2) + g.arange(kernel[1])
     rows = (owners.unsqueeze(1, 2) * image[0] + y) * image[1] + x
     return [g.Flatten(g.Where((y >= 0) & (y < image[0]) & (x >= 0) & (x < image[1]), rows, GAP)), offsets]
+
+
+@rule
+def pool_taps(g: Translator, x: Tensor, offsets: Tensor, rows: Pair, columns: Pair) -> Tensor:
+    """One round for each pair of taps, so that memory stays that of the result."""
+    (batch, channels, pixels), across = x.shape, columns[0].size(3)
+    table = g.Transpose(x, perm=(0, 2, 1)).reshape(batch * pixels, channels)
+    starts = (owners_of(g, offsets) * pixels).unsqueeze(1, 2)
+
+    def add_tap(index: Tensor, total: Tensor) -> list[Tensor]:
+        row, row_weight = (g.Gather(each, index / across, axis=3) for each in rows)
+        column, column_weight = (g.Gather(each, index % across, axis=3) for each in columns)
+        read = table[starts + g.Clip((row + column).astype(INDEX), 0, pixels - 1)]
+        weights = (row_weight * column_weight).unsqueeze(3)
+        return [g.constant(True), total + g.Where(g.Equal(weights, 0), 0, read * weights)]
+
+    grid = [g.Max(rows[0].size(axis), columns[0].size(axis)) for axis in (1, 2)]
+    zeros = g.full([offsets[-1], *grid, channels], 0, x.dtype)
+    return g.Transpose(g.loop(rows[0].size(3) * across, True, [zeros], add_tap)[0], perm=(0, 3, 1, 2))
 
 
 @rule

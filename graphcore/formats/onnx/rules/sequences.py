@@ -24,11 +24,14 @@ def longest_of(g: Translator, lengths: Tensor) -> Tensor:
     return g.ReduceMax(g.Concat([0], lengths, axis=0), keepdims=0)
 
 
+def tally(g: Translator, numbers: Tensor, count: Dim) -> Tensor:
+    """How often each number below `count` occurs."""
+    return g.ScatterElements(g.full([count], 0), numbers, g.Expand(1, g.Shape(numbers)), reduction="add")
+
+
 def owners_of(g: Translator, offsets: Tensor) -> Tensor:
     """The sequence of each row, which is the number of sequences that end at or before it."""
-    ends = offsets[1:]
-    marks = g.ScatterElements(g.full([offsets[-1] + 1], 0), ends, g.Expand(1, g.Shape(ends)), reduction="add")
-    return g.CumSum(marks, 0)[:-1]
+    return g.CumSum(tally(g, offsets[1:], offsets[-1] + 1), 0)[:-1]
 
 
 def runs(g: Translator, starts: Tensor, lengths: Tensor) -> Pair:

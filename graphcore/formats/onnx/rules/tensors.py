@@ -98,10 +98,14 @@ def _sliced(g: Translator, x: Tensor, axis: int, span: Span) -> Tensor:
     def by_direction(backwards: Any, forwards: Any) -> Any:
         return g.Where(step < 0, backwards, forwards) if isinstance(step, Tensor) else (forwards, backwards)[step < 0]
 
-    stop = by_direction(BEFORE_ALL, AFTER_ALL) if stop is None else stop
+    may_go_back = isinstance(step, Tensor) or step < 0
+    if stop is None:
+        stop = by_direction(BEFORE_ALL, AFTER_ALL)
+    elif may_go_back:  # ONNX Runtime takes the largest integers to mean the far end, whichever that is
+        stop = g.Min(stop, x.size(axis))
     if start is None:
         start = by_direction(AFTER_ALL, 0)
-    elif isinstance(step, Tensor) or step < 0:  # going back from before the start, ONNX would still take one element
+    elif may_go_back:  # from before the start, ONNX would still take one element
         stop = by_direction(g.Where(g.Add(start, x.size(axis)) < 0, 0, stop), stop)
     return g.Slice(x, g.vector([start]), g.vector([stop]), [axis], g.vector([step]))
 
@@ -113,9 +117,10 @@ def window(g: Translator, x: Tensor, spans: Sequence[Span]) -> Tensor:
     return x
 
 
-def pad(g: Translator, x: Tensor, before: Shape, after: Shape, axes: Sequence[int], fill: float = 0) -> Tensor:
-    """Negative amounts crop."""
-    return g.Pad(x, g.vector([*before, *after]), fill, list(axes))
+def pad(g: Translator, x: Tensor, ndim: int, axis: int, before: Shape, after: Shape, fill: float = 0) -> Tensor:
+    """Pad the axes from `axis` on. Negative amounts crop. (ONNX Runtime's optimiser trips over Pad's own `axes`.)"""
+    outer, inner = [0] * axis, [0] * (ndim - axis - len(before))
+    return g.Pad(x, g.vector([*outer, *before, *inner, *outer, *after, *inner]), fill)
 
 
 @rule
@@ -125,10 +130,10 @@ def embed(g: Translator, x: Tensor, spans: Sequence[Span], shape: Shape, *, fill
         if span == WHOLE:
             continue
         if span[2] == 1 and isinstance(start := span[0] or 0, int) and start >= 0:
-            y = pad(g, y, [start], [shape[axis] - x.size(axis) - start], [axis], fill)
+            y = pad(g, y, x.ndim, axis, [start], [shape[axis] - x.size(axis) - start], fill)
         else:
             sources = last_mentions(g, _sliced(g, g.arange(shape[axis]), 0, span), shape[axis])
-            y = g.Gather(pad(g, y, [0], [1], [axis], fill), sources, axis=axis)
+            y = g.Gather(pad(g, y, x.ndim, axis, [0], [1], fill), sources, axis=axis)
     return y
 
 
