@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from imaging import network
-from support import get, put, sequences, started
+from support import PLACE, get, put, sequences, started
 from support.onnx_runtime import open_session
 
 from graphcore import cli, fluid
@@ -19,6 +19,7 @@ from graphcore.onnx import export
 pytestmark = pytest.mark.cpu_only
 
 BATCHES = [[3], [5, 0, 1, 9, 2, 2, 0, 7], [0], [], [40, 1, 1]]
+MODELS = Path(__file__).parents[1] / "saved_by_fluid/models"
 RNG = np.random.default_rng(0)
 
 
@@ -37,7 +38,8 @@ def assert_same(session, outputs, feed, program=None):
     ours = fluid.Executor().run(program, feed, outputs, return_numpy=False)
     expected = {key: a for x, y in zip(outputs, ours, strict=True) for key, a in onnx_arrays(x.name, y).items()}
     assert [each.name for each in session.get_outputs()] == list(expected)
-    found = session.run(None, {key: a for item in feed.items() for key, a in onnx_arrays(*item).items()})
+    given = {key: a for item in feed.items() for key, a in onnx_arrays(*item).items()}
+    found = session.run(None, given)  # an output that is an input may be a view of it
     for got, (name, want) in zip(found, expected.items(), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True, err_msg=name)
 
@@ -97,6 +99,13 @@ def test_marginals_survive_scores_whose_exponentials_underflow(check):
     check([layers.crf_marginals(x, fluid.ParamAttr("crf"))], [{"x": sequences(scores, [3])}])
 
 
+def test_huge_scores_do_not_hide_the_transitions(check):
+    x, labels = fluid.data("x", [None, 3], lod_level=1), fluid.data("labels", [None, 1], "int64", 1)
+    outputs = [layers.linear_chain_crf(x, labels, "crf"), layers.crf_decoding(x, "crf"), layers.crf_marginals(x, "crf")]
+    feed = {"x": np.full((5, 3), 1e30, "float32"), "labels": RNG.integers(0, 3, (5, 1))}
+    check(outputs, [{name: sequences(array, [5]) for name, array in feed.items()}])
+
+
 def test_a_lambda_resnet_takes_any_batch(check):
     scores = network.scores(fluid.data("x", [None, 3, 9, 9]), 10, network.MIXERS["lambda"])
     check([scores], [{"x": normal(n, 3, 9, 9)} for n in (2, 1, 5)])
@@ -127,7 +136,7 @@ def test_sequences_are_pooled_and_padded(check):
 
 def test_a_nested_lod_has_lengths_for_each_level(check):
     x = fluid.data("x", [None, 2], lod_level=2)
-    feed = {"x": fluid.create_lod_tensor(normal(6, 2), [[2, 0, 1], [1, 3, 2]], fluid.CPUPlace())}
+    feed = {"x": fluid.create_lod_tensor(normal(6, 2), [[2, 0, 1], [1, 3, 2]], PLACE)}
     session = check([layers.sequence_pool(x, "sum"), x], [feed])
     assert [each.name for each in session.get_inputs()] == ["x", "x.lengths.0", "x.lengths.1"]
 
@@ -149,6 +158,34 @@ def test_loops_and_branches_follow_the_data(check):
 
     _, y = layers.while_loop(lambda i, y: i < limit, step, [layers.zeros([1], "int64"), x])
     check([y], [{"x": normal(n, 2), "limit": np.array([steps])} for n, steps in [(2, 5), (3, 0), (1, 8)]])
+
+
+@pytest.mark.parametrize("name", ["branches", "static_rnn", "greedy_decoder", "beam_decoder", "lod_beam_search"])
+def test_control_flow_that_fluid_saved(path, name):
+    program, inputs, outputs = fluid.io.load_inference_model(MODELS / name, fluid.Executor(), None, "params")
+    export(path, inputs, outputs)
+    session = open_session(path)
+    for lengths in [2, 4, 1], [3]:
+        feed = {"x": normal(len(lengths), 4), "words": sequences(normal(sum(lengths), 2), lengths)}
+        feed["first"] = fluid.create_lod_tensor(np.zeros((len(lengths), 1), "int64"), [[1] * len(lengths)] * 2, PLACE)
+        assert_same(session, outputs, {each: feed[each] for each in inputs}, program)
+
+
+def test_forms_that_onnx_runtime_misreads_are_avoided(check):
+    x, n = fluid.data("x", [None, 3, 2, 2]), fluid.data("n", [None], "int64")
+    padded = layers.shuffle_channel(layers.pad2d(x, [0, 1, 0, 0], data_format="NHWC"), 2)
+    outputs = [layers.ones([1], "int64") % n, -n % 3, x[:, 2:-1:-1], n[-9::-1], padded]
+    check(outputs, [{"x": normal(batch, 3, 2, 2), "n": np.array([1, 2, -3, 2**60 + 1])} for batch in (2, 0)])
+
+
+def test_batch_norm_folds_into_its_convolution(check, path):
+    y = layers.batch_norm(layers.conv2d(fluid.data("x", [None, 2, 5, 5]), 3, 1, bias_attr=False), "relu")
+    check([layers.pool2d(y, 2, pool_stride=2, ceil_mode=True)], [{"x": normal(2, 2, 5, 5)}])
+    last, chain = "x", []
+    for node in onnx.load(path).graph.node:
+        if last in node.input:
+            last, chain = node.output[0], [*chain, node.op_type]
+    assert chain == ["Conv", "Add", "Mul", "Add", "Relu", "MaxPool", "Identity"]
 
 
 def test_a_lod_that_was_not_declared_must_be_named(check, path):
@@ -252,7 +289,7 @@ def test_a_failed_write_leaves_the_old_files(path, monkeypatch):
 
 
 def test_the_command_exports_a_model_that_fluid_saved(path, monkeypatch):
-    folder = Path(__file__).parents[1] / "saved_by_fluid/models/tagger/inference"
+    folder = MODELS / "tagger/inference"
     monkeypatch.setattr(sys, "argv", ["graphcore", "export", str(folder), str(path)])
     with pytest.raises(SystemExit) as caught:
         cli.main()

@@ -72,6 +72,11 @@ def trace_beams(g: Translator, parents: Tensor) -> Tensor:
 
 
 @rule
+def sort_into_groups(g: Translator, groups: Tensor, count: Dim) -> Pair:
+    return _order(g, groups.astype(INDEX)), offsets_of(g, tally(g, groups.astype(INDEX), count))
+
+
+@rule
 def best_in_groups(g: Translator, scores: Tensor, offsets: Tensor, *, above: float, limit: int) -> Pair:
     rows, owners, count = g.NonZero(scores > above)[0], owners_of(g, offsets), offsets.size() - 1
     rows = rows[_best_of_each(g, scores[rows], owners[rows], count, limit)]

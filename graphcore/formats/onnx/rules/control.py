@@ -25,7 +25,7 @@ from graphcore_ops.primitives.control.loops import Body
 
 @rule
 def validated(g: Translator, x: Tensor, valid: Tensor, *, problem: str) -> Tensor:
-    return g.unless(~valid, problem.format("a value"), x)
+    return g.unless(~valid, problem.format("this value"), x)
 
 
 @rule

@@ -13,6 +13,7 @@ from graphcore.formats.onnx.builder import Inexpressible, Tensor
 from graphcore.formats.onnx.rules.nn import pick_labelled
 from graphcore.formats.onnx.rules.recurrent import at_ends, sweep
 from graphcore.formats.onnx.rules.sequences import lengths_of, owners_of
+from graphcore.formats.onnx.rules.tensors import top_of_rows
 from graphcore.formats.onnx.translation import Translator, rule
 from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.primitives.sequence.crf import NO_PATH
@@ -100,7 +101,7 @@ def best_paths(g: Translator, emission: Tensor, transition: Tensor, offsets: Ten
 
     initial = [_for_each_sequence(g, each, offsets) for each in (start, tags)]
     scores, sources = sweep(g, offsets, [x], initial, step, [(slots, DOUBLE), (slots, INDEX)])
-    totals, last = g.op("TopK", _final(g, scores, weights[1][tags], offsets), [k], outputs=2)
+    totals, last = top_of_rows(g, _final(g, scores, weights[1][tags], offsets), k)
     best = g.Gather(totals, [0], axis=1)
     last = g.Where(totals > -math.inf, last, g.Gather(last, [0], axis=1))
 

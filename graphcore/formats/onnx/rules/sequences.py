@@ -157,6 +157,11 @@ def repeated_rows(g: Translator, offsets: Tensor, groups: Tensor) -> Pair:
 
 
 @rule
+def rows_where(g: Translator, condition: Tensor, offsets: Tensor) -> Pair:
+    return g.NonZero(condition)[0], offsets_of(g, condition.astype(INDEX))[offsets]
+
+
+@rule
 def kept_rows(g: Translator, tokens: Tensor, offsets: Tensor, *, dropped: Sequence[int], merge: bool) -> Pair:
     tokens, rows = tokens.astype(INDEX), g.arange(tokens.size())
     kept = rows >= 0
@@ -164,7 +169,7 @@ def kept_rows(g: Translator, tokens: Tensor, offsets: Tensor, *, dropped: Sequen
         kept = g.Equal(rows, offsets[owners_of(g, offsets)]) | ~g.Equal(tokens, tokens[rows - 1])
     for token in dropped:
         kept &= ~g.Equal(tokens, token)
-    return g.NonZero(kept)[0], offsets_of(g, kept.astype(INDEX))[offsets]
+    return rows_where(g, kept, offsets)
 
 
 # Rows. In ONNX the index GAP is the last row, so these add a row for it.

@@ -226,10 +226,15 @@ def extreme_position(g: Translator, x: Tensor, axis: int, *, largest: bool) -> T
     return g.op("ArgMax" if largest else "ArgMin", _widened(x), axis=axis % x.ndim)[0]
 
 
+def top_of_rows(g: Translator, matrix: Tensor, count: Dim, largest: bool = True) -> list[Tensor]:
+    """Values and positions; ties go to the earlier. The spare row keeps ONNX Runtime 1.20 from crashing on none."""
+    longer = g.Concat(matrix, g.full([1, matrix.size(1)], 0, matrix.dtype), axis=0)
+    return [each[:-1] for each in g.op("TopK", longer, g.vector([count]), largest=int(largest), outputs=2)]
+
+
 @rule
 def sorted_positions(g: Translator, x: Tensor, count: Dim, *, descending: bool) -> Tensor:
-    """ONNX too gives ties to the earlier element."""
-    return g.op("TopK", _widened(x), g.vector([count]), largest=int(descending), outputs=2)[1]
+    return top_of_rows(g, g.Flatten(_widened(x), axis=x.ndim - 1), count, descending)[1].reshape(*x.shape[:-1], count)
 
 
 @rule
