@@ -55,6 +55,8 @@ _IN_TABLES = """
     log_softmax matmul matmul_biased pick_labelled place_labelled recur reduce_sum reshape softmax softmax_loss
     softmax_loss_slope spread_rows spread_runs spread_slices sum_to take_rows take_runs take_slices ticket_for transpose
     validated viterbi wide_dot window
+    convolve convolve_filters convolve_packed convolve_transposed max_pool normalize normalize_backward normalize_rows
+    normalize_rows_backward pack_filters spread_chosen
 """
 
 

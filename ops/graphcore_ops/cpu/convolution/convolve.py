@@ -1,6 +1,5 @@
 """Packs filters into panels, and picks a convolution's kernel: direct, depthwise or Winograd's."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,12 +9,14 @@ import numpy as np
 
 from graphcore_ops.cpu.convolution.depthwise import depthwise_filters, slide
 from graphcore_ops.cpu.convolution.direct import ROWS, convolve_directly, filters_directly
-from graphcore_ops.cpu.convolution.windows import as_constants, cached_if_small, full, plane_of, share_out
+from graphcore_ops.cpu.convolution.windows import cached_if_small, plane_of
 from graphcore_ops.cpu.convolution.winograd import convolve_winograd, filters_winograd, suits_winograd
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import padded, pointer
 from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tables.threads import call
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.arrays import dense_steps
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -28,26 +29,28 @@ def panel_width(filters: int, channels: int, dtype: DType) -> int:
     return 1 if filters == channels == 1 else min(padded(filters, dtype), 2 * padded(1, dtype))
 
 
-def _packed(xp: ArrayModule, w: Array, taps: Array, view: Array, width: int) -> Any:
+def _packed(xp: ArrayModule, w: Array, taps: Array, view: Array, width: int, is_exchanged: bool = False) -> Any:
     """Panels of a view of `w`, [groups, a group's filters, its channels, *window]. `taps` are offsets in `w`."""
     if width == 1:
         return xp.copy(view)[..., None]
     groups, filters, channels = view.shape[:3]
     panels = xp.empty((groups, -(-filters // width), channels, len(taps), width), w.dtype)
-    steps = [stride // w.itemsize for stride in view.strides[:3]]
-    pack = functools.partial(call, _pack, panels, w.reshape(-1), taps, filters, *steps)
-    share_out(pack, math.prod(panels.shape[:2]), 24 * panels.size)
+    step, channel_step = dense_steps(w.shape)[:2][:: -1 if is_exchanged else 1]
+    units, steps = math.prod(panels.shape[:2]), (w.size // groups, step, channel_step)
+    xp.launch(
+        _pack, panels, w.reshape(-1), taps, filters, *steps, Span(units), tasks=task_count(24 * panels.size, units)
+    )
     return panels.reshape(*panels.shape[:3], *view.shape[3:], width)
 
 
 def pack_filters(xp: ArrayModule, w: Array, *, groups: int, width: int) -> Any:
-    w, taps = xp.ascontiguousarray(w), as_constants(np.arange(math.prod(w.shape[2:])))
+    w, taps = xp.ascontiguousarray(w), np.arange(math.prod(w.shape[2:]))
     return _packed(xp, w, taps, w.reshape(groups, len(w) // groups, *w.shape[1:]), width)
 
 
 def _convolve(xp: ArrayModule, x: Array, panels: Array, y: Array, sweep: Sweep, *epilogue: Any) -> Array:
     """Fill `y`, from a dense `x`."""
-    bias, low, high = epilogue or (as_constants(np.zeros(y.shape[1], x.dtype)), -math.inf, math.inf)
+    bias, low, high = epilogue or (np.zeros(int(y.shape[1]), x.dtype), -math.inf, math.inf)
     if not (x.size and panels.size):
         y[...] = bias.clip(low, high).reshape(-1, *[1] * len(sweep.window))
     elif panels.shape[-1] == 1:
@@ -87,7 +90,7 @@ def convolve_packed(
         shape = [len(bias), channels, *window]
         raise OperandError(f"filters {shape} in {groups} groups do not fit an input of {list(x.shape)}")
     require_positions(x.shape[2:], tuple(window), size)
-    y, dense = xp.empty((len(x), len(bias), *size), x.dtype), xp.ascontiguousarray
+    y, dense = xp.empty((x.shape[0], len(bias), *size), x.dtype), xp.ascontiguousarray
     sweep = Sweep(x.shape[2:], tuple(window), size, strides, dilations, before)
     return _convolve(xp, dense(x), dense(panels), y, sweep, dense(bias), low, high)
 
@@ -134,14 +137,14 @@ def convolve_transposed(
     # One result for each phase, and if some pixels are in none, one of zeros.
     has_gaps = len(phases) < math.prod(strides)
     parts_shape = (len(phases) + has_gaps, *shape[:2], *count)
-    parts = full(xp, parts_shape, y.dtype) if has_gaps else xp.empty(parts_shape, y.dtype)
-    for part, (taps, numbers, sweep) in zip(parts, phases, strict=False):
-        _convolve(xp, y, _packed(xp, w, numbers, exchanged[(..., *taps)], width), part, sweep)
+    parts = (xp.zeros if has_gaps else xp.empty)(parts_shape, y.dtype)
+    for index, (taps, numbers, sweep) in enumerate(phases):
+        _convolve(xp, y, _packed(xp, w, numbers, exchanged[(..., *taps)], width, True), parts[index], sweep)
     if max(strides) == 1:
         return parts[0]
-    x, offsets = xp.empty(shape, y.dtype), as_constants(sources[0] * parts[0].size + sources[1])
-    interleave = functools.partial(call, _interleave, x.ravel(), parts.ravel(), offsets, math.prod(count))
-    share_out(interleave, shape[0] * shape[1], 32 * x.size)
+    x, units = xp.empty(shape, y.dtype), shape[0] * shape[1]
+    arrays = x.ravel(), parts.reshape(len(parts), units, math.prod(count)), sources
+    xp.launch(_interleave, *arrays, Span(units), tasks=task_count(32 * x.size, units))
     return x
 
 
@@ -159,10 +162,10 @@ def convolve_filters(
     width = panel_width(filters, shape[1], x.dtype)
     panels = (groups, -(-filters // width), depth + -depth % ROWS, width)
     # Winograd's sums are larger, so there must be many positions to repay them.
-    is_winograd = suits_winograd(sweep, groups, shape[1], width, x.dtype) and y.size >= 256 * filters
+    is_winograd = suits_winograd(sweep, groups, shape[1], width, x.dtype) and math.prod(y.shape[2:]) >= 32
     total = (filters_winograd if is_winograd else filters_directly)(xp, x, y, sweep, panels)
     w = xp.empty(shape, x.dtype)
-    call(_unpack, w.reshape(groups, filters, depth), total)
+    xp.launch(_unpack, w.reshape(groups, filters, depth), total)
     return w
 
 
@@ -202,8 +205,7 @@ def _unpack(w: Array, panels: Array) -> None:
 
 
 @kernel
-def _interleave(x: Array, parts: Array, sources: Array, step: int, first: int, last: int) -> None:
+def _interleave(x: Array, parts: Array, sources: Array, first: int, last: int) -> None:
     for channel in range(first, last):
-        target, source = pointer(x) + channel * len(sources), pointer(parts) + channel * step
-        for pixel in range(len(sources)):
-            target[pixel] = source[pointer(sources)[pixel]]
+        for pixel in range(sources.shape[1]):
+            x[channel * sources.shape[1] + pixel] = parts[sources[0, pixel], channel, sources[1, pixel]]

@@ -18,14 +18,14 @@ from graphcore_ops.cpu.convolution.windows import (
     pad_in_lanes,
     plane_of,
     scratch,
-    share_out,
 )
 from graphcore_ops.cpu.native import simd
 from graphcore_ops.cpu.native.emitting import for_range, unpack, variable
 from graphcore_ops.cpu.native.jit import instruction, kernel
 from graphcore_ops.cpu.native.simd import aligned, copy_run, fma, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tables.threads import call
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.windows import Sweep
@@ -94,27 +94,22 @@ def slide(xp: ArrayModule, x: Array, w: Array, bias: Array, low: float, high: fl
     plane, width = plane_of(sweep), padded(1, x.dtype)
     vectors, chunk = _vectors_of(sweep, width), max(1, _CHUNK // plane.size)
     room = chunk * (plane.size + len(plane.positions) * vectors.stride) + 2 * width
-    x, y = x.reshape(-1, plane.pixels), y.reshape(len(y) * y.shape[1], -1)
-    operands = x, w, bias, low, high, y, plane, vectors, chunk
-    fill = 0.0 if len(w) else -math.inf
-    share_out(
-        lambda *span: call(_slide, *operands, scratch(xp, room, x.dtype, fill), *span),
-        len(x),
-        len(x) * (8 * plane.size + len(vectors.sources) * width * (8 + 2 * len(plane.taps))),
-    )
+    units = x.shape[0] * x.shape[1]
+    x, y = x.reshape(units, plane.pixels), y.reshape(units, len(plane.positions))
+    tasks = task_count(units * (8 * plane.size + len(vectors.sources) * width * (8 + 2 * len(plane.taps))), units)
+    memory = scratch(xp, tasks, room, x.dtype, 0.0 if len(w) else -math.inf)
+    xp.launch(_slide, x, w, bias, low, high, y, plane, vectors, chunk, memory, Span(units), tasks=tasks)
 
 
 def depthwise_filters(xp: ArrayModule, x: Array, y: Array, plane: Plane) -> Any:
     """The gradient for the filters, [channels, taps]. Here a vector holds the same pixel of several channels."""
     width = padded(1, x.dtype)
     room = width * (plane.size + max(plane.pixels, len(plane.positions)))
-    by_image = xp.empty((len(x), len(plane.taps), padded(x.shape[1], x.dtype)), x.dtype)
+    by_image = xp.empty((x.shape[0], len(plane.taps), padded(x.shape[1], x.dtype)), x.dtype)
     x, y = (array.reshape(*array.shape[:2], -1) for array in (x, y))
-    share_out(
-        lambda *span: call(_filters, x, by_image, y, plane, scratch(xp, room, x.dtype), *span),
-        len(x) * -(-x.shape[1] // width),
-        16 * x.size + y.size * (16 + 2 * len(plane.taps)),
-    )
+    units = x.shape[0] * -(-x.shape[1] // width)
+    tasks = task_count(16 * x.size + y.size * (16 + 2 * len(plane.taps)), units)
+    xp.launch(_filters, x, by_image, y, plane, scratch(xp, tasks, room, x.dtype, 0.0), Span(units), tasks=tasks)
     return xp.ascontiguousarray(reduce_sum(xp, by_image, (0,))[0, :, : x.shape[1]].T)
 
 

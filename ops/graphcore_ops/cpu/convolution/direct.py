@@ -15,12 +15,10 @@ from graphcore_ops.cpu.convolution.windows import (
     Plane,
     cached_if_small,
     emit_clamp,
-    full,
     offset,
     pad,
     plane_of,
     scratch,
-    share_out,
 )
 from graphcore_ops.cpu.native import simd
 from graphcore_ops.cpu.native.emitting import I64, for_range, unpack, variable
@@ -28,7 +26,10 @@ from graphcore_ops.cpu.native.jit import helper, instruction, kernel
 from graphcore_ops.cpu.native.simd import Pointer, aligned, lanes, pointer, zero
 from graphcore_ops.cpu.native.target import REGISTERS
 from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tables.threads import call
+from graphcore_ops.cpu.tables.arguments import Each, Span
+from graphcore_ops.cpu.tables.integers import smaller
+from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.convolve import Ints
 from graphcore_ops.primitives.convolution.windows import Sweep
@@ -98,36 +99,31 @@ def _matrix_of(sweep: Sweep, channels: int) -> _Matrix:
     )
 
 
-def _run(xp: ArrayModule, task: Any, x: Array, y: Array, sweep: Sweep, shape: Ints, parts: int) -> list[Array]:
-    """One unit of work is a panel of filters on a few images, or on one of the `parts` of an image."""
-    groups, count, _, width = shape
+def _shares(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: Ints, parts: int) -> tuple[Any, ...]:
+    """The number of tasks, and the arguments that both kernels take.
+
+    One unit of work is a panel of filters on a few images, or on one of the `parts` of an image.
+    """
+    (groups, count, _, width), batch = shape, x.shape[0]
     plane, matrix = plane_of(sweep), _matrix_of(sweep, x.shape[1] // groups)
-    room = (_BLOCK + 2) * width + min(len(x), matrix.images) * matrix.channels * matrix.pitch
-    x, y = x.reshape(len(x), groups, -1), y.reshape(len(y), groups, y.shape[1] // groups, -1)
-    return share_out(
-        lambda *span: task(x, y, plane, matrix, scratch(xp, room, x.dtype), *span),
-        -(-len(x) // matrix.images) * groups * parts * count,
-        len(x) * len(plane.positions) * math.prod(shape) + 16 * (x.size + y.size),
-    )
+    room = (_BLOCK + 2) * width + smaller(batch, matrix.images) * matrix.channels * matrix.pitch
+    x, y = x.reshape(batch, groups, -1), y.reshape(batch, groups, y.shape[1] // groups, -1)
+    units = (batch + matrix.images - 1) // matrix.images * groups * parts * count
+    tasks = task_count(batch * len(plane.positions) * math.prod(shape) + 16 * (x.size + y.size), units)
+    return tasks, x, y, plane, matrix, scratch(xp, tasks, room, x.dtype, 0.0), Span(units)
 
 
 def convolve_directly(xp: ArrayModule, x: Array, panels: Array, epilogue: Any, y: Array, sweep: Sweep) -> None:
     """`panels` is [groups, panels, channels * taps, width]."""
-    parts = -(-math.prod(sweep.positions) // _BLOCK)
-    _run(xp, functools.partial(call, _forward, panels, *epilogue), x, y, sweep, panels.shape, parts)
+    tasks, *arguments = _shares(xp, x, y, sweep, panels.shape, -(-math.prod(sweep.positions) // _BLOCK))
+    xp.launch(_forward, panels, *epilogue, *arguments, tasks=tasks)
 
 
 def filters_directly(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: Ints) -> Any:
     """The gradient for the filters, in panels of this shape."""
-
-    def task(*arguments: Any) -> Any:
-        call(_filters, sums := full(xp, shape, x.dtype), *arguments)
-        return sums
-
-    total, *others = _run(xp, task, x, y, sweep, shape, 1)
-    for other in others:
-        total += other
-    return total
+    tasks, *arguments = _shares(xp, x, y, sweep, shape, 1)
+    xp.launch(_filters, Each(sums := xp.zeros((tasks, *shape), x.dtype)), *arguments, tasks=tasks)
+    return reduce_sum(xp, sums, (0,))[0]
 
 
 @helper

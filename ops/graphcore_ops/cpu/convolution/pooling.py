@@ -1,16 +1,17 @@
 """Max pooling. A vector holds the same pixel of several channels, so comparisons need no branches."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from graphcore_ops.cpu.convolution.depthwise import slide
-from graphcore_ops.cpu.convolution.windows import Plane, cached_if_small, pad_in_lanes, plane_of, scratch, share_out
+from graphcore_ops.cpu.convolution.windows import Plane, cached_if_small, pad_in_lanes, plane_of, scratch
 from graphcore_ops.cpu.native.jit import instruction, kernel
 from graphcore_ops.cpu.native.simd import aligned, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -63,13 +64,10 @@ def max_pool(
     y, choice = xp.empty((channels, count), x.dtype), xp.empty((channels, count), choice_type(x.dtype))
     images = xp.ascontiguousarray(x).reshape(channels, plane.pixels)
     room = width * (plane.size + max(plane.pixels, 2 * count))
-    share_out(
-        lambda *span: _pool(
-            images, y, choice.view(x.dtype), plane, *numbers, scratch(xp, room, x.dtype, -math.inf), *span
-        ),
-        -(-channels // width),
-        _WORK_PER_ELEMENT * x.size + 4 * y.size * len(plane.taps),
-    )
+    units = (channels + width - 1) // width
+    tasks = task_count(_WORK_PER_ELEMENT * x.size + 4 * y.size * len(plane.taps), units)
+    memory = scratch(xp, tasks, room, x.dtype, -math.inf)
+    xp.launch(_pool, images, y, choice.view(x.dtype), plane, *numbers, memory, Span(units), tasks=tasks)
     return y.reshape(*x.shape[:2], *size), choice.reshape(*x.shape[:2], *size)
 
 
@@ -77,7 +75,7 @@ def spread_chosen(xp: ArrayModule, y: Array, choice: Array, size: Ints) -> Any:
     require(y.shape == choice.shape, f"a gradient of shape {list(y.shape)} does not fit {list(choice.shape)}")
     x, channels = xp.empty((*y.shape[:2], *size), y.dtype), y.shape[0] * y.shape[1]
     arrays = [xp.ascontiguousarray(each).reshape(channels, math.prod(each.shape[2:])) for each in (x, y, choice)]
-    share_out(functools.partial(_spread, *arrays), channels, _WORK_PER_ELEMENT * x.size)
+    xp.launch(_spread, *arrays, Span(channels), tasks=task_count(_WORK_PER_ELEMENT * x.size, channels))
     return x
 
 

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from graphcore_ops.cpu.native.emitting import I64
-from graphcore_ops.cpu.native.jit import helper, inline, kernel
+from graphcore_ops.cpu.native.jit import helper, inline
 from graphcore_ops.cpu.native.simd import Pointer, Vector, emit_maximum, lanes, load, load_first, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tables.threads import call, even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.arguments import Each
+from graphcore_ops.cpu.tables.integers import Integer
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.windows import Sweep
@@ -44,15 +45,11 @@ def _offsets(axes: Iterable[range], shape: Iterable[int]) -> Array:
     return offsets
 
 
-def as_constants(tables: Any) -> Any:  # TRANSITIONAL
-    return tables
-
-
 def cached_if_small(build: Callable[..., Tables]) -> Callable[..., Tables]:
     """Keep a sweep's tables, unless they are large: those cost little beside their kernel, and would pile up."""
     cached = functools.lru_cache(256)(build)
-    return lambda sweep, *rest: as_constants(
-        (cached if math.prod(sweep.image) <= _MOST_PIXELS_CACHED else build)(sweep, *rest)
+    return lambda sweep, *rest: (cached if math.prod(map(int, sweep.image)) <= _MOST_PIXELS_CACHED else build)(
+        sweep, *rest
     )
 
 
@@ -74,27 +71,12 @@ def plane_of(sweep: Sweep) -> Plane:
     )
 
 
-@kernel
-def _fill(array: Array, number: float) -> None:
-    for i in range(len(array)):
-        pointer(array)[i] = number
-
-
-def full(xp: ArrayModule, shape: tuple[int, ...], dtype: DType, number: float = 0.0) -> Any:
-    array = xp.empty(shape, dtype)
-    call(_fill, array.reshape(-1), number)
-    return array
-
-
-def scratch(xp: ArrayModule, count: int, dtype: DType, fill: float = 0.0) -> Any:
-    """A task's own memory, with the slack that `aligned` needs."""
-    return full(xp, (count + 16,), dtype, fill)
-
-
-def share_out(task: Any, units: int, work: float) -> list[Any]:
-    """Call `task(first, last)` on ranges that together cover the units. A lone one may be recorded."""
-    count = task_count(work, units)
-    return [task(0, units)] if count == 1 else run_tasks(task, even_ranges(units, count))
+def scratch(xp: ArrayModule, tasks: Integer, count: Integer, dtype: DType, fill: float | None = None) -> Each:
+    """Memory for each task, with the slack that `aligned` needs."""
+    memory = xp.empty((tasks, count + 16), dtype)
+    if fill is not None:
+        memory.fill(fill)
+    return Each(memory)
 
 
 def offset(builder: Any, base: Any, index: Any) -> Any:

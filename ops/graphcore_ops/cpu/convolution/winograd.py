@@ -5,13 +5,12 @@ of the 16 elementwise products becomes a matrix product. A result is made only f
 so rounding stays close to the direct sum's. An infinity in the window, though, gives NaN.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphcore_ops.cpu.convolution.direct import ROWS, add_wide, set_wide
-from graphcore_ops.cpu.convolution.windows import as_constants, full, offset, scratch, share_out
+from graphcore_ops.cpu.convolution.windows import offset, scratch
 from graphcore_ops.cpu.native import simd
 from graphcore_ops.cpu.native.emitting import I64
 from graphcore_ops.cpu.native.jit import helper, instruction, kernel
@@ -28,7 +27,9 @@ from graphcore_ops.cpu.native.simd import (
     zero,
 )
 from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tables.threads import call
+from graphcore_ops.cpu.tables.arguments import Each, Span
+from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.windows import Sweep
 
@@ -96,50 +97,38 @@ def suits_winograd(sweep: Sweep, groups: int, channels: int, width: int, dtype: 
     return is_wide and patches >= _FEWEST_PATCHES and min(sweep.positions) > 2
 
 
-@functools.lru_cache(256)
 def _grid(sweep: Sweep, batch: int, channels: int) -> _Grid:
     rows, columns = (-(-count // 2) for count in sweep.positions)
-    strips = -(-batch * rows // max(1, _PATCHES // columns))
-    most = -(-(-(-batch * rows // strips) * columns) // ROWS) * ROWS
+    strip = max(1, _PATCHES // columns)
+    strips, most = (batch * rows + strip - 1) // strip, -(-strip * columns // ROWS) * ROWS
     pitch = -(-channels // 16) * 16 + 16 * (channels % 64 == 0)  # or patches would compete for a few cache sets
     top, left = sweep.before
     return _Grid(rows, columns, top, left, strips, most, pitch, np.arange(most) * pitch, np.arange(channels))
 
 
-def _run(xp: ArrayModule, task: Any, x: Array, y: Array, sweep: Sweep, panels: int, width: int) -> list[Any]:
-    """One unit of work is a panel of filters on a strip."""
+def _shares(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, panels: int, width: int) -> tuple[Any, ...]:
+    """The number of tasks, and the arguments that both kernels take. A unit of work is a panel on a strip."""
     channels = x.shape[1]
-    grid = as_constants(_grid(sweep, len(x), channels))
+    grid = _grid(sweep, x.shape[0], channels)
     band = (2 * grid.most // grid.columns + 2) * (2 * grid.columns + 2) * width
     sizes = (16 * (grid.most * grid.pitch + 16), 16 * (grid.most * width + 16), 16 * (channels * width + 16))
-
-    def run(first: int, last: int) -> Any:
-        spaces = [xp.empty((size + 16,), x.dtype) for size in sizes]
-        return task(x, y, grid, *spaces, scratch(xp, band, x.dtype), scratch(xp, band, x.dtype), first, last)
-
-    return share_out(run, grid.strips * panels, y.size * (4 * channels + 24) + 24 * x.size)
+    tasks = task_count(y.size * (4 * channels + 24) + 24 * x.size, grid.strips * panels)
+    bands = [scratch(xp, tasks, band, x.dtype, 0.0) for _ in range(2)]
+    return tasks, x, y, grid, *[scratch(xp, tasks, n, x.dtype) for n in sizes], *bands, Span(grid.strips * panels)
 
 
 def convolve_winograd(xp: ArrayModule, x: Array, panels: Array, epilogue: Any, y: Array, sweep: Sweep) -> None:
     """`panels` is [1, panels, channels * 9, width]."""
-    _run(xp, functools.partial(call, _forward, panels, *epilogue), x, y, sweep, panels.shape[1], panels.shape[3])
+    tasks, *arguments = _shares(xp, x, y, sweep, panels.shape[1], panels.shape[3])
+    xp.launch(_forward, panels, *epilogue, *arguments, tasks=tasks)
 
 
 def filters_winograd(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: tuple[int, ...]) -> Any:
     """The gradient for the filters, in panels of this shape."""
-
-    def task(*arguments: Any) -> Any:
-        call(
-            _filters,
-            sums := full(xp, (shape[1], 16, -(-x.shape[1] // ROWS) * ROWS + 1, shape[3]), x.dtype),
-            *arguments,
-        )
-        return sums
-
-    total, *others = _run(xp, task, x, y, sweep, shape[1], shape[3])
-    for other in others:
-        total += other
-    call(_finish_filters, panels := xp.empty(shape, x.dtype), total, x.shape[1])
+    tasks, *arguments = _shares(xp, x, y, sweep, shape[1], shape[3])
+    sums = xp.zeros((tasks, shape[1], 16, -(-x.shape[1] // ROWS) * ROWS + 1, shape[3]), x.dtype)
+    xp.launch(_filters, Each(sums), *arguments, tasks=tasks)
+    xp.launch(_finish_filters, panels := xp.empty(shape, x.dtype), reduce_sum(xp, sums, (0,))[0], x.shape[1])
     return panels
 
 

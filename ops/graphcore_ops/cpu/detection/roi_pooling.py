@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.convolution.pooling import _if_beats
-from graphcore_ops.cpu.convolution.windows import scratch, share_out
+from graphcore_ops.cpu.convolution.windows import scratch
 from graphcore_ops.cpu.native.jit import Kernel, inline, kernel
 from graphcore_ops.cpu.native.simd import Pointer, aligned, fma, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.detection import roi_pooling
@@ -28,11 +30,9 @@ def _by_blocks(xp: ArrayModule, run: Kernel, x: Array, y: Array, offsets: Array,
     x, y, offsets, *arrays = map(xp.ascontiguousarray, (x, y, offsets, *operands))
     width = padded(1, x.dtype)
     room = width * (math.prod(x.shape[2:]) + math.prod(y.shape[2:]))
-    share_out(
-        lambda *span: run(x, y, offsets, *arrays, scratch(xp, room, x.dtype), *span),
-        len(x) * -(-x.shape[1] // width),
-        _WORK_PER_ELEMENT * (x.size + y.size * taps),
-    )
+    units = len(x) * -(-x.shape[1] // width)
+    tasks = task_count(_WORK_PER_ELEMENT * (x.size + y.size * taps), units)
+    xp.launch(run, x, y, offsets, *arrays, scratch(xp, tasks, room, x.dtype, 0.0), Span(units), tasks=tasks)
 
 
 def pool_taps(xp: ArrayModule, x: Array, offsets: Array, rows: Taps, columns: Taps) -> Any:

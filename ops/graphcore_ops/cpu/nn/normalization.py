@@ -26,7 +26,9 @@ from graphcore_ops.cpu.native.simd import (
     zero,
 )
 from graphcore_ops.cpu.nn.normalization_rows import backward_by_rows, forward_by_rows
-from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.arrays import is_one
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -36,7 +38,6 @@ _RUN = 2048
 # The gradients for a scale and shift along rows are first summed over bands of this many rows.
 _BAND = 32
 _WORK_PER_ELEMENT, _WORK_PER_RUN = 24, 400
-_FEW_ELEMENTS = 4096
 
 
 def _widened(xp: ArrayModule, *arrays: Array) -> list[Array]:
@@ -44,20 +45,20 @@ def _widened(xp: ArrayModule, *arrays: Array) -> list[Array]:
     return [array.astype(np.float32) if array.dtype == np.float16 else xp.ascontiguousarray(array) for array in arrays]
 
 
-def _share_out(function: Any, band: int, x: Array, *arguments: Any) -> None:
+def _launch(xp: ArrayModule, function: Any, band: int, x: Array, *arguments: Any) -> None:
     outer, channels, _ = x.shape
-    bands = -(-channels // band)
-    spans = even_ranges(bands, task_count(_WORK_PER_ELEMENT * x.size + _WORK_PER_RUN * outer * channels, bands))
-    run_tasks(function, [(x, *arguments, first * band, min(last * band, channels)) for first, last in spans])
+    bands = (channels + band - 1) // band
+    tasks = task_count(_WORK_PER_ELEMENT * x.size + _WORK_PER_RUN * outer * channels, bands)
+    xp.launch(function, x, *arguments, Span(bands), tasks=tasks)
 
 
 def _has_short_runs(x: Array) -> bool:
-    """Whether a channel's runs are too short for vectors, and many enough for that to matter."""
-    return x.shape[2] < padded(1, x.dtype) and len(x) > 1 and x.size > _FEW_ELEMENTS * x.shape[2]
+    """Whether a channel's runs are too short for vectors, and there may be several."""
+    return bool(x.size) and not is_one(x.shape[0]) and x.shape[2] < padded(1, x.dtype)
 
 
 def _require_scales(scale: Array, shift: Array, count: int) -> None:
-    if not len(scale) == len(shift) == count:
+    if not scale.shape[0] == shift.shape[0] == count:
         raise OperandError(f"there are {len(scale)} scales and {len(shift)} shifts for {count} channels")
 
 
@@ -74,7 +75,7 @@ def normalize(xp: ArrayModule, x: Array, scale: Array, shift: Array, *, epsilon:
     if _has_short_runs(x):
         forward_by_rows(xp, x, scale, shift, float(epsilon), *results)
     else:
-        _share_out(_forward, 1, x, scale, shift, False, float(epsilon), *results)
+        _launch(xp, _forward, 1, x, scale, shift, False, float(epsilon), *results)
     return tuple(result.astype(dtype, copy=False) for result in results)
 
 
@@ -87,7 +88,7 @@ def normalize_backward(
     if _has_short_runs(x):
         backward_by_rows(xp, operands, float(epsilon), results)
     else:
-        _share_out(_backward, 1, *operands, False, float(epsilon), *results)
+        _launch(xp, _backward, 1, *operands, False, float(epsilon), *results)
     return tuple(result.astype(x.dtype, copy=False) for result in results)
 
 
@@ -95,7 +96,7 @@ def normalize_rows(xp: ArrayModule, x: Array, scale: Array, shift: Array, *, eps
     _require_scales(scale, shift, x.shape[1])
     x, scale, shift = map(xp.ascontiguousarray, (x, scale, shift))
     y, mean, variance = (xp.empty(shape, x.dtype) for shape in (x.shape, x.shape[:1], x.shape[:1]))
-    _share_out(_forward, 1, x[None], scale, shift, True, float(epsilon), y[None], mean, variance)
+    _launch(xp, _forward, 1, x[None], scale, shift, True, float(epsilon), y[None], mean, variance)
     return y, mean, variance
 
 
@@ -104,9 +105,11 @@ def normalize_rows_backward(
 ) -> tuple[Array, ...]:
     _require_gradient(g, x)
     x, g, *vectors = map(xp.ascontiguousarray, (x, g, scale, mean, variance))
-    d_x, bands = xp.empty(x.shape, x.dtype), (-(-len(x) // _BAND), x.shape[1])
+    d_x, bands = xp.empty(x.shape, x.dtype), ((x.shape[0] + _BAND - 1) // _BAND, x.shape[1])
     sums = [xp.empty(bands, x.dtype) for _ in range(2)]
-    _share_out(_backward, _BAND, x[None], g[None], *vectors, True, float(epsilon), d_x[None], *map(np.ravel, sums))
+    _launch(
+        xp, _backward, _BAND, x[None], g[None], *vectors, True, float(epsilon), d_x[None], *[a.ravel() for a in sums]
+    )
     return d_x, *[reduce_sum(xp, each, (0,)).reshape(-1) for each in sums]
 
 
@@ -219,7 +222,8 @@ def _backward(
 ) -> None:
     (outer, channels, inner), blank, width = x.shape, zero(pointer(x)), lanes(pointer(x))
     stride, share, end = channels * inner, 1 / max(outer * inner, 1), max(0, inner - width)
-    for channel in range(first, last):
+    together = _BAND if along_rows else 1
+    for channel in range(first * together, min(last * together, channels)):
         source, incoming = pointer(x) + channel * inner, pointer(g) + channel * inner
         target, centre = pointer(d_x) + channel * inner, blank + mean[channel]
         inverse = 1 / math.sqrt(variance[channel] + epsilon)

@@ -6,10 +6,11 @@ The data is seen as a matrix of [outer, channels * inner], and vectors run along
 import math
 from typing import Any
 
-from graphcore_ops.cpu.convolution.windows import full
 from graphcore_ops.cpu.native.jit import inline, kernel
 from graphcore_ops.cpu.native.simd import fma, lanes, load_run, pointer, store_first, zero
-from graphcore_ops.cpu.tables.threads import call, even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.integers import smaller
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # This many rows are summed in the data's precision, and those sums in double precision.
@@ -17,17 +18,16 @@ _BAND = 32
 _WORK_PER_ELEMENT = 12
 
 
-def _run(function: Any, x: Array, *arguments: Array) -> None:
+def _run(xp: ArrayModule, function: Any, x: Array, *arguments: Array) -> None:
     """Share the bands of rows among tasks."""
-    bands = -(-len(x) // _BAND)
-    spans = even_ranges(bands, task_count(_WORK_PER_ELEMENT * x.size, bands))
-    run_tasks(function, [(x, *arguments, first * _BAND, min(last * _BAND, len(x))) for first, last in spans])
+    bands = (x.shape[0] + _BAND - 1) // _BAND
+    xp.launch(function, x, *arguments, Span(bands), tasks=task_count(_WORK_PER_ELEMENT * x.size, bands))
 
 
 def _sums(xp: ArrayModule, a: Array, a_centre: Array, b: Array, b_centre: Array) -> Any:
     """For each band and column, the sums of `a` and of `a * b`, each taken about its centre."""
-    sums = xp.empty((-(-len(a) // _BAND), 2, *a.shape[1:]), a.dtype)
-    _run(_sum_bands, a, a_centre, b, b_centre, sums)
+    sums = xp.empty(((a.shape[0] + _BAND - 1) // _BAND, 2, *a.shape[1:]), a.dtype)
+    _run(xp, _sum_bands, a, a_centre, b, b_centre, sums)
     return sums
 
 
@@ -35,22 +35,24 @@ def forward_by_rows(
     xp: ArrayModule, x: Array, scale: Array, shift: Array, epsilon: float, y: Array, mean: Array, variance: Array
 ) -> None:
     """The first band gives a guess at the means. If that was so far off that digits were lost, the sums are redone."""
-    terms = full(xp, (4, *x.shape[1:]), x.dtype)
-    for part in (x[:_BAND], x, x):
-        sums = _sums(xp, part, terms[0], part, terms[0])
-        is_guess = len(part) < len(x)
-        if call(_forward_terms, sums, len(part), is_guess, scale, shift, epsilon, terms, mean, variance):
+    terms = xp.zeros((4, *x.shape[1:]), x.dtype)
+    for attempt, part in enumerate((x[: smaller(_BAND, x.shape[0])], x, x)):
+        sums, results = _sums(xp, part, terms[0], part, terms[0]), (terms, mean, variance)
+        if (
+            not xp.launch(_forward_terms, sums, part.shape[0], attempt == 1, scale, shift, epsilon, *results)
+            and attempt
+        ):
             break
-    _run(_combine, x, x, y, terms)
+    _run(xp, _combine, x, x, y, terms)
 
 
 def backward_by_rows(xp: ArrayModule, operands: list[Array], epsilon: float, results: list[Array]) -> None:
     (x, g, scale, mean, variance), (d_x, d_scale, d_shift) = operands, results
-    terms = full(xp, (4, *x.shape[1:]), x.dtype)
-    call(_repeat, mean, terms[1])
+    terms = xp.zeros((4, *x.shape[1:]), x.dtype)
+    xp.launch(_repeat, mean, terms[1])
     sums = _sums(xp, g, terms[0], x, terms[1])
-    call(_backward_terms, sums, len(x), scale, mean, variance, epsilon, terms, d_scale, d_shift)
-    _run(_combine, x, g, d_x, terms)
+    xp.launch(_backward_terms, sums, x.shape[0], scale, mean, variance, epsilon, terms, d_scale, d_shift)
+    _run(xp, _combine, x, g, d_x, terms)
 
 
 @kernel
@@ -81,7 +83,7 @@ def _set_terms(terms: Array, channel: int, centre: float, slope: float, factor: 
 def _forward_terms(
     sums: Array,
     rows: int,
-    is_guess: bool,
+    may_redo: bool,
     scale: Array,
     shift: Array,
     epsilon: float,
@@ -89,8 +91,8 @@ def _forward_terms(
     mean: Array,
     variance: Array,
 ) -> bool:
-    """Returns whether the moments are final."""
-    share, is_final = 1 / (rows * terms.shape[2]), not is_guess
+    """Returns whether the sums must be redone."""
+    share, is_final = 1 / (rows * terms.shape[2]), True
     for channel in range(len(scale)):
         total, squares = _totals(sums, channel)
         drift = total * share
@@ -98,7 +100,7 @@ def _forward_terms(
         is_final &= drift * drift <= 2 * variance[channel] < math.inf
         slope = scale[channel] / math.sqrt(variance[channel] + epsilon)
         _set_terms(terms, channel, mean[channel], slope, 0.0, shift[channel])
-    return is_final
+    return may_redo and not is_final
 
 
 @kernel
@@ -124,7 +126,8 @@ def _backward_terms(
 @kernel
 def _sum_bands(a: Array, a_centres: Array, b: Array, b_centres: Array, sums: Array, first: int, last: int) -> None:
     width, step = a_centres.size, lanes(pointer(a))
-    for top in range(first, last, _BAND):
+    last = min(last * _BAND, len(a))
+    for top in range(first * _BAND, last, _BAND):
         target = pointer(sums) + top // _BAND * 2 * width
         for j in range(0, width, step):
             column = max(0, min(j, width - step))  # the last vector overlaps, which spares masks
@@ -145,7 +148,7 @@ def _sum_bands(a: Array, a_centres: Array, b: Array, b_centres: Array, sums: Arr
 def _combine(x: Array, g: Array, out: Array, terms: Array, first: int, last: int) -> None:
     """`(x - centre) * slope + g * factor + offset`, with those four in the rows of `terms`."""
     width, step = x.size // len(x), lanes(pointer(x))
-    for row in range(first, last):
+    for row in range(first * _BAND, min(last * _BAND, len(x))):
         for j in range(0, width, step):
             column = max(0, min(j, width - step))
             at, term = row * width + column, pointer(terms) + column
