@@ -244,7 +244,7 @@ def load(fluid, t):
     fluid.io.save_params(t.exe, t.tmp)
     out = fluid.layers.create_tensor("float32")
     if fluid.__name__ == "paddle.fluid":  # whose layer misspells a keyword, and so gives its op no output
-        out.block.append_op("load", {}, {"Out": out}, {"file_path": t.tmp + "/w"})
+        out.block.append_op(type="load", outputs={"Out": out}, attrs={"file_path": t.tmp + "/w"})
     else:
         fluid.layers.load(out, t.tmp + "/w")
     return {"loaded": t.exe.run(fetch_list=[out])[0]}
