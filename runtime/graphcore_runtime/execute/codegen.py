@@ -28,6 +28,7 @@ from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.schedule.forks import Fork
 from graphcore_runtime.schedule.regions import Region, run_region
 from graphcore_runtime.schedule.steps import Delivery, Schedule, Step, is_small, schedule
+from graphcore_runtime.state.buffers import SMALLEST_POOLED_BYTES
 from graphcore_runtime.state.tensor import LoDTensor
 
 _DELIVERY_CALLS = {"as is": "{}", "made dense": "dense({})", "copied": "copy({})", "items copied": "{}.copy()"}
@@ -117,11 +118,20 @@ class PlanSource:
         notes = dict.fromkeys(forked, ", side by side") | dict.fromkeys(region.updates, ", at the commit")
         lines: list[Line] = [(f"# table: {_described(node)}{notes.get(node, '')}", node) for node in region.nodes]
         for x in region.results:
-            lines.append((f"{self._format(x)} = {'small' if is_small(x) else 'empty'}{self._format(x.type)}", x.node))
+            lines.append((f"{self._format(x)} = {self._allocator(x)}{self._format(x.type)}", x.node))
         arrays = [*map(self._format, (*operands, *region.results))]
         arrays += [f"array({self._format((sizes, INDEX))[1:]}"] * bool(sizes)
         table = self._global(compile_region(region, self._place, self.tables), "table")
         return [*lines, (f"{table}(({', '.join(arrays)},){', commit' * bool(region.updates)})", None)]
+
+    def _allocator(self, x: Value) -> str:
+        """Asking the pool for a small array would only take longer."""
+        if not (sizes := symbols_in(x.shape)):
+            return "small" if is_small(x) else "empty"
+        most = SMALLEST_POOLED_BYTES // (
+            x.dtype.itemsize * math.prod(dim or 1 for dim in x.shape if isinstance(dim, int))
+        )
+        return f"(small if {' * '.join(map(self._format, sizes))} < {most} else empty)"
 
     def _body(self, body: Body) -> str:
         return self._subroutine(open_body(body, self._place.backend), "body")
@@ -143,7 +153,7 @@ class PlanSource:
             wrong = [f"type({array}) is not device_array", f"{array}.device.id != {self._place.device_id}"]
         else:
             wrong = [f"type({array}) is not ndarray"]
-        wrong.append(f"{array}.dtype != {self._format(dtype)}")
+        wrong.append(f"({array}.dtype is not {self._format(dtype)} and {array}.dtype != {self._format(dtype)})")
         if None in shape:
             wrong.append(f"{array}.ndim != {len(shape)}")
             wrong += [f"{array}.shape[{axis}] != {dim}" for axis, dim in enumerate(shape) if dim is not None]

@@ -1,6 +1,6 @@
 """One pass that rebuilds the graph, and on the way rewrites, folds constants and merges duplicates."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from graphcore_ops.cpu.backend import CPU
 from graphcore_ops.ir.graph import Builder, Node, Symbol, Value, substitute, symbols_in
 from graphcore_ops.ir.primitive import Primitive, made_by
 from graphcore_ops.ir.sizes import static_size
+from graphcore_ops.primitives.sequence.offsets import covering
 from graphcore_ops.primitives.tensor.creation import literal
 from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_runtime.computation import Computation
@@ -21,7 +22,10 @@ _LARGEST_FOLDED = 256
 
 
 def simplify(computation: Computation, backend: Backend) -> Computation:
-    return Simplifier(backend).rebuild(computation)
+    simplifier = Simplifier(backend)
+    # A plan checks on entry that each input's offsets end at its rows.
+    simplifier.covered = {(x.lod[-1], x.value.shape[0]) for _, x in (*computation.feeds, *computation.reads) if x.lod}
+    return simplifier.rebuild(computation)
 
 
 def expand(computation: Computation, backend: Backend) -> Computation:
@@ -67,6 +71,13 @@ class Simplifier(Expander):
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self._seen: dict[object, tuple[Any, ...]] = {}
+        self.covered: Container[object] = ()
+
+    def visit(self, node: Node) -> None:
+        if node.primitive is covering and node.args in self.covered:
+            self.rebuilt[node.outputs[0]] = self.rebuilt[node.args[0]]
+        else:
+            super().visit(node)
 
     def apply(self, primitive: Primitive[Any], args: tuple[Any, ...], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
         if primitive.traits.get("impure"):

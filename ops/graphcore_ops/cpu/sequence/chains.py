@@ -7,7 +7,7 @@ sequences advances together, longest first, and a step is one matrix product ove
 import math
 from typing import Any
 
-from graphcore_ops.cpu.native.jit import helper, inline
+from graphcore_ops.cpu.native.jit import helper, inline, kernel
 from graphcore_ops.cpu.native.simd import (
     Pointer,
     Vector,
@@ -19,12 +19,37 @@ from graphcore_ops.cpu.native.simd import (
     load_first,
     lowest_finite,
     maximum,
+    pointer,
     store,
     zero,
 )
-from graphcore_ops.ir.primitive import Array
+from graphcore_ops.cpu.tables.integers import Integer
+from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.primitive import Array, ArrayModule
 
 GROUP = 16
+
+
+def longest_first(xp: ArrayModule, offsets: Array, wanted: Integer = 1) -> Any:
+    """The numbers of the sequences in that order, if `wanted` is 1."""
+    xp.launch(_sort_by_length, offsets, order := xp.empty((offsets.shape[0] - 1,), INDEX), tasks=wanted)
+    return order
+
+
+@kernel
+def _sort_by_length(offset_array: Array, order_array: Array) -> None:
+    """Shell's sort, longest first."""
+    offsets, order, gap = pointer(offset_array), pointer(order_array), len(order_array)
+    for place in range(len(order_array)):
+        order[place] = place
+    while gap > 1:
+        gap = max(1, gap * 5 // 11)
+        for place in range(gap, len(order_array)):
+            sequence = order[place]
+            while place >= gap and length(offsets, order[place - gap]) < length(offsets, sequence):
+                order[place] = order[place - gap]
+                place -= gap
+            order[place] = sequence
 
 
 @helper
@@ -45,18 +70,13 @@ def form_group(offsets: Pointer, first: int, last: int, members: Pointer) -> int
     count = 0
     for sequence in range(first, min(first + GROUP, last)):
         if length(offsets, sequence):
-            insert_by_length(offsets, members, count, sequence)
+            slot = count
+            while slot and length(offsets, members[slot - 1]) < length(offsets, sequence):
+                members[slot] = members[slot - 1]
+                slot -= 1
+            members[slot] = sequence
             count += 1
     return count
-
-
-@inline
-def insert_by_length(offsets: Pointer, members: Pointer, slot: int, sequence: int) -> None:
-    """Add a sequence to the `slot` members so far, which are listed longest first."""
-    while slot and length(offsets, members[slot - 1]) < length(offsets, sequence):
-        members[slot] = members[slot - 1]
-        slot -= 1
-    members[slot] = sequence
 
 
 @inline

@@ -13,12 +13,11 @@ from graphcore_ops.cpu.native.jit import instruction, kernel
 from graphcore_ops.cpu.native.simd import aligned, lanes, load_first, on_stack, pointer, store, zero
 from graphcore_ops.cpu.native.target import VECTOR_BYTES
 from graphcore_ops.cpu.native.tiles import multiply_strips, transpose
-from graphcore_ops.cpu.sequence.chains import length
+from graphcore_ops.cpu.sequence.chains import length, longest_first
 from graphcore_ops.cpu.sequence.recurrent_stages import CompiledCell
 from graphcore_ops.cpu.tables.arguments import TASK, Each, Words
 from graphcore_ops.cpu.tables.integers import Integer, at_least, smaller
 from graphcore_ops.cpu.tables.threads import task_count
-from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.sequence.cell_graph import CellGraph
 
@@ -63,8 +62,7 @@ def recur(
         for matrix, columns in zip(matrices, code.columns, strict=True)
         for number in (*columns, *_as_strips(xp, matrix, pays))
     ]
-    offsets, order = dense(offsets), xp.empty((count,), INDEX)
-    xp.launch(_sort_by_length, offsets, order)
+    order = longest_first(xp, offsets := dense(offsets))
     tasks = task_count(rows * (_WORK_PER_COLUMN * step.gate_width + sum(matrix.size for matrix in matrices)), count)
     scratch = Each(xp.empty((tasks, smaller(count, _GROUP) + 1, code.scratch_width), dtype))
     numbers = Words([code.stages, *layouts, *arrays])
@@ -86,22 +84,6 @@ def _as_strips(xp: ArrayModule, matrix: Array, pays: Integer) -> list[Any]:
     strips = xp.empty((packs * -(-width // vector) + 1, stride), matrix.dtype)
     xp.launch(_pack, stored, transposed, strips, tasks=packs)
     return [stored, depth, width, packs, strips, stride]
-
-
-@kernel
-def _sort_by_length(offset_array: Array, order_array: Array) -> None:
-    """Shell's sort, longest first."""
-    offsets, order, gap = pointer(offset_array), pointer(order_array), len(order_array)
-    for place in range(len(order_array)):
-        order[place] = place
-    while gap > 1:
-        gap = max(1, gap * 5 // 11)
-        for place in range(gap, len(order_array)):
-            sequence = order[place]
-            while place >= gap and length(offsets, order[place - gap]) < length(offsets, sequence):
-                order[place] = order[place - gap]
-                place -= gap
-            order[place] = sequence
 
 
 @kernel

@@ -28,6 +28,7 @@ from graphcore_ops.cpu.native.simd import (
 )  # fmt: skip
 from graphcore_ops.cpu.native.tiles import max_plus, transpose
 from graphcore_ops.cpu.sequence.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
+from graphcore_ops.cpu.sequence.viterbi_lanes import decode_in_lanes, suits_lanes
 from graphcore_ops.cpu.tables.arguments import TASK
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import DOUBLE, INDEX
@@ -46,8 +47,10 @@ def _sweep(xp: ArrayModule, emission: Array, transition: Array, offsets: Array, 
     dtype, dense, path = emission.dtype, xp.ascontiguousarray, xp.empty((rows, 1), INDEX)
     width, operands = padded(tags, dtype), (dense(emission), dense(transition), dense(offsets), path, places)
     tasks = task_count(rows * 2 * (tags + 30) * width, offsets.shape[0] - 1)
-    scratch = xp.empty((rows + tasks * (2 * tags + GROUP + 3) + 1, width), dtype)
-    if xp.launch(_decode, *operands, scratch, TASK, tasks, tasks=tasks):
+    in_lanes = suits_lanes(emission, offsets.shape[0] - 1) if places is _NO_PLACES else 0
+    scratch = xp.empty(((1 - in_lanes) * rows + tasks * (2 * tags + GROUP + 3) + 1, width), dtype)
+    failed = xp.launch(_decode, *operands, scratch, TASK, tasks, tasks=tasks * (1 - in_lanes))
+    if failed or decode_in_lanes(xp, *operands[:4], in_lanes):
         raise OperandError(NO_PATH)
     return path, (*operands[2:], scratch, TASK, tasks)
 

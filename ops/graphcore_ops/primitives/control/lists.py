@@ -16,44 +16,57 @@ from graphcore_ops.ir.graph import Dim, ListType, Shape, Size, Symbol, TensorLis
 from graphcore_ops.ir.primitive import Array, ArrayModule, made_by, primitive
 from graphcore_ops.ir.sizes import positive_axis, size_primitive, to_size
 
-_CHUNK = 128
+# A list is a tree of dicts, in which each level takes six bits of the index.
+_SHIFTS, _MASK = (18, 12, 6, 0), 63
+LONGEST = 1 << 24
+_EMPTY: dict[int, Any] = {}
 
 
 class Items:
-    """A list at run time. Versions share their chunks, so a write copies little however long the list is."""
+    """A list at run time. Versions share all but one path of their trees, so a write costs the same at any length."""
 
-    __slots__ = ("_chunks", "length")
+    __slots__ = ("_tree", "_writes", "length")
 
-    def __init__(self, chunks: dict[int, dict[int, Any]], length: int) -> None:
-        self._chunks, self.length = chunks, length
+    def __init__(self, tree: dict[int, Any] = _EMPTY, length: int = 0, writes: int = 0) -> None:
+        self._tree, self.length, self._writes = tree, length, writes
 
     @classmethod
     def of(cls, items: Any) -> "Items":
-        starts = range(0, len(items), _CHUNK)
-        return cls(
-            {start // _CHUNK: dict(enumerate(items[start : start + _CHUNK], start)) for start in starts}, len(items)
-        )
+        require(len(items) <= LONGEST, f"an array holds at most {LONGEST:,} items, and a loop's gradient as many steps")
+        level = items
+        for _ in _SHIFTS:
+            level = [dict(enumerate(level[start : start + _MASK + 1])) for start in range(0, len(level), _MASK + 1)]
+        return cls(level[0] if level else _EMPTY, len(items), len(items))
+
+    def _leaf(self, index: int) -> Any:
+        return self._tree.get(index >> 18, _EMPTY).get(index >> 12 & _MASK, _EMPTY).get(index >> 6 & _MASK, _EMPTY)
 
     def get(self, index: int) -> Any:
-        return self._chunks.get(index // _CHUNK, {}).get(index)
+        return self._leaf(index).get(index & _MASK)
 
     def first(self, count: int) -> list[Any]:
-        chunks = [(self._chunks.get(start // _CHUNK, {}), start) for start in range(0, count, _CHUNK)]
-        return [item for chunk, start in chunks for item in map(chunk.get, range(start, min(start + _CHUNK, count)))]
+        leaves = [(self._leaf(start), min(count - start, _MASK + 1)) for start in range(0, count, _MASK + 1)]
+        return [item for leaf, length in leaves for item in map(leaf.get, range(length))]
 
     def put(self, index: int, item: Any) -> "Items":
-        chunk = self._chunks.get(index // _CHUNK, {}) | {index: item}
-        return Items(self._chunks | {index // _CHUNK: chunk}, max(self.length, index + 1))
+        node = tree = self._tree.copy()
+        for shift in _SHIFTS[:-1]:
+            node[index >> shift & _MASK] = node = node.get(index >> shift & _MASK, _EMPTY).copy()
+        node[index & _MASK] = item
+        return Items(tree, max(self.length, index + 1), self._writes + 1)
 
     def copy(self) -> "Items":
         """With a copy of each item."""
         return Items.of([None if item is None else item.copy() for item in self.first(self.length)])
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
-        return (pair for chunk in self._chunks.values() for pair in chunk.items() if pair[1] is not None)
+        pairs: Any = [(0, self._tree)]
+        for shift in _SHIFTS:
+            pairs = [(start + (key << shift), child) for start, node in pairs for key, child in node.items()]
+        return (pair for pair in pairs if pair[1] is not None)
 
     def __add__(self, other: "Items") -> "Items":
-        fewer, total = sorted((self, other), key=lambda items: sum(map(len, items._chunks.values())))
+        fewer, total = sorted((self, other), key=lambda items: items._writes)
         for index, item in fewer:
             old = total.get(index)
             total = total.put(index, item if old is None else old + item)
@@ -78,7 +91,7 @@ def common_type(a: Any, b: Any) -> Any:
 
 @primitive(infer=lambda type_: type_, container=True)
 def empty_list(xp: ArrayModule, type_: ListType) -> Items:
-    return Items({}, 0)
+    return Items()
 
 
 def _written(items: TensorList, index: Dim, x: Value | None) -> Any:
@@ -93,6 +106,8 @@ def put_item(xp: ArrayModule, items: Items, index: int, x: Array | None) -> Item
     """The list with `x` at `index`. None takes an item out."""
     if index < 0:
         raise OperandError(f"index {index} is negative")
+    if index >= LONGEST:
+        raise OperandError(f"index {index} is too large: an array holds at most {LONGEST:,} items")
     return items.put(index, x)
 
 
@@ -107,7 +122,7 @@ def get_item(xp: ArrayModule, items: Items, index: int) -> Any:
 def item_or_zeros(xp: ArrayModule, items: Items, index: int, like: Any) -> Any:
     if (item := items.get(index)) is not None:
         return item
-    return Items({}, 0) if isinstance(like, Items) else xp.zeros(like.shape, like.dtype)
+    return Items() if isinstance(like, Items) else xp.zeros(like.shape, like.dtype)
 
 
 def _only(g: Value, _: Value, items: TensorList, index: Dim, *__: Value) -> Value:

@@ -246,3 +246,14 @@ def test_a_switch_carries_the_gradient_of_what_it_writes_over_a_constant():
         return fluid.gradients(chosen, x)
 
     np.testing.assert_allclose(evaluate(model, x=X)[0], 2 * X)
+
+
+def test_an_array_takes_any_index_up_to_its_limit():
+    index, x = fluid.data("index", [1], "int64"), fluid.data("x", [3, 3], "float64")
+    items = layers.array_write(x, index, layers.array_write(x * 2, integer(1)))
+    fetches, exe = [layers.array_read(items, index), layers.array_length(items)], started()
+    for place in (0, 63, 64, 4097, 2**24 - 1):
+        item, count = exe.run(feed={"index": np.array([place]), "x": X}, fetch_list=fetches)
+        assert (item == X).all() and count == max(2, place + 1)
+    with pytest.raises(EnforceNotMet, match="index 100000000000 is too large"):
+        exe.run(feed={"index": np.array([10**11]), "x": X}, fetch_list=fetches)

@@ -251,3 +251,24 @@ def test_mistakes_are_named(build, message):
     inputs = fluid.data("x", [-1, 4, 3]), fluid.data("n", [-1], "int64"), fluid.data("m", [-1, 4], "bool")
     with pytest.raises(ValueError, match=message):
         build(*inputs)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("tags", [1, 2, 7, 20, 21])
+def test_a_sequence_has_the_same_best_path_alone_and_in_a_crowd(tags):
+    rng = np.random.default_rng(tags)
+    lengths = [300, *rng.integers(0, 30, 202).tolist()]
+    rows = rng.integers(-2, 3, (sum(lengths), tags)).astype("float32")  # whole numbers make many ties
+    emission = fluid.data("x", [-1, tags], lod_level=1)
+    layers.create_parameter([tags + 2, tags], "float32", name="w")
+    path, exe = layers.crf_decoding(emission, fluid.ParamAttr("w")), started()
+    put("w", rng.integers(-2, 3, (tags + 2, tags)).astype("float32"))
+
+    def decode(rows, lengths):
+        return np.array(exe.run(feed={"x": sequences(rows, lengths)}, fetch_list=[path], return_numpy=False)[0])
+
+    alone = [decode(part, [len(part)]) for part in np.split(rows, np.cumsum(lengths)[:-1])]
+    np.testing.assert_array_equal(decode(rows, lengths), np.concatenate(alone))
+    rows[-1] = -np.inf
+    with pytest.raises(fluid.core.EnforceNotMet, match="path"):
+        decode(rows, lengths)
