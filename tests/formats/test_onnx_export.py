@@ -171,6 +171,17 @@ def test_control_flow_that_fluid_saved(path, name):
         assert_same(session, outputs, {each: feed[each] for each in inputs}, program)
 
 
+def test_boxes_are_suppressed_but_polygons_refused(check, path):
+    def suppressed(name, width):
+        return layers.multiclass_nms(fluid.data(name, [None, 9, width]), scores, 0.3, 6, 5, 0.1, normalized=False)
+
+    scores = fluid.data("scores", [None, 3, 9])
+    boxes = np.cumsum(abs(normal(2, 9, 2, 2)) * 3, 2).reshape(2, 9, 4)
+    check([suppressed("boxes", 4)], [{"boxes": boxes, "scores": normal(2, 3, 9) * scale} for scale in (1, 0)])
+    with pytest.raises(ProgramError, match="polygons"):
+        export(path, ["outlines", scores], suppressed("outlines", 8))
+
+
 def test_forms_that_onnx_runtime_misreads_are_avoided(check):
     x, n = fluid.data("x", [None, 3, 2, 2]), fluid.data("n", [None], "int64")
     padded = layers.shuffle_channel(layers.pad2d(x, [0, 1, 0, 0], data_format="NHWC"), 2)

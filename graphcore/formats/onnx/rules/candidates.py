@@ -2,8 +2,17 @@
 
 import numpy as np
 
-from graphcore.formats.onnx.builder import Dim, Tensor
-from graphcore.formats.onnx.rules.sequences import Pair, lengths_of, offsets_of, owners_of, runs, tally
+from graphcore.formats.onnx.builder import Dim, Inexpressible, Tensor
+from graphcore.formats.onnx.rules.sequences import (
+    Pair,
+    inverse,
+    lengths_of,
+    offsets_of,
+    owners_of,
+    rows_where,
+    runs,
+    tally,
+)
 from graphcore.formats.onnx.rules.tensors import checked
 from graphcore.formats.onnx.translation import Translator, rule
 from graphcore_ops.ir.dtypes import INDEX
@@ -77,6 +86,22 @@ def sort_into_groups(g: Translator, groups: Tensor, count: Dim) -> Pair:
 
 
 @rule
+def split_by_level(g: Translator, x: Tensor, levels: Tensor, offsets: Tensor, *, count: int) -> list[Tensor]:
+    results = [inverse(g, _order(g, levels.astype(INDEX))).astype(np.int32)]
+    for level in range(count):
+        rows, bounds = rows_where(g, g.Equal(levels, level), offsets)
+        results += x[rows], bounds
+    return results
+
+
+@rule
+def marked_if_empty(g: Translator, table: Tensor, offsets: Tensor) -> Pair:
+    has_rows = g.Greater(table.size(), 0)
+    marked = g.branch(has_rows, lambda: table, lambda: g.full([1, 1], -1, table.dtype))
+    return marked, g.branch(has_rows, lambda: offsets, lambda: g.vector([0, 1]))
+
+
+@rule
 def best_in_groups(g: Translator, scores: Tensor, offsets: Tensor, *, above: float, limit: int) -> Pair:
     rows, owners, count = g.NonZero(scores > above)[0], owners_of(g, offsets), offsets.size() - 1
     rows = rows[_best_of_each(g, scores[rows], owners[rows], count, limit)]
@@ -104,6 +129,10 @@ def suppress_overlaps(
     g: Translator, boxes: Tensor, offsets: Tensor, *, threshold: float, eta: float, normalized: bool, limit: int
 ) -> Pair:
     """Each round keeps every group's first remaining box. NonMaxSuppression has no `eta`, nor boxes of pixels."""
+    if isinstance(width := boxes.size(1), Tensor):
+        boxes = g.unless(~g.Equal(width, 4), "only boxes of 4 numbers were exported, not polygons", boxes)
+    elif width != 4:
+        raise Inexpressible("the overlaps of polygons")
     owners, count = owners_of(g, offsets), offsets.size() - 1
     start, factor = (g.constant(np.float32(each), boxes.dtype) for each in (threshold, min(eta, 1)))
 

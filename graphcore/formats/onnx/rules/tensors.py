@@ -60,7 +60,7 @@ def coin_flips(g: Translator, key: Shape, shape: Shape, chance: float) -> Tensor
 
 # Shapes
 
-RULES.update(identity=lambda g, x: x, stop_gradient=lambda g, x: x)
+RULES.update(identity=lambda g, x: x, stop_gradient=lambda g, x: x, reporting=lambda g, x, report: x)
 
 
 @rule
@@ -194,6 +194,11 @@ def take_slices(g: Translator, x: Tensor, ids: Tensor, axis: int) -> Tensor:
 @rule
 def take_rows(g: Translator, table: Tensor, ids: Tensor, *, sparse: bool) -> Tensor:
     return take_slices(g, table, ids, 0)
+
+
+@rule
+def rows_at(g: Translator, x: Tensor, rows: Tensor) -> Tensor:
+    return x[rows.astype(INDEX)]
 
 
 def scatter(g: Translator, base: Tensor, ids: Tensor, x: Tensor, ndim: int, reduction: str, axis: int = 0) -> Tensor:
