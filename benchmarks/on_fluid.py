@@ -20,23 +20,22 @@ def _on_device(given):
 
 def _steps(feeds, fetch):
     if on_gpu:
-        feeds = [{name: _on_device(given) for name, given in feed.items()} for feed in feeds]
+        moved = ({name: _on_device(given) for name, given in feed.items()} for feed in feeds)
+        feeds = list(moved) if isinstance(feeds, list) else moved
     exe, program = fluid.Executor(place), fluid.default_main_program()
     exe.run(fluid.default_startup_program())
 
     def step(feed):
         out = exe.run(program, feed=feed, fetch_list=fetch, return_numpy=False, use_program_cache=True)
-        return next(np.array(tensor) for tensor in out)
+        return np.array(out[0]) if on_gpu else list(map(np.array, out))[0]  # noqa: RUF015
 
     return step, feeds
 
 
 def _sequence_feeds(labels=True, **size):
-    feeds = []
     for lengths, x, y in w.sequences(**size):
         arrays = {"x": x, "y": y} if labels else {"x": x}
-        feeds.append({k: fluid.create_lod_tensor(a, [lengths.tolist()], place) for k, a in arrays.items()})
-    return feeds
+        yield {k: fluid.create_lod_tensor(a, [lengths.tolist()], place) for k, a in arrays.items()}
 
 
 def _crf(emission, tags):

@@ -15,11 +15,9 @@ def _weights(*shape):
 
 def _sequences(**size):
     """Time-major (x, y, mask)."""
-    out = []
     for lengths, x, y in w.sequences(**size):
         (x, mask), (y, _) = w.pad(x, lengths, size["longest"]), w.pad(y[:, 0], lengths, size["longest"])
-        out.append([jnp.asarray(a.swapaxes(0, 1)) for a in (x, y, mask)])
-    return out
+        yield jax.block_until_ready([jnp.asarray(a.swapaxes(0, 1)) for a in (x, y, mask)])
 
 
 def _crf_loss(x, weights, y, mask):

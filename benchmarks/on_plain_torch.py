@@ -11,11 +11,9 @@ device = torch.device(os.environ.get("DEVICE", "cpu"))
 
 def _sequences(**size):
     """Time-major (x, y, mask)."""
-    out = []
     for lengths, x, y in w.sequences(**size):
         (x, mask), (y, _) = w.pad(x, lengths), w.pad(y[:, 0], lengths)
-        out.append([torch.from_numpy(a.swapaxes(0, 1).copy()).to(device) for a in (x, y, mask)])
-    return out
+        yield [torch.from_numpy(a.swapaxes(0, 1).copy()).to(device) for a in (x, y, mask)]
 
 
 def crf_train(**size):

@@ -2,11 +2,13 @@
 """Time graphcore beside its peers on the same jobs, each in its own process.
 
 Run it with the Python that has graphcore, after peers.sh. The last column is the fastest
-peer's time over graphcore's. A step's time is the best pass over the batches, divided by their number.
+peer's time over graphcore's. A step's time is the median pass over eight batches, divided by eight. No sequence job
+sees a batch twice.
 """
 
 import argparse
 import importlib
+import itertools
 import json
 import os
 import resource
@@ -41,19 +43,22 @@ COMPILED_BY_TORCH = ("mlp_train", "conv_train", "lambda_train")
 
 def measure(module, kind, size, seconds):
     import numpy as np
+    from workloads import BATCHES
 
     begin = time.perf_counter()
     step, batches = getattr(importlib.import_module(module), kind)(**size)
-    value = float(np.sum(np.asarray(step(batches[0]))))
+    batches = itertools.cycle(batches) if isinstance(batches, list) else batches
+    value = float(np.sum(np.asarray(step(next(batches)))))
     first = time.perf_counter() - begin
     passes, stop = [], time.perf_counter() + seconds
-    while len(passes) < 2 or time.perf_counter() < stop:
+    while len(passes) < 3 or time.perf_counter() < stop:
+        ready = list(itertools.islice(batches, BATCHES))
         begin = time.perf_counter()
-        for batch in batches:
+        for batch in ready:
             step(batch)
-        passes.append((time.perf_counter() - begin) / len(batches))
+        passes.append((time.perf_counter() - begin) / BATCHES)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(json.dumps({"step": min(passes), "first": first, "value": value, "megabytes": megabytes}))
+    print(json.dumps({"step": float(np.median(passes)), "first": first, "value": value, "megabytes": megabytes}))
 
 
 def launch(table, engine, kind, size, seconds):
