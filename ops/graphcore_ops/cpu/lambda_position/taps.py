@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphcore_ops.cpu.lambda_position.layouts import clear
 from graphcore_ops.cpu.native.jit import helper, kernel
 from graphcore_ops.cpu.native.simd import (
     Pointer,
@@ -20,10 +21,12 @@ from graphcore_ops.cpu.native.simd import (
     padded,
     pointer,
     store,
-    zero,
 )
 from graphcore_ops.cpu.native.tiles import multiply, multiply_lanewise, transpose
-from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.arguments import Each, Span
+from graphcore_ops.cpu.tables.integers import Integer
+from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
@@ -65,11 +68,11 @@ def _inside(s: _Sizes, dtype: DType) -> Array:
     return ((columns >= 0) & (columns < s.width)).astype(dtype)
 
 
-def _scratch(xp: ArrayModule, s: _Sizes, dtype: DType) -> tuple[Array, ...]:
+def _scratch(xp: ArrayModule, s: _Sizes, dtype: DType, tasks: Integer, *more: int) -> tuple[Each, ...]:
     """Room for queries, weights, outputs or their gradient, and one image's padded values."""
     row = _row(s, s.chunk + s.halo, padded(1, dtype))
-    sizes = (s.k * row, s.side * s.side * s.u * row, s.v * row, s.v * s.u * s.plane + s.margin)
-    return tuple(xp.empty((size + padded(1, dtype),), dtype) for size in sizes)
+    sizes = (s.k * row, s.side * s.side * s.u * row, s.v * row, s.v * s.u * s.plane + s.margin, *more)
+    return tuple(Each(xp.empty((tasks, size + padded(1, dtype)), dtype)) for size in sizes)
 
 
 def _row(s: _Sizes, span: int, vector: int) -> int:
@@ -80,48 +83,33 @@ def _row(s: _Sizes, span: int, vector: int) -> int:
 _compiled_row = helper(_row)
 
 
-def _work(s: _Sizes, batch: int) -> int:
+def _work(s: _Sizes, batch: Integer) -> Integer:
     return batch * s.pixels * s.heads * (s.side * s.side * s.u + 16) * (s.k + s.v)
 
 
 def forward(xp: ArrayModule, queries: Array, position: Array, values: Array, local: bool, out: Array) -> None:
     s, dtype = _measure(queries, position, values), out.dtype
     operands = (s, queries, xp.ascontiguousarray(position.swapaxes(2, 3)), values, _inside(s, dtype), out)
-    chunks = len(out) * -(-s.pixels // s.chunk)
-    spans = even_ranges(chunks, task_count(_work(s, len(out)), chunks))
-    run_tasks(_forward, [(*operands, _scratch(xp, s, dtype), *span) for span in spans])
+    chunks = out.shape[0] * -(-s.pixels // s.chunk)
+    tasks = task_count(_work(s, out.shape[0]), chunks)
+    xp.launch(_forward, *operands, _scratch(xp, s, dtype, tasks), Span(chunks), tasks=tasks)
 
 
 def backward(xp: ArrayModule, g: Array, queries: Array, position: Array, values: Array, local: bool) -> Any:
-    s, dtype = _measure(queries, position, values), g.dtype
-    spans = even_ranges(len(g), task_count(2 * _work(s, len(g)), len(g)))
+    s, dtype, batch = _measure(queries, position, values), g.dtype, g.shape[0]
+    tasks, taps = task_count(2 * _work(s, batch), batch), s.side * s.side * s.u
     d_queries, d_values = xp.empty(queries.shape, dtype), xp.empty(values.shape, dtype)
-    d_tables = xp.zeros((len(spans), s.side, s.side, s.u, s.k_row), dtype)
-    table = xp.ascontiguousarray(position.swapaxes(2, 3))
-    operands = (s, g, queries, table, values, _inside(s, dtype), d_queries, d_values)
-    sizes = (s.v * s.u * s.plane + s.margin, s.heads * s.chunk * s.k_row, d_tables[0].size)
-    tasks = [
-        (
-            *operands,
-            d_table,
-            _scratch(xp, s, dtype) + tuple(xp.empty((size + s.k_row,), dtype) for size in sizes),
-            *span,
-        )
-        for d_table, span in zip(d_tables, spans, strict=True)
-    ]
-    run_tasks(_backward, tasks)
-    return d_queries, xp.copy(d_tables.sum(0)[..., : s.k].swapaxes(2, 3)), d_values
-
-
-@helper
-def _clear(target: Pointer, count: int) -> None:
-    for j in range(0, count, lanes(target)):
-        store(target + j, zero(target))
+    d_tables, table = xp.empty((tasks, taps * s.k_row), dtype), xp.ascontiguousarray(position.swapaxes(2, 3))
+    operands = (s, g, queries, table, values, _inside(s, dtype), d_queries, d_values, Each(d_tables))
+    more = (s.v * s.u * s.plane + s.margin, s.heads * s.chunk * s.k_row, taps * s.k_row)
+    xp.launch(_backward, *operands, _scratch(xp, s, dtype, tasks, *more), Span(batch), tasks=tasks)
+    d_table = reduce_sum(xp, d_tables, (0,)).reshape(s.side, s.side, s.u, s.k_row)
+    return d_queries, xp.copy(d_table[..., : s.k].swapaxes(2, 3)), d_values
 
 
 @helper
 def _pad_values(s: _Sizes, padded_planes: Pointer, planes: Pointer) -> None:
-    _clear(padded_planes, s.v * s.u * s.plane + s.margin)
+    clear(padded_planes, s.v * s.u * s.plane + s.margin)
     for index in range(s.v * s.u):
         copy_run(padded_planes + s.margin + index * s.plane, planes + index * s.pixels, s.pixels)
 
@@ -132,7 +120,7 @@ def _move_chunk(s: _Sizes, packed: Pointer, planes: Pointer, depth: int, start: 
     row, first = _compiled_row(s, span, lanes(packed)), max(start, 0)
     count = min(start + span, s.pixels) - first
     if not back and count < span:
-        _clear(packed, depth * row)
+        clear(packed, depth * row)
     for head in range(s.heads):
         for d in range(depth):
             inside, outside = (
@@ -201,13 +189,14 @@ def _backward(
     d_planes, q_rows, d_part = aligned(work[4]), aligned(work[5]), aligned(work[6])
     reach, step, taps = s.side // 2, lanes(q), s.side * s.side * s.u
     apart = s.side if s.width >= step else 1  # how many of the window's rows fall on vectors that do not overlap
+    clear(pointer(d_table), len(d_table))
     for image in range(first, last):
         own_q, own_g = (
             pointer(queries) + image * s.heads * s.k * s.pixels,
             pointer(g) + image * s.heads * s.v * s.pixels,
         )
         _pad_values(s, planes, pointer(values) + image * s.v * s.u * s.pixels)
-        _clear(d_planes, s.v * s.u * s.plane + s.margin)
+        clear(d_planes, s.v * s.u * s.plane + s.margin)
         for start in range(0, s.pixels, s.chunk):
             span = min(s.chunk, (s.pixels - start + step - 1) // step * step)
 
@@ -241,7 +230,7 @@ def _backward(
                         shifted = (planes + at, 1, 0, s.u * s.plane)
                         multiply_lanewise(target, shifted, (d_out + j, span, 0, row), (s.side, s.heads, 1, s.v), False)
             _mask(s, weights, inside, start, span)
-            _clear(q_rows, columns * s.k_row if s.k < s.k_row else 0)
+            clear(q_rows, columns * s.k_row if s.k < s.k_row else 0)
             transpose(q_rows, s.k_row, q, row, s.k, columns)
             multiply(d_part, s.k_row, weights, row, 1, q_rows, s.k_row, taps, s.k, columns)
             for j in range(0, taps * s.k_row, step):

@@ -8,10 +8,10 @@ that does not grow with a local map.
 In the kernels, a context entry is one (pixel m, intra-depth u), and a column is one (image, head, pixel).
 """
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
+from graphcore_ops.cpu.lambda_position.layouts import channels_last, clear, sum_of_bands
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
 from graphcore_ops.cpu.native.simd import (
     Pointer,
@@ -26,8 +26,11 @@ from graphcore_ops.cpu.native.simd import (
     zero,
 )
 from graphcore_ops.cpu.native.tiles import multiply, prefetch, transpose
-from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
-from graphcore_ops.ir.dtypes import DType
+from graphcore_ops.cpu.tables.arguments import TASK, Each, Span
+from graphcore_ops.cpu.tables.integers import Integer, larger, smaller
+from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.cpu.tensor.reduction import reduce_sum
+from graphcore_ops.ir.dtypes import INDEX, DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # Images go through a tile together, as many as keep their weights within this many bytes of cache.
@@ -77,17 +80,20 @@ def _measure(queries: Array, position: Array, values: Array, local: bool) -> _Si
     tile_height = _TILE_PIXELS // tile_width
     pixels = tile_height * tile_width
     entries = u * (min(height, tile_height + side - 1) * min(width, tile_width + side - 1) if local else height * width)
-    images = max(1, min(batch, _WEIGHT_BYTES // max(1, heads * pixels * entries * dtype.itemsize)))
+    images = larger(1, smaller(batch, _WEIGHT_BYTES // max(1, heads * pixels * entries * dtype.itemsize)))
     # Rows of an odd number of vectors do not all fall into the same cache sets.
-    entry_row, column_row = (padded(count, dtype) | padded(1, dtype) for count in (entries, images * heads * pixels))
+    vector = padded(1, dtype)
+    entry_row, column_row = (
+        padded(n, dtype) // vector // 2 * 2 * vector + vector for n in (entries, images * heads * pixels)
+    )
     rows = padded(k, dtype), padded(v, dtype), entry_row, column_row
     return _Sizes(batch, heads, k, u, v, height, width, side, tile_height, tile_width, images, *rows)
 
 
-def _tile_ranges(s: _Sizes, passes: int) -> list[tuple[int, int]]:
+def _tiles_and_tasks(s: _Sizes, passes: int) -> tuple[int, Integer]:
     tiles = -(-s.height // s.tile_height) * -(-s.width // s.tile_width)
     work = passes * s.batch * s.heads * s.height * s.width * (s.entry_row + 50) * (s.k_row + s.v_row)
-    return even_ranges(tiles, task_count(work, tiles))
+    return tiles, task_count(work, tiles)
 
 
 class _Scratch(NamedTuple):
@@ -105,15 +111,13 @@ class _Scratch(NamedTuple):
     d_e: Array  # [entry, k]
 
 
-def _scratch(xp: ArrayModule, s: _Sizes, dtype: DType) -> _Scratch:
+def _scratch(xp: ArrayModule, s: _Sizes, dtype: DType, tasks: Integer) -> _Scratch:
     pixels = s.tile_height * s.tile_width
     shapes = [(pixels, s.entry_row, s.k_row), (pixels, s.k, s.entry_row), (s.column_row, s.k_row), (s.k, s.column_row)]
     shapes += [(s.column_row, s.entry_row), (s.entry_row, s.v_row), (s.v, s.entry_row)]
     shapes += [(s.heads * pixels, s.v_row), (s.v, s.column_row), (s.entry_row, s.k_row)]
-    sizes = [math.prod(shape) for shape in shapes]
-    # Zeros, since products also work on the padding, and denormal junk there would slow them down.
-    memory = xp.zeros((sum(sizes),), dtype)
-    return _Scratch(*[memory[end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)])
+    parts: list[Any] = [Each(xp.empty((tasks, math.prod(shape)), dtype)) for shape in shapes]
+    return _Scratch(*parts)
 
 
 def _as_table(xp: ArrayModule, position: Array, local: bool) -> Any:
@@ -121,69 +125,32 @@ def _as_table(xp: ArrayModule, position: Array, local: bool) -> Any:
     return xp.ascontiguousarray(position.swapaxes(2, 3) if local else position)
 
 
-def _channels_last(xp: ArrayModule, values: Array) -> Any:
-    """[b, v, u, height, width] as [b, height, width, u, v], where a row of the context is contiguous."""
-    batch, v, u, height, width = values.shape
-    result = xp.empty((batch, height, width, u, v), values.dtype)
-    _swap_layout(values, result, False)
-    return result
-
-
-@kernel
-def _swap_layout(planes: Array, pixels: Array, to_planes: bool) -> None:
-    batch, v, u, height, width = planes.shape
-    n = height * width
-    for image in range(batch):
-        for depth in range(u):
-            plane, pixel = pointer(planes) + (image * v * u + depth) * n, pointer(pixels) + (image * n * u + depth) * v
-            if to_planes:
-                transpose(plane, u * n, pixel, u * v, n, v)
-            else:
-                transpose(pixel, u * v, plane, u * n, v, n)
-
-
 def forward(xp: ArrayModule, queries: Array, position: Array, values: Array, local: bool, out: Array) -> None:
-    s = _measure(queries, position, values, local)
-    table = _as_table(xp, position, local)
-    operands = (s, queries, table, _channels_last(xp, values), out)
-    # Each task clears its own scratch, which leaves that in its own core's cache.
-    run_tasks(lambda *span: _forward(*operands, _scratch(xp, s, out.dtype), *span), _tile_ranges(s, 1))
+    tiles, tasks = _tiles_and_tasks(s := _measure(queries, position, values, local), 1)
+    operands = (s, queries, _as_table(xp, position, local), channels_last(xp, values), out)
+    xp.launch(_forward, *operands, _scratch(xp, s, out.dtype, tasks), Span(tiles), tasks=tasks)
 
 
-def backward(
-    xp: ArrayModule, g: Array, queries: Array, position: Array, values: Array, local: bool
-) -> tuple[Any, Any, Any]:
-    s, dtype = _measure(queries, position, values, local), queries.dtype
-    table = _as_table(xp, position, local)
-    d_queries, d_table = xp.empty(queries.shape, dtype), xp.empty(table.shape, dtype)
-    operands = (s, g, queries, table, _channels_last(xp, values), d_queries)
-
-    def task(*span: int) -> tuple[Array, slice, Array]:
-        """Tiles share R and the values, so each task sums into its own copy. A row of a global E is one pixel's."""
-        own_table, band = xp.zeros(table.shape, dtype) if local else d_table, _band(s, *span)
-        d_band = xp.zeros((s.batch, band.stop - band.start, s.width, s.u, s.v), dtype)
-        _backward(*operands, own_table, d_band, band.start, _scratch(xp, s, dtype), *span)
-        return own_table, band, d_band
-
-    tables, bands, d_bands = zip(*run_tasks(task, _tile_ranges(s, 2)), strict=True)
-    if local:
-        d_table = sum(tables[1:], tables[0])
-    covers_map = bands[0] == slice(0, s.height)
-    d_pixels = d_bands[0] if covers_map else xp.zeros((s.batch, s.height, s.width, s.u, s.v), dtype)
-    for band, d_band in zip(bands[covers_map:], d_bands[covers_map:], strict=True):
-        d_pixels[:, band] += d_band
-    d_values = xp.empty(values.shape, dtype)
-    _swap_layout(d_values, d_pixels, True)
-    return d_queries, _as_table(xp, d_table, local), d_values
+def backward(xp: ArrayModule, g: Array, queries: Array, position: Array, values: Array, local: bool) -> Any:
+    """Tiles share R and the values, so each task sums into its own copy. A row of a global E is one pixel's."""
+    s, dtype, table = _measure(queries, position, values, local), queries.dtype, _as_table(xp, position, local)
+    tiles, tasks = _tiles_and_tasks(s, 2)
+    d_queries, d_tables = xp.empty(queries.shape, dtype), xp.empty((tasks if local else 1, table.size), dtype)
+    # A task's band is the rows of the map that are in the context of its tiles.
+    tallest = ((tiles // tasks) // -(-s.width // s.tile_width) + 2) * s.tile_height + s.side if local else s.height
+    d_bands = xp.empty((tasks, s.batch, smaller(s.height, tallest), s.width * s.u * s.v), dtype)
+    bounds, work = xp.empty((tasks, 2), INDEX), _scratch(xp, s, dtype, tasks)
+    operands = (s, g, queries, table, channels_last(xp, values), d_queries, d_tables, Each(d_bands), Each(bounds), work)
+    xp.launch(_backward, *operands, TASK, Span(tiles), tasks=tasks)
+    d_table = (reduce_sum(xp, d_tables, (0,)) if local else d_tables).reshape(table.shape)
+    return d_queries, _as_table(xp, d_table, local), sum_of_bands(xp, d_bands, bounds, values.shape)
 
 
-def _band(s: _Sizes, first: int, last: int) -> slice:
-    """The rows of the map that are in the context of these tiles."""
-    if not s.side:
-        return slice(0, s.height)
-    across, reach = -(-s.width // s.tile_width), s.side // 2
-    top, bottom = first // across * s.tile_height, ((last - 1) // across + 1) * s.tile_height
-    return slice(max(0, top - reach), min(s.height, bottom + reach))
+@helper
+def _clear_scratch(work: _Scratch) -> None:
+    """Products also work on the padding, and denormal junk there would slow them down."""
+    for part in work:  # type: ignore[attr-defined, unused-ignore]
+        clear(pointer(part), len(part))
 
 
 @helper
@@ -240,8 +207,7 @@ def _move_position(s: _Sizes, tile: _Tile, pixel: int, packed: Pointer, table: P
             _move_swapped(s, packed, own, way)
         return
     if way == _PACK:
-        for j in range(0, tile.entries * s.k_row, lanes(packed)):
-            store(packed + j, zero(packed))
+        clear(packed, tile.entries * s.k_row)
     reach = s.side // 2
     left, right = max(x - reach, 0), min(x + reach + 1, s.width)
     for row in range(max(y - reach, 0), min(y + reach + 1, s.height)):
@@ -318,6 +284,7 @@ def _forward(
 ) -> None:
     n = s.height * s.width
     weights, context, out, out_t = pointer(work.weights), pointer(work.context), pointer(work.out), pointer(work.out_t)
+    _clear_scratch(work)
     for index in range(first, last):
         tile = _tile(s, index)
         _gather_position(s, tile, pointer(table), pointer(work.e), pointer(work.e_t))
@@ -342,10 +309,11 @@ def _backward(
     table: Array,
     values: Array,
     d_queries: Array,
-    d_table: Array,
+    d_tables: Array,
     d_band: Array,
-    band_top: int,
+    bounds: Array,
     work: _Scratch,
+    task: int,
     first: int,
     last: int,
 ) -> None:
@@ -353,6 +321,13 @@ def _backward(
     n, e, d_e = s.height * s.width, pointer(work.e), pointer(work.d_e)
     weights, context, context_t = pointer(work.weights), pointer(work.context), pointer(work.context_t)
     rows, rows_t, out, out_t = pointer(work.queries), pointer(work.queries_t), pointer(work.out), pointer(work.out_t)
+    d_table, lowest = pointer(d_tables) + (task * table.size if s.side else 0), _tile(s, last - 1)
+    bounds[0], bounds[1] = _tile(s, first).context_top, lowest.context_top + lowest.context_height
+    _clear_scratch(work)
+    for j in range(table.size if s.side else 0):
+        d_table[j] = 0
+    for j in range(d_band.size):
+        pointer(d_band)[j] = 0
     for index in range(first, last):
         tile = _tile(s, index)
         _gather_position(s, tile, pointer(table), e, pointer(work.e_t))
@@ -367,7 +342,7 @@ def _backward(
                 transpose(out, s.v_row, out_t, s.column_row, s.v, columns)
                 # d_context = weights.T @ g
                 multiply(context, s.v_row, own, 1, s.entry_row, out, s.v_row, tile.entries, s.v, columns)
-                band = pointer(d_band) + (image * d_band.shape[1] - band_top) * s.width * s.u * s.v
+                band = pointer(d_band) + (image * d_band.shape[1] - bounds[0]) * s.width * s.u * s.v
                 _move_context(s, tile, context, band, _ADD_BACK)
                 # d_weights = g @ context.T
                 seen = _context(s, tile, context, pointer(values) + image * n * s.u * s.v)
@@ -382,7 +357,7 @@ def _backward(
                 )
                 # d_E = d_weights.T @ queries, and then d_queries = d_weights @ E takes the queries' place
                 multiply(d_e, s.k_row, own, 1, stride, own_rows, tile.pixels * s.k_row, tile.entries, s.k, groups)
-                _move_position(s, tile, pixel, d_e, pointer(d_table), _ADD_BACK if s.side or start else _PUT_BACK)
+                _move_position(s, tile, pixel, d_e, d_table, _ADD_BACK if s.side or start else _PUT_BACK)
                 multiply(own_rows, tile.pixels * s.k_row, own, stride, 1, own_e, s.k_row, groups, s.k, tile.entries)
             transpose(rows_t, s.column_row, rows, s.k_row, images * columns, s.k)
             _move_planes(s, tile, rows_t, pointer(d_queries) + offset, groups, s.k, True)

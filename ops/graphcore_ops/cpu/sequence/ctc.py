@@ -15,7 +15,8 @@ import numpy as np
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
 from graphcore_ops.cpu.native.simd import pointer
 from graphcore_ops.cpu.sequence.filters import softmax_run
-from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.arguments import Each, Span
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -47,12 +48,10 @@ def ctc_cost(
     costs, slopes = xp.empty((count,), scores.dtype), xp.empty(scores.shape, scores.dtype)
     operands = (*map(xp.ascontiguousarray, (scores, offsets, labels, label_offsets)), blank, per_step, costs, slopes)
     widest, largest = int(states.max(initial=0)) + 2, int(cells.max(initial=0))
-
-    def workspace() -> tuple[Array, ...]:
-        return xp.empty((widest,), INDEX), xp.empty((2, widest), _FLOAT), xp.empty((largest, 3), scores.dtype)
-
-    spans = even_ranges(count, task_count(_WORK_PER_STATE * int(cells.sum()), count))
-    run_tasks(_align, [(*operands, *workspace(), *span) for span in spans])
+    tasks = task_count(_WORK_PER_STATE * int(cells.sum()), count)
+    symbols, totals = xp.empty((tasks, widest), INDEX), xp.empty((tasks, 2, widest), _FLOAT)
+    shares = xp.empty((tasks, largest, 3), scores.dtype)
+    xp.launch(_align, *operands, Each(symbols), Each(totals), Each(shares), Span(count), tasks=tasks)
     return costs, slopes
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import pointer
-from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.cpu.tensor.rows import add_up
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
@@ -33,10 +34,7 @@ def copy_rows(xp: ArrayModule, x: Array, sources: Array, *, fill: Array | None =
     filler = _ZEROS[x.itemsize] if fill is None or not width else as_bits(fill.copy())
     table, sources = as_bits(xp.ascontiguousarray(x)), xp.ascontiguousarray(sources).ravel()
     operands = (table, len(x), width, sources, filler, as_bits(result))
-    if (tasks := task_count(_WORK_PER_ELEMENT * result.size, count)) == 1:
-        _copy(*operands, 0, count)
-    else:
-        run_tasks(_copy, [(*operands, *span) for span in even_ranges(count, tasks)])
+    xp.launch(_copy, *operands, Span(count), tasks=task_count(_WORK_PER_ELEMENT * result.size, count))
     return result
 
 

@@ -72,15 +72,3 @@ def _start_afresh() -> None:
 _start_afresh()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
-
-
-def even_ranges(count: int, tasks: int) -> list[tuple[int, int]]:  # TRANSITIONAL
-    return [(count * task // tasks, count * (task + 1) // tasks) for task in range(tasks)]
-
-
-def run_tasks(function: Any, tasks: Any) -> list[Any]:  # TRANSITIONAL
-    return [function(*task) for task in tasks]
-
-
-def call(function: Any, *arguments: Any) -> Any:  # TRANSITIONAL
-    return function(*arguments)

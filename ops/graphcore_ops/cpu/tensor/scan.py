@@ -5,7 +5,8 @@ from typing import Any
 
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import pointer
-from graphcore_ops.cpu.tables.threads import even_ranges, run_tasks, task_count
+from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import is_single_or_double
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.tensor import scan as portable
@@ -16,8 +17,8 @@ _WORK_PER_ELEMENT = 60
 def _scanned(xp: ArrayModule, x: Array, axis: int, multiplies: bool, exclusive: bool) -> Any:
     result, outer = xp.empty(x.shape, x.dtype), math.prod(x.shape[:axis])
     terms = xp.ascontiguousarray(x).reshape(outer, x.shape[axis], -1)
-    spans = even_ranges(outer, task_count(_WORK_PER_ELEMENT * x.size, outer))
-    run_tasks(_scan, [(terms, result.reshape(terms.shape), multiplies, int(exclusive), *span) for span in spans])
+    tasks = task_count(_WORK_PER_ELEMENT * x.size, outer)
+    xp.launch(_scan, terms, result.reshape(terms.shape), multiplies, int(exclusive), Span(outer), tasks=tasks)
     return result
 
 
