@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run docs test lint bench test-gpu bench-gpu
+.PHONY: run docs test lint wheel bench test-gpu bench-gpu
 
 run: $(VENV)/examples-installed
 	$(BIN)/python examples/tag_sequences.py
@@ -21,6 +21,9 @@ lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: $(VENV)/examples-installed
+	$(BIN)/python tools/build_wheel.py
 
 bench: $(VENV)/examples-installed
 	benchmarks/peers.sh

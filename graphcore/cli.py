@@ -8,8 +8,10 @@ import argparse
 import contextlib
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from graphcore import __version__
 from graphcore.errors import ProgramError, without_site
@@ -48,10 +50,35 @@ def _check(parser: argparse.ArgumentParser) -> Action:
     return action
 
 
-def _add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="MODEL_DIR", help="a model's folder, or its program's file")
+def _add_model(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
+    about = "a model's folder, or its program's file"
+    parser.add_argument("path", type=Path, nargs=nargs, metavar="MODEL_DIR", help=about)
     parser.add_argument("--model", metavar="FILE", help="the program's file in the folder, if it is not __model__")
     parser.add_argument("--params", metavar="FILE", help="the file in the folder that holds all the parameters")
+
+
+def _add_levels(parser: argparse.ArgumentParser) -> None:
+    about = "an input that is fed with a LoD, though declared without; once for each level"
+    parser.add_argument("--lod", action="append", default=[], metavar="INPUT", help=about)
+
+
+def _compile(parser: argparse.ArgumentParser) -> Action:
+    _add_model(parser, nargs="?")
+    _add_levels(parser)
+
+    def action(options: argparse.Namespace) -> None:
+        from graphcore import precompile, summary
+        from graphcore.fluid import CPUPlace, Scope
+
+        folder = CPUPlace().backend.writable_cache()
+        if options.path:
+            program = summary.load(options.path, options.model, options.params, scope := Scope())
+            precompile.run_once(program, program.feed_names, program.fetch_names, scope, Counter(options.lod))
+        else:
+            precompile.run_common_networks()
+        _show(f"The kernels are in {folder}")
+
+    return action
 
 
 def _inspect(parser: argparse.ArgumentParser) -> Action:
@@ -70,8 +97,7 @@ def _inspect(parser: argparse.ArgumentParser) -> Action:
 def _export(parser: argparse.ArgumentParser) -> Action:
     _add_model(parser)
     parser.add_argument("out", type=Path, metavar="OUT.onnx")
-    about = "an input that is fed with a LoD, though declared without; once for each level"
-    parser.add_argument("--lod", action="append", default=[], metavar="INPUT", help=about)
+    _add_levels(parser)
 
     def action(options: argparse.Namespace) -> str | None:
         try:
@@ -82,7 +108,7 @@ def _export(parser: argparse.ArgumentParser) -> Action:
         from graphcore.summary import load
 
         program = load(options.path, options.model, options.params, scope := Scope())
-        levels = {name: options.lod.count(name) for name in options.lod}
+        levels = Counter(options.lod)
         export(options.out, program.feed_names, program.fetch_names, program, scope=scope, lod_levels=levels)
         return None
 
@@ -93,6 +119,7 @@ COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], Action], str]] = {
     "run": (_run, "run a script, with `import paddle` giving this library"),
     "check": (_check, "list what a project uses that is not supported, without running it"),
     "inspect": (_inspect, "describe a saved model, and say whether it loads"),
+    "compile": (_compile, "fill the kernel cache ahead of time, for a saved model or for common networks"),
     "tag": (tag_options.declare, "train a sequence tagger, score it, or tag text with it"),
     "export": (_export, "write a saved model as ONNX"),
 }

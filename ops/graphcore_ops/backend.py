@@ -32,6 +32,8 @@ class Backend:
     table_builder: Callable[[], Any] | None = None
     # Makes a plan's finished tables ready to run.
     link: Callable[[Sequence[Any]], None] = lambda tables: None
+    # The folder that keeps compiled kernels, or an OSError.
+    writable_cache: Callable[[], object] = lambda: None
     # What serves programs that have no inputs, if not this backend itself.
     for_startup: "Backend | None" = None
 

@@ -52,6 +52,7 @@ _KERNELS = {
 # These have the sizes of their results from their operands' shapes, and touch data only through `xp.launch`.
 _IN_TABLES = """
     add_rows add_to_rows best_paths broadcast_to concatenate crf_cost crf_cost_backward embed expect_shape fused
+    lambda_position lambda_position_backward
     log_softmax matmul matmul_biased pick_labelled place_labelled recur reduce_sum reshape softmax softmax_loss
     softmax_loss_slope spread_rows spread_runs spread_slices sum_to take_rows take_runs take_slices ticket_for transpose
     validated viterbi wide_dot window
@@ -86,5 +87,6 @@ CPU = dataclasses.replace(
     in_tables=frozenset(_IN_TABLES.split()),
     table_builder=_lazy("tables.builder", "TableBuilder"),
     link=_lazy("tables.table", "link"),
+    writable_cache=_lazy("native.cache", "writable_folder"),
     for_startup=_FOR_STARTUP,
 )

@@ -25,6 +25,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "graphcore")
 
 
+def writable_folder() -> Path:
+    """The cache's folder, or an OSError that says why nothing can be kept there."""
+    (folder := cache_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+    return folder
+
+
 def _file(path: str) -> Any:
     return _PACKAGE.joinpath(*path.split("/"))
 
@@ -77,8 +84,6 @@ def load(key: str) -> bytes | None:
 
 def store(key: str, contents: bytes) -> None:
     """Without a writable cache, each process compiles for itself."""
-    with contextlib.suppress(OSError, RuntimeError):
-        (folder := cache_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as drafts:
-            (draft := Path(drafts, key)).write_bytes(contents + _seal(key, contents))
-            draft.replace(folder / f"{key}.o")
+    with contextlib.suppress(OSError, RuntimeError), tempfile.TemporaryDirectory(dir=writable_folder()) as drafts:
+        (draft := Path(drafts, key)).write_bytes(contents + _seal(key, contents))
+        draft.replace(cache_folder() / f"{key}.o")

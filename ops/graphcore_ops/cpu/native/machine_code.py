@@ -104,7 +104,7 @@ class MachineCode:
 
 _loaded: weakref.WeakValueDictionary[object, MachineCode] = weakref.WeakValueDictionary()
 # There are only so many kernels, but no end of generated code. That is let go some time after its last plan.
-_kernels: list[MachineCode] = []
+kernels: dict[Compiled, MachineCode] = {}
 _recent: collections.deque[MachineCode] = collections.deque(maxlen=256)
 
 
@@ -116,7 +116,10 @@ def link(codes: Iterable[Code]) -> dict[Code, MachineCode]:
     found = {code: _loaded.get(code.identity) for code in codes}
     for code, contents in object_files([code for code, loaded in found.items() if not loaded]).items():
         found[code] = loaded = _loaded.setdefault(code.identity, MachineCode(contents))
-        (_kernels if isinstance(code, Compiled) else _recent).append(loaded)
+        if isinstance(code, Compiled):
+            kernels[code] = loaded
+        else:
+            _recent.append(loaded)
     return found  # type: ignore[return-value]
 
 
