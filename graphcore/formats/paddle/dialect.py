@@ -47,7 +47,7 @@ OUTPUTS = {
 LONG = {
     **dict.fromkeys(["arg_max", "arg_min"], "axis"),
     **dict.fromkeys(["fill_constant", "gaussian_random", "randint", "uniform_random"], "shape"),
-    **dict.fromkeys(["lookup_table", "lookup_table_v2"], "padding_idx"),
+    **dict.fromkeys(["fused_embedding_seq_pool", "lookup_table", "lookup_table_v2"], "padding_idx"),
     "assign_value": "int64_values",
     "average_accumulates": "max_average_window min_average_window",
     "eye": "num_rows num_columns",

@@ -109,7 +109,7 @@ def _filter_by_instag(
     }
 
 
-@fluid_op("hash", lod="X", inert=["ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE"])
+@fluid_op("hash", lod="X", inert=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@"])
 def _hash(X: Value, *, num_hash: int = 1, mod_by: int = 100000) -> Value:
     require(X.ndim == 2 and X.shape[1] != 0, f"the input must be a matrix of ids, not {X}")
     require(min(num_hash, mod_by) >= 1, f"hash_size and num_hash must be positive, not {mod_by} and {num_hash}")

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcore.dtypes import VarType, numpy_type
-from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.registry import OP_TYPES, fluid_op, offsets
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import require_dtype, to_size
 from graphcore_ops.primitives.elementwise.basic import absolute, cast, equal, keep, not_equal, where
 from graphcore_ops.primitives.nn.recommendation import distinct_choices, tree_children
-from graphcore_ops.primitives.sequence.segments import copy_rows, merge_rows
+from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count
+from graphcore_ops.primitives.sequence.segments import copy_rows, merge_rows, sum_rows
 from graphcore_ops.primitives.tensor.creation import constant
 from graphcore_ops.primitives.tensor.random import Key, uniform
 from graphcore_ops.primitives.tensor.rows import take_rows, take_slices
@@ -80,6 +81,16 @@ def _shuffle_batch(X: Value, Seed: Value, *, startup_seed: int = 0) -> dict[str,
         "Out": reshape(merge_rows((rows,), (order,)), X.shape),
         "SeedOut": LoDValue(Seed + 1),
     }
+
+
+@fluid_op("fused_embedding_seq_pool", inert=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@"])
+def _fused_embedding_seq_pool(
+    W: Value, Ids: LoDValue, *, combiner: str = "sum", is_sparse: bool = False, padding_idx: int = -1
+) -> Value:
+    require(combiner == "sum", f"the combiner must be 'sum', not {combiner!r}")
+    vectors = OP_TYPES["lookup_table"].function(W, Ids.value, is_sparse=is_sparse, padding_idx=padding_idx)
+    starts = offsets(Ids)
+    return sum_rows(flatten(vectors, 1), row_owners(starts, vectors.shape[0]), sequence_count(starts))
 
 
 def _columns(parts: list[Value], start: int, length: int) -> tuple[Value, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphcore.arguments import listed
 from graphcore.dtypes import DTypeSpec, numpy_type, var_type
-from graphcore.errors import fail, unsupported
+from graphcore.errors import fail
 from graphcore.fluid import layers
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.param_attr import AttrSpec
@@ -110,12 +110,9 @@ def fused_embedding_seq_pool(
     dtype: DTypeSpec = "float32",
 ) -> Variable:
     """The sum of each sequence's embeddings: [sequences, ids in a row * width]."""
-    if combiner != "sum":
-        raise unsupported(f"the combiner {combiner!r}", "use fluid.layers.embedding and sequence_pool.")
     layer, padding = Layer("fused_embedding_seq_pool"), -1 if padding_idx is None else padding_idx % size[0]
     inputs = {"Ids": input, "W": layer.parameter(param_attr, size, dtype)}
-    vectors = layer.op("lookup_table", inputs, is_sparse=is_sparse, padding_idx=padding)
-    return layers.flatten(layer.op("sequence_pool", {"X": vectors}, pooltype="SUM"))
+    return layer.op("fused_embedding_seq_pool", inputs, combiner=combiner, is_sparse=is_sparse, padding_idx=padding)
 
 
 @all_or_nothing

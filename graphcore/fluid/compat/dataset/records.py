@@ -81,18 +81,18 @@ class Slots:
         """These samples as one batch."""
         words, starts = samples
         offsets = np.zeros((len(self._columns), len(starts) + 1), np.int64)
-        _count(words, starts, offsets)
-        sizes = offsets[:, -1]
-        firsts = np.where(self._is_float, (sizes * self._is_float).cumsum(), (sizes * ~self._is_float).cumsum()) - sizes
-        buffers = np.empty(sizes[~self._is_float].sum(), np.int64), np.empty(sizes[self._is_float].sum(), np.float32)
-        _gather(words, words.view(np.float64), starts, self._is_float, firsts.copy(), *buffers)
-        feed = {}
-        for (variable, is_float, width, row, has_lod), first, size, bounds in zip(
-            self._columns, firsts.tolist(), sizes.tolist(), offsets, strict=True
+        # Each slot gets a word for each of its numbers, though floats fill only half of theirs.
+        ids = np.empty(_count(words, starts, offsets), np.int64)
+        floats, feed, first = ids.view(np.float32), {}, 0
+        _gather(words, words.view(np.float64), starts, self._is_float, offsets, ids, floats)
+        for (variable, is_float, width, row, has_lod), size, bounds in zip(
+            self._columns, offsets[:, -1].tolist(), offsets, strict=True
         ):
-            numbers, lod = buffers[is_float][first : first + size], (bounds if width == 1 else bounds // width,)
+            numbers = floats[2 * first : 2 * first + size] if is_float else ids[first : first + size]
+            first += size
             if -1 not in row:
-                feed[variable.name] = LoDTensor((numbers.reshape(-1, *row), lod if has_lod else ()))
+                lod = (bounds if width == 1 else bounds // width,) if has_lod else ()
+                feed[variable.name] = LoDTensor((numbers.reshape((-1, *row)), lod))
             elif row.count(-1) == 1 and (np.diff(bounds) == bounds[1]).all():
                 feed[variable.name] = LoDTensor((numbers.reshape(len(starts), *row), ()))
             else:
@@ -229,23 +229,28 @@ def _parse(
 
 
 @_compiled
-def _count(words: Array, starts: Array, offsets: Array) -> None:
+def _count(words: Array, starts: Array, offsets: Array) -> int:
+    """Fill in each slot's offsets, and return how many numbers there are in all."""
+    total = 0
     for sample in range(len(starts)):
         at = starts[sample]
         for slot in range(len(offsets)):
             offsets[slot, sample + 1] = offsets[slot, sample] + words[at]
-            at += 1 + words[at]
+            total, at = total + words[at], at + 1 + words[at]
+    return total
 
 
 @_compiled
-def _gather(words: Array, reals: Array, starts: Array, is_float: Array, ends: Array, ids: Array, floats: Array) -> None:
-    """Append each slot's numbers to its part of `ids` or `floats`, which so far reaches to `ends[slot]`."""
-    for at in starts:
-        for slot in range(len(ends)):
-            count, end = words[at], ends[slot]
+def _gather(
+    words: Array, reals: Array, starts: Array, is_float: Array, offsets: Array, ids: Array, floats: Array
+) -> None:
+    for sample in range(len(starts)):
+        at, first = starts[sample], 0
+        for slot in range(len(offsets)):
+            count, before = words[at], offsets[slot, sample]
             for k in range(count):
                 if is_float[slot]:
-                    floats[end + k] = reals[at + 1 + k]
+                    floats[2 * first + before + k] = reals[at + 1 + k]
                 else:
-                    ids[end + k] = words[at + 1 + k]
-            ends[slot], at = end + count, at + 1 + count
+                    ids[first + before + k] = words[at + 1 + k]
+            at, first = at + 1 + count, first + offsets[slot, len(starts)]
