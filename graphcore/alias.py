@@ -38,6 +38,10 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = sys.modules[_target(module.__name__)]
 
+    def get_code(self, fullname: str) -> object:
+        """For `python -m paddle.distributed.launch`."""
+        return import_as_paddle(fullname).__loader__.get_code(_target(fullname))  # type: ignore[union-attr]
+
 
 def alias_paddle() -> None:
     """From now on, `import paddle` and `import paddle.fluid` give this library. Call it before either."""

@@ -74,7 +74,10 @@ def test_launched_ranks_train_one_model_on_a_dataset(tmp_path):
     launcher = [
         sys.executable,
         "-m",
-        "graphcore.paddle.distributed.launch",
+        "graphcore",
+        "run",
+        "-m",
+        "paddle.distributed.launch",
         "--selected_gpus=0,1",
         "--log_dir",
         tmp_path,
@@ -85,3 +88,13 @@ def test_launched_ranks_train_one_model_on_a_dataset(tmp_path):
     assert done.returncode == 0, logs
     # One step until the short share runs out, and after the shuffle two, which see every sample.
     np.testing.assert_array_equal([log.split() for log in logs], [[str(-0.5 - 3.5), str(-4.0 - 4.0)]] * 2)
+
+
+def test_recomputing_gives_the_same_step(fleet):
+    fleet.init()
+    weight = fluid.layers.create_parameter([1], "float32", "w", default_initializer=fluid.initializer.Constant(1))
+    strategy, kept = DistributedStrategy(), fluid.layers.square(weight * 2)
+    strategy.forward_recompute, strategy.recompute_checkpoints = True, [kept]
+    fleet.distributed_optimizer(fluid.optimizer.SGD(1), strategy).minimize(kept * 3)
+    started().run(fleet.main_program)
+    assert get("w") == 1 - 24
