@@ -15,7 +15,7 @@ from graphcore.tagging.models import MODELS
 from graphcore.tagging.pipeline import MAX_TAGS, Features, Pipeline, Training, dict_features
 from graphcore.tagging.rows import CorpusError
 
-VERSION = 2  # version 1 has no feature dicts, and records neither its number nor how it was trained
+VERSION = 2  # version 1 has no feature dicts, and no "version", "marks_ends" or "training"
 
 
 def save(pipeline: Pipeline, path: str | os.PathLike[str]) -> None:
@@ -50,6 +50,7 @@ def write(pipeline: Pipeline, file: IO[bytes]) -> None:
         "width": pipeline.features.width,
         "tags": pipeline.tags,
         "scheme": pipeline.scheme,
+        "marks_ends": pipeline.states.marks_ends,
         "features": pipeline.features.learned(),
         "training": vars(pipeline.settings),
     }
@@ -72,7 +73,7 @@ def read(file: IO[bytes]) -> Pipeline:
             features = TemplateFeatures(MODELS[about["model"]].templates(width), **learned)
         else:
             features = dict_features()(**learned)
-        pipeline = Pipeline(about["model"], features, about["tags"], about["scheme"])
+        pipeline = Pipeline(about["model"], features, about["tags"], about["scheme"], about.get("marks_ends", False))
         pipeline.settings = Training(**about.get("training", {}))
         pipeline.set_weights(arrays)
     return pipeline

@@ -27,8 +27,9 @@ class Tagger(BaseEstimator):  # type: ignore[misc]
     """Gives each token of a sentence a tag, with a CRF on top of a "linear" or a "bilstm" model.
 
     A sentence is a list of words, of tuples of columns with the word first, or of feature dicts as sklearn-crfsuite
-    takes them. `epochs`, `learning_rate` and `dropout`, the share of features that each epoch hides, are left to the
-    model if they are None. `batch_size` counts sentences. `verbose` shows a progress bar.
+    takes them. `dropout` is the share of the features that each epoch hides, and `l1` a penalty on their weights.
+    Those, `epochs` and `learning_rate` are left to the model if they are None. `batch_size` counts sentences.
+    `verbose` shows a progress bar.
     """
 
     def __init__(
@@ -38,11 +39,12 @@ class Tagger(BaseEstimator):  # type: ignore[misc]
         epochs: int | None = None,
         learning_rate: float | None = None,
         dropout: float | None = None,
+        l1: float | None = None,
         batch_size: int = 32,
         random_state: int | None = 0,
         verbose: bool = False,
     ) -> None:
-        self.model, self.epochs, self.learning_rate, self.dropout = model, epochs, learning_rate, dropout
+        self.model, self.epochs, self.learning_rate, self.dropout, self.l1 = model, epochs, learning_rate, dropout, l1
         self.batch_size, self.random_state, self.verbose = batch_size, random_state, verbose
 
     def fit(self, X: Iterable[Sentence], y: Iterable[Sequence[Tag | None]]) -> Self:
@@ -115,8 +117,9 @@ class Tagger(BaseEstimator):  # type: ignore[misc]
 
     @property
     def transition_features_(self) -> dict[tuple[Tag, Tag], float]:
-        """The weight of each move from one tag to the next that decoding may make."""
-        tags, allowed, weights = self._fitted.tags, self._fitted.allowed, self._fitted.weight(TRANSITIONS)[2:]
+        """The weight of each move that decoding may make. Where IOB2 is learnt as IOBES, it has IOBES's names."""
+        tags, allowed = self._fitted.states.names, self._fitted.states.allowed
+        weights = self._fitted.weight(TRANSITIONS)[2:]
         moves = np.ndindex(weights.shape) if allowed is None else np.argwhere(allowed[2:])
         return {(tags[before], tags[after]): float(weights[before, after]) for before, after in moves}
 
@@ -155,12 +158,13 @@ class Tagger(BaseEstimator):  # type: ignore[misc]
 
     def _settings(self) -> Training:
         """scikit-learn has parameters checked when they are used, not when they are set."""
-        rate, dropout = self.learning_rate, self.dropout
+        rate, dropout, l1 = self.learning_rate, self.dropout, self.l1
         checks = {
             "model": (isinstance(self.model, str) and self.model in MODELS, " or ".join(map(repr, MODELS))),
             "epochs": (self.epochs is None or _is_integer(self.epochs, 1), "an integer of 1 or more"),
             "learning_rate": (rate is None or (isinstance(rate, numbers.Real) and 0 < rate < math.inf), "above 0"),
             "dropout": (dropout is None or (isinstance(dropout, numbers.Real) and 0 <= dropout < 1), "in [0, 1)"),
+            "l1": (l1 is None or (isinstance(l1, numbers.Real) and 0 <= l1 < math.inf), "0 or more"),
             "batch_size": (_is_integer(self.batch_size, 1), "an integer of 1 or more"),
             "random_state": (self.random_state is None or _is_integer(self.random_state, 0), "an integer of 0 or more"),
         }

@@ -9,6 +9,8 @@ import graphcore.fluid as fluid
 from graphcore.tagging.features.templates import Template, token_templates, window_templates
 from graphcore.tagging.sentences import Ids
 
+VECTORS = "embedding_0.w_0"  # the parameter with a row for each feature
+
 
 class Inputs(NamedTuple):
     """The tokens' features in a program. The LoD of `ids` has two levels: sentences of tokens, tokens of features."""
@@ -19,13 +21,22 @@ class Inputs(NamedTuple):
 
     def summed(self, width: int, initializer: fluid.initializer.Initializer) -> fluid.Variable:
         """Give each feature a vector, and each token the sum of its features' vectors."""
-        attr = fluid.ParamAttr(initializer=initializer)
+        attr = fluid.ParamAttr(VECTORS, initializer)
         vectors = fluid.embedding(self.ids, size=[self.features, width], is_sparse=True, param_attr=attr)
         return fluid.layers.sequence_pool(vectors if self.values is None else vectors * self.values, "sum")
 
 
+class Defaults(NamedTuple):
+    """The settings that suit a model, for where the user gives none."""
+
+    learning_rate: float
+    dropout: float = 0.0
+    l1: float = 0.0
+
+
 class Model(Protocol):
-    learning_rate: float  # unless the user sets one
+    defaults: Defaults
+    marks_ends: bool  # whether it gains from learning IOB2 as IOBES
 
     def templates(self, width: int) -> list[Template]:
         """What the network sees of tokens with `width` columns."""
@@ -36,8 +47,8 @@ class Model(Protocol):
     def epochs(self, batches: int) -> int:
         """How often to pass over a corpus of this many batches."""
 
-    def optimizer(self, learning_rate: float, steps: int) -> fluid.optimizer.Optimizer:
-        """What trains this network well in that many steps."""
+    def optimizer(self, learning_rate: fluid.Variable) -> fluid.optimizer.Optimizer:
+        """What trains this network well."""
 
     def forgetting(self, ids: Ids) -> NDArray[np.float64] | float:
         """The chance that an epoch hides each of the training corpus's features."""
@@ -47,7 +58,7 @@ class BiLSTM:
     """A token is the sum of its features' vectors. In each layer, an LSTM reads the tokens from either end."""
 
     EMBEDDING, HIDDEN, LAYERS, DROPOUT = 128, 96, 2, 0.4
-    learning_rate = 0.008
+    defaults, marks_ends = Defaults(learning_rate=0.008), False
 
     def templates(self, width: int) -> list[Template]:
         return token_templates(width)
@@ -70,10 +81,8 @@ class BiLSTM:
     def epochs(self, batches: int) -> int:
         return max(250 // batches, 12)
 
-    def optimizer(self, learning_rate: float, steps: int) -> fluid.optimizer.Optimizer:
-        # A rate that falls to nothing lets the last weights be used as they are, with no data spent on choosing.
-        rate = fluid.layers.polynomial_decay(learning_rate, steps, end_learning_rate=0.0)
-        return fluid.optimizer.Adam(rate, beta2=0.99, lazy_mode=True)
+    def optimizer(self, learning_rate: fluid.Variable) -> fluid.optimizer.Optimizer:
+        return fluid.optimizer.Adam(learning_rate, beta2=0.99, lazy_mode=True)
 
     def forgetting(self, ids: Ids) -> NDArray[np.float64]:
         """The rarer the more often, so that the network learns what to make of unknown words."""
@@ -83,7 +92,7 @@ class BiLSTM:
 class Linear:
     """A weight for each feature and tag. A tag's score is the sum of its weights over the token's features."""
 
-    learning_rate = 0.1
+    defaults, marks_ends = Defaults(learning_rate=0.6, dropout=0.05, l1=0.15), True
 
     def templates(self, width: int) -> list[Template]:
         return window_templates(width)
@@ -92,11 +101,11 @@ class Linear:
         return inputs.summed(tags, fluid.initializer.Constant(0.0))
 
     def epochs(self, batches: int) -> int:
-        return min(max(1000 // batches, 4), 20)
+        return min(max(1000 // batches, 6), 20)
 
-    def optimizer(self, learning_rate: float, steps: int) -> fluid.optimizer.Optimizer:
+    def optimizer(self, learning_rate: fluid.Variable) -> fluid.optimizer.Optimizer:
         # Adagrad takes long steps for rare features and short ones for common features.
-        return fluid.optimizer.Adagrad(learning_rate, initial_accumulator_value=0.1)
+        return fluid.optimizer.Adagrad(learning_rate, initial_accumulator_value=1.0)
 
     def forgetting(self, ids: Ids) -> float:
         return 0.0

@@ -14,9 +14,10 @@ import graphcore.fluid as fluid
 from graphcore.errors import fail
 from graphcore.fluid import distributed, layers
 from graphcore.tagging.features.templates import TemplateFeatures
-from graphcore.tagging.models import MODELS, Inputs
+from graphcore.tagging.models import MODELS, VECTORS, Defaults, Inputs
 from graphcore.tagging.schemes import find_scheme
 from graphcore.tagging.sentences import Bags, Floats, Ids, Sentences, Tag
+from graphcore.tagging.states import States
 from graphcore.tagging.text import Tokenizer
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Training:
     learning_rate: float | None = None
     batch_size: int = 32  # sentences, for each rank under mpiexec
     dropout: float | None = None
+    l1: float | None = None
     random_state: int | None = 0
     verbose: bool = False
 
@@ -49,9 +51,9 @@ class Training:
 class Pipeline:
     """Gives every token one of `tags`. With a chunking `scheme`, it gives only well-formed chunks."""
 
-    def __init__(self, model: str, features: Features, tags: list[Tag], scheme: str | None) -> None:
+    def __init__(self, model: str, features: Features, tags: list[Tag], scheme: str | None, marks_ends: bool) -> None:
         self.model, self.features, self.tags, self.scheme = model, features, tags, scheme
-        self.allowed = layers.crf_allowed_transitions(list(map(str, tags)), scheme) if scheme else None
+        self.states = States(tags, scheme, marks_ends)
         self.settings = Training()
         self._executor, self._scope = fluid.Executor(PLACE), fluid.Scope()
         self._decoders: dict[Hashable, tuple[fluid.Program, Sequence[fluid.Variable]]] = {}
@@ -75,7 +77,8 @@ class Pipeline:
             features = dict_features().learn(train)
         else:
             raise train.error(0, "a token is a word, a tuple of columns or a dict of features")
-        return cls(model, features, tags, find_scheme(paths, tags))
+        scheme = find_scheme(paths, tags)
+        return cls(model, features, tags, scheme, MODELS[model].marks_ends and scheme == "IOB2")
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -88,9 +91,12 @@ class Pipeline:
     def train(self, train: Sentences, paths: Paths, settings: Training) -> None:
         """Start from new weights. A token whose tag is None may have any."""
         model, random = MODELS[self.model], np.random.default_rng(settings.random_state)
+        given = {name: value for name in Defaults._fields if (value := getattr(settings, name)) is not None}
+        rate, dropout, l1 = model.defaults._replace(**given)
         numbers: dict[Tag | None, int] = {None: UNLABELLED} | {tag: number for number, tag in enumerate(self.tags)}
-        labels = np.array([numbers[tag] for path in paths for tag in path], np.int64)[:, None]
+        labels = np.array([numbers[tag] for path in paths for tag in path], np.int64)
         partial, bags, lengths = bool((labels == UNLABELLED).any()), self.features.encode(train), train.lengths
+        labels = (labels if partial else self.states.of(labels))[:, None]
         size = settings.batch_size * distributed.world_size()
         batches = math.ceil(len(lengths) / size)
         epochs = settings.epochs or model.epochs(batches)
@@ -100,13 +106,14 @@ class Pipeline:
         program.random_seed = startup.random_seed = int(random.integers(1, 2**31))
         with fluid.program_guard(program, startup), fluid.unique_name.guard():
             cost = self._cost(self._scores(bags.values is not None), partial)
-            model.optimizer(settings.learning_rate or model.learning_rate, epochs * batches).minimize(cost)
+            # A rate that falls to nothing lets the last weights be used as they are, with no data spent on choosing.
+            model.optimizer(layers.polynomial_decay(rate, epochs * batches, end_learning_rate=0.0)).minimize(cost)
         self._executor.run(startup, scope=(scope := fluid.Scope()))
         # The cost is a sum over sentences, so the sum of the ranks' gradients is that of the whole batch.
         summing = fluid.BuildStrategy(gradient_scale_strategy=fluid.BuildStrategy.GradientScaleStrategy.One)
         compiled = fluid.CompiledProgram(program, summing).with_data_parallel(cost.name)
 
-        hiding = 1 - (1 - model.forgetting(bags.ids)) * (1 - (settings.dropout or 0))
+        hiding = 1 - (1 - model.forgetting(bags.ids)) * (1 - dropout)
         quiet = not settings.verbose or distributed.rank() > 0
         with tqdm(total=epochs * batches, desc="training", unit="batch", disable=quiet) as progress:
             for epoch in range(1, epochs + 1):
@@ -117,7 +124,7 @@ class Pipeline:
                     starts, stops = train.starts[share], train.starts[share + 1]
                     gold = _rows(labels, starts, stops)
                     if partial:
-                        gold = (gold == np.arange(len(self.tags))) | (gold == UNLABELLED)
+                        gold = (gold == self.states.tags) | (gold == UNLABELLED)
                     feed = _feed(shown, starts, stops) | {"gold": _nested(gold, stops - starts)}
                     total += self._executor.run(compiled, feed, [cost], scope=scope)[0].item()
                     progress.update()
@@ -125,33 +132,40 @@ class Pipeline:
                 if not math.isfinite(loss):
                     raise fail(f"training diverged in epoch {epoch}: lower the learning rate")
                 progress.set_postfix(epoch=epoch, loss=loss)
+                # Once an epoch, so that a step touches only the features of its batch.
+                _shrink(scope.var(VECTORS).get_tensor(), l1 * rate * (1 - epoch / epochs))
         self.settings = settings
         self.set_weights({name: np.array(scope.var(name).get_tensor()) for name in self._shapes()})
 
     def _scores(self, with_values: bool) -> fluid.Variable:
         ids = fluid.data("ids", [None], "int64", lod_level=2)
         values = fluid.data("values", [None, 1]) if with_values else None
-        return MODELS[self.model].scores(Inputs(ids, values, self.features.count), len(self.tags))
+        return MODELS[self.model].scores(Inputs(ids, values, self.features.count), len(self.states.names))
 
     def _cost(self, scores: fluid.Variable, partial: bool) -> fluid.Variable:
         # Every token's gradient reaches the transitions, which would make their steps too short.
         transitions = fluid.ParamAttr(TRANSITIONS, fluid.initializer.Constant(0.0), learning_rate=3.0)
+        # Without constraints, nothing would tell a partly labelled tag's two states apart.
+        allowed = self.states.allowed if self.states.marks_ends else None
         if partial:
-            candidates = fluid.data("gold", [None, len(self.tags)], "bool", lod_level=1)
-            return layers.reduce_sum(layers.partial_label_crf(scores, candidates, transitions))
+            candidates = fluid.data("gold", [None, len(self.states.names)], "bool", lod_level=1)
+            return layers.reduce_sum(
+                layers.partial_label_crf(scores, candidates, transitions, allowed_transitions=allowed)
+            )
         gold = fluid.data("gold", [None, 1], "int64", lod_level=1)
-        return layers.reduce_sum(layers.linear_chain_crf(scores, gold, transitions))
+        return layers.reduce_sum(layers.linear_chain_crf(scores, gold, transitions, allowed_transitions=allowed))
 
     def best(self, sentences: Sentences) -> Ids:
         """The number of each token's tag on the most likely path."""
-        return self._decode(sentences, "best", lambda scores: [self._best(scores)])[0].ravel()
+        (states,) = self._decode(sentences, "best", lambda scores: [self._best(scores)])
+        return self.states.tags.take(states.ravel())
 
     def marginals(self, sentences: Sentences) -> Floats:
         """Each token's probability of each tag: [tokens, tags]."""
-        return self._decode(sentences, "marginals", lambda scores: [self._marginals(scores)])[0]
+        return self.states.by_tag(*self._decode(sentences, "marginals", lambda scores: [self._marginals(scores)]))
 
-    def best_with_scores(self, sentences: Sentences) -> tuple[Ids, Floats]:
-        """What `best` gives, and the model's score for each token and tag."""
+    def best_states(self, sentences: Sentences) -> tuple[Ids, Floats]:
+        """Each token's state on the most likely path, and the model's score for each token and state."""
         best, scores = self._decode(sentences, "scores", lambda scores: [self._best(scores), scores])
         return best.ravel(), scores
 
@@ -159,27 +173,27 @@ class Pipeline:
         """The `k` best paths, [tokens, k], and their log probabilities, [sentences, k]."""
 
         def head(scores: fluid.Variable) -> Sequence[fluid.Variable]:
-            return layers.crf_nbest(scores, TRANSITIONS, k, allowed_transitions=self.allowed)
+            return layers.crf_nbest(scores, TRANSITIONS, k, allowed_transitions=self.states.allowed)
 
         paths, log_probabilities = self._decode(sentences, k, head, max(DECODING_BATCH // k, 1))
-        return paths, log_probabilities
+        return self.states.tags[paths], log_probabilities
 
     def named(self, sentences: Sentences, numbers: Ids) -> list[list[Tag]]:
         """Each sentence's tags, from the number of each token's."""
         return sentences.split(np.array(self.tags, object)[numbers].tolist())
 
     def _best(self, scores: fluid.Variable) -> fluid.Variable:
-        return layers.crf_decoding(scores, TRANSITIONS, allowed_transitions=self.allowed)
+        return layers.crf_decoding(scores, TRANSITIONS, allowed_transitions=self.states.allowed)
 
     def _marginals(self, scores: fluid.Variable) -> fluid.Variable:
-        return layers.crf_marginals(scores, TRANSITIONS, allowed_transitions=self.allowed)
+        return layers.crf_marginals(scores, TRANSITIONS, allowed_transitions=self.states.allowed)
 
     def _decoder(self, name: Hashable, head: Head, with_values: bool) -> tuple[fluid.Program, Sequence[fluid.Variable]]:
         """A program that ends in `head`, and its results. It is built once, and then known by `name`."""
         if (name, with_values) not in self._decoders:
             with fluid.program_guard(program := fluid.Program(), fluid.Program()), fluid.unique_name.guard():
                 scores = self._scores(with_values)
-                layers.create_parameter([len(self.tags) + 2, len(self.tags)], "float32", TRANSITIONS)
+                layers.create_parameter([len(self.states.names) + 2, len(self.states.names)], "float32", TRANSITIONS)
                 results = head(scores)
             self._decoders[name, with_values] = program.clone(for_test=True), results
         return self._decoders[name, with_values]
@@ -215,6 +229,13 @@ def dict_features() -> type["DictFeatures"]:
     from graphcore.tagging.features.dicts import DictFeatures
 
     return DictFeatures
+
+
+def _shrink(tensor: fluid.LoDTensor, amount: float) -> None:
+    """The step that an L1 penalty takes: towards zero, and no further."""
+    if amount:
+        weights = np.asarray(tensor)
+        tensor.set(weights - weights.clip(-amount, amount), PLACE)
 
 
 def _share(batch: Ids, lengths: Ids) -> Ids:

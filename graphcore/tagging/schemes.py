@@ -50,7 +50,10 @@ def find_scheme(paths: Iterable[Sequence[Tag | None]], tags: Sequence[Tag]) -> s
         if spelling(tags, scheme.letters)[1]:
             continue
         allowed = crf_allowed_transitions(list(map(str, tags)), name)
-        fits_any_length = (allowed[0] & allowed[1] & allowed[2:].diagonal()).any()
-        if fits_any_length and all(allowed[move] for move in moves):
+        first, last, between = allowed[0], allowed[1], allowed[2:]
+        fits_any_length = (first & last & between.diagonal()).any()
+        # Partial labels may show an I and never its B. Then that I could never be given.
+        uses_every_tag = (first | first @ between).all() and (last | between @ last).all()
+        if fits_any_length and uses_every_tag and all(allowed[move] for move in moves):
             return name
     return None

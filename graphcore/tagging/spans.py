@@ -25,17 +25,17 @@ class Span(NamedTuple):
 
 def find_spans(pipeline: Pipeline, sentences: Sentences) -> list[list[Span]]:
     """Each sentence's spans, counted in tokens and with no text. Where tags mark no chunks, each token is a span."""
-    notation, names = Notation.of(pipeline.tags), pipeline.tags
+    notation, names, allowed = Notation.of(pipeline.states.names), pipeline.states.names, pipeline.states.allowed
     tags = split_tags([None] * len(names) if notation.problem else names, notation.letter_last)
     joined = joins(tags.at(np.s_[:, None]), tags)
     labels = np.array(names if notation.problem else tags.type.tolist(), object)
     inside = np.array([name != "O" for name in names])
     weights = pipeline.weight(TRANSITIONS).astype(np.float64)
-    if pipeline.allowed is not None:
-        weights[~pipeline.allowed] = -np.inf
+    if allowed is not None:
+        weights[~allowed] = -np.inf
     chain = _Chain(weights, joined)
 
-    best, scores = pipeline.best_with_scores(sentences)
+    best, scores = pipeline.best_states(sentences)
     spans = []
     for start, stop in zip(sentences.starts[:-1], sentences.starts[1:], strict=True):
         path = [names[number] for number in best[start:stop]]

@@ -61,7 +61,14 @@ def test_every_setting_counts_and_fitting_starts_afresh():
     tagger = Tagger(epochs=2, batch_size=2)
     first = tagger.fit(WORDS, TAGS).predict_marginals(WORDS)
     assert tagger.fit(WORDS, TAGS).predict_marginals(WORDS) == first
-    for change in ({"epochs": 3}, {"batch_size": 1}, {"dropout": 0.5}, {"random_state": 2}):
+    for change in (
+        {"epochs": 3},
+        {"batch_size": 1},
+        {"dropout": 0.5},
+        {"l1": 0},
+        {"learning_rate": 1},
+        {"random_state": 2},
+    ):
         assert clone(tagger).set_params(**change).fit(WORDS, TAGS).predict_marginals(WORDS) != first
 
 
@@ -69,6 +76,7 @@ def test_every_setting_counts_and_fitting_starts_afresh():
     "paths",
     [
         ["B-a I-a O", "B-b B-a B-a"],
+        ["S-B S-I O", "b-B S-B S-B"],
         ["I-a B-a O", "I-b I-a I-a"],
         ["a_B a_M a_E", "b_S O a_S"],
         ["I-a O B-a", "B-b I-a I-a"],  # in no scheme, so nothing is ruled out
@@ -94,13 +102,25 @@ def test_probabilities_agree_with_the_list_of_all_paths(paths):
         assert chance == pytest.approx((tokens if notation.problem else chunks)[start, end, label], abs=1e-4)
 
 
+def test_the_linear_model_learns_what_ends_a_chunk():
+    # Both sentences start with B, and their second tokens are alike. IOB2's states could not tell them apart.
+    X, y = [[{"goes on": 1}, {}], [{"ends": 1}, {}]], [["B", "I"], ["B", "B"]]
+    tagger = Tagger().fit(X, y)
+    assert tagger.predict(X) == y and tagger.classes_ == ["B", "I"]
+
+
+def test_partial_labels_may_lack_a_chunks_start():
+    assert Tagger().fit([["a", "b", "c"]], [[None, "I-x", "O"]]).predict_single(["a", "b", "c"])[1:] == ["I-x", "O"]
+
+
 def test_spans_point_into_the_text(tagger):
     spans = tagger.spans(" Ada  Byron left Paris.\r\n\nin New York")
     wanted = [("Ada  Byron", "PER", 1, 11), ("Paris", "LOC", 17, 22), ("New York", "LOC", 29, 37)]
     assert [span[:4] for span in spans] == wanted and all(0.8 < span.probability < 1 for span in spans)
     assert tagger.spans(WORDS[1])[0][:4] == ("New York", "LOC", 1, 3)
     assert tagger.spans("") == tagger.spans([]) == []
-    assert min(span.probability for span in tagger.spans("Ada Byron left Paris . " * 300)) > 0.3
+    short, long = (tagger.spans("Ada Byron left Paris . " * count) for count in (5, 300))
+    assert long[-4].probability == pytest.approx(short[-4].probability, rel=1e-3)  # nothing underflows on the way
 
 
 @pytest.mark.parametrize("form", ["columns", "dicts"])
@@ -139,7 +159,7 @@ def test_empty_sentences_and_other_containers(tagger):
 
 def test_transitions_are_those_that_can_be_made(tagger):
     moves = tagger.transition_features_
-    assert moves["B-PER", "I-PER"] > moves["B-PER", "B-LOC"] and ("O", "I-PER") not in moves
+    assert moves["B-PER", "E-PER"] > moves["B-PER", "I-PER"] and ("O", "I-PER") not in moves
 
 
 @pytest.mark.parametrize(

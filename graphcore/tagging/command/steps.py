@@ -32,6 +32,8 @@ def run(args: argparse.Namespace) -> str | None:
     except OSError as error:
         return f"error: {error.filename}: {error.strerror}"
     if new:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack the words' characters
+            sys.stdout.reconfigure(encoding="utf-8")
         with contextlib.suppress(BrokenPipeError):  # as under `| head`
             print(_tagged_rows(pipeline, Sentences.of(new), args.confidence), end="", flush=True)
     return None
