@@ -16,7 +16,7 @@ from graphcore.fluid import distributed, layers
 from graphcore.tagging.features.templates import TemplateFeatures
 from graphcore.tagging.models import MODELS, VECTORS, Defaults, Inputs
 from graphcore.tagging.schemes import find_scheme
-from graphcore.tagging.sentences import Bags, Floats, Ids, Sentences, Tag
+from graphcore.tagging.sentences import Bags, Floats, Ids, Sentences, Tag, offsets
 from graphcore.tagging.states import States
 from graphcore.tagging.text import Tokenizer
 
@@ -77,7 +77,7 @@ class Pipeline:
             features = dict_features().learn(train)
         else:
             raise train.error(0, "a token is a word, a tuple of columns or a dict of features")
-        scheme = find_scheme(paths, tags)
+        scheme, tags = find_scheme(paths, tags)
         return cls(model, features, tags, scheme, MODELS[model].marks_ends and scheme == "IOB2")
 
     @cached_property
@@ -125,7 +125,8 @@ class Pipeline:
                     gold = _rows(labels, starts, stops)
                     if partial:
                         gold = (gold == self.states.tags) | (gold == UNLABELLED)
-                    feed = _feed(shown, starts, stops) | {"gold": _nested(gold, stops - starts)}
+                    lod = offsets(stops - starts)
+                    feed = _feed(_gathered(shown, starts, stops), lod) | {"gold": _nested(gold, lod)}
                     total += self._executor.run(compiled, feed, [cost], scope=scope)[0].item()
                     progress.update()
                 loss = sum(distributed.all_gather(total)) / len(lengths)
@@ -203,8 +204,7 @@ class Pipeline:
         program, results = self._decoder(name, head, bags.values is not None)
         parts = []
         for first in range(0, max(len(sentences.starts) - 1, 1), size):
-            starts = sentences.starts[first : first + size + 1]
-            feed = _feed(bags, starts[:-1], starts[1:])
+            feed = _feed(bags, sentences.starts[first : first + size + 1])
             parts.append(self._executor.run(program, feed, results, scope=self._scope, return_numpy=False))
         return [np.concatenate([np.asarray(part) for part in each]) for each in zip(*parts, strict=True)]
 
@@ -250,15 +250,26 @@ def _rows(array: Array, starts: Ids, stops: Ids) -> Array:
     return np.concatenate([array[:0], *map(array.__getitem__, slices)])
 
 
-def _feed(bags: Bags, starts: Ids, stops: Ids) -> dict[str, Any]:
-    """The features of the sentences that run from each start to its stop, with no padding."""
+def _gathered(bags: Bags, starts: Ids, stops: Ids) -> Bags:
+    """The features of the tokens from each start to its stop."""
     firsts, lasts = bags.starts[starts], bags.starts[stops]
     sizes = _rows(bags.starts[1:], starts, stops) - _rows(bags.starts, starts, stops)
-    feed: dict[str, Any] = {"ids": _nested(_rows(bags.ids, firsts, lasts), stops - starts, sizes)}
+    values = None if bags.values is None else _rows(bags.values, firsts, lasts)
+    return Bags(_rows(bags.ids, firsts, lasts), offsets(sizes), values)
+
+
+def _feed(bags: Bags, sentence_starts: Ids) -> dict[str, Any]:
+    """Some neighbouring sentences, with no padding. The last of `sentence_starts` is where they stop."""
+    token_starts = bags.starts[sentence_starts[0] : sentence_starts[-1] + 1]
+    features = slice(token_starts[0], token_starts[-1])
+    feed: dict[str, Any] = {"ids": _nested(bags.ids[features], sentence_starts, token_starts)}
     if bags.values is not None:
-        feed["values"] = _rows(bags.values, firsts, lasts)[:, None]
+        feed["values"] = bags.values[features, None]
     return feed
 
 
-def _nested(rows: Array, *lengths: Any) -> fluid.LoDTensor:
-    return fluid.create_lod_tensor(rows, lengths, PLACE)
+def _nested(rows: Array, *levels: Any) -> fluid.LoDTensor:
+    tensor = fluid.LoDTensor()
+    tensor.set(rows, PLACE)
+    tensor.set_lod([starts - starts[0] for starts in levels])
+    return tensor

@@ -39,21 +39,27 @@ class Notation(NamedTuple):
         return list(zip(starts.tolist(), (lasts + 1).tolist(), line.type[starts + 1].tolist(), strict=True))
 
 
-def find_scheme(paths: Iterable[Sequence[Tag | None]], tags: Sequence[Tag]) -> str | None:
-    """The scheme that all labelled moves keep to. Names are not enough: IOB1 and IOB2 have the same."""
+def find_scheme(paths: Sequence[Sequence[Tag | None]], tags: list[Tag]) -> tuple[str | None, list[Tag]]:
+    """The scheme that all labelled moves keep to, and the tags with any that it needs besides.
+
+    Names are not enough: IOB1 and IOB2 have the same. Partial labels may show an I, say, and never its B.
+    """
     numbers = {tag: number for number, tag in enumerate(tags)}
     filled = [path for path in paths if path]
     pairs = set(itertools.chain.from_iterable(map(itertools.pairwise, filled)))
     moves = {(2 + numbers[a], numbers[b]) for a, b in pairs if a is not None and b is not None}
     moves |= {(row, numbers[tag]) for path in filled for row, tag in enumerate([path[0], path[-1]]) if tag is not None}
     for name, scheme in SCHEMES.items():
-        if spelling(tags, scheme.letters)[1]:
+        letter_last, misfits = spelling(tags, scheme.letters)
+        if misfits:
             continue
-        allowed = crf_allowed_transitions(list(map(str, tags)), name)
+        allowed = crf_allowed_transitions(names := list(map(str, tags)), name)
+        if not all(allowed[move] for move in moves):
+            continue
         first, last, between = allowed[0], allowed[1], allowed[2:]
-        fits_any_length = (first & last & between.diagonal()).any()
-        # Partial labels may show an I and never its B. Then that I could never be given.
-        uses_every_tag = (first | first @ between).all() and (last | between @ last).all()
-        if fits_any_length and uses_every_tag and all(allowed[move] for move in moves):
-            return name
-    return None
+        if stranded := list(itertools.compress(names, ~((first | first @ between) & (last | between @ last)))):
+            more = {tag[:-1] + new if letter_last else new + tag[1:] for tag in stranded for new in scheme.letters}
+            return find_scheme(paths, sorted({*tags, *more}))
+        if (first & last & between.diagonal()).any():  # so that a sentence of any length can be tagged
+            return name, tags
+    return None, tags

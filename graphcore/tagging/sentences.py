@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from graphcore.errors import ProgramError, fail
 
@@ -18,9 +18,11 @@ Token = Any  # a word, a tuple of columns, or a dict or list of features
 Item = TypeVar("Item")
 
 
-def offsets(lengths: ArrayLike) -> Ids:
+def offsets(lengths: Sequence[int] | Ids) -> Ids:
     """Where each of some runs starts when they lie end to end, and where the last one stops."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=starts[1:])
+    return starts
 
 
 class Sentences(NamedTuple):
@@ -81,6 +83,8 @@ def _nested(outer: Iterable[Iterable[Item]], name: str, items: str) -> list[list
     """A list of lists. A string could be iterated too, but is nearly always a sentence that was not cut up."""
 
     def listed(value: Iterable[Any], place: str, wanted: str) -> list[Any]:
+        if type(value) is list:
+            return value
         if isinstance(value, str | bytes | Mapping | Set) or not isinstance(value, Iterable):
             raise fail(f"{place} is {reprlib.repr(value)}, but it must be a list of {wanted}")
         return list(value)

@@ -55,6 +55,7 @@ def test_it_says_why_there_is_no_f1(tags, reason):
         (["B-a I-a O", "B-b"], "IOB2"),
         (["a-B a-I O"], "IOB2"),
         (["? I-a O", "B-a ?"], "IOB2"),
+        (["? a_M ?", "b_S"], "BMES"),
         (["I-a B-a O"], "IOB1"),
         (["I-a O B-a"], None),
         (["B-a E-a", "S-a"], "IOBES"),
@@ -66,4 +67,4 @@ def test_it_says_why_there_is_no_f1(tags, reason):
 )
 def test_the_scheme_is_the_one_that_training_keeps_to(paths, scheme):
     paths = [[None if tag == "?" else tag for tag in path.split()] for path in paths]
-    assert find_scheme(paths, sorted({tag for path in paths for tag in path if tag})) == scheme
+    assert find_scheme(paths, sorted({tag for path in paths for tag in path if tag}))[0] == scheme

@@ -110,7 +110,7 @@ def test_the_linear_model_learns_what_ends_a_chunk():
 
 
 def test_partial_labels_may_lack_a_chunks_start():
-    assert Tagger().fit([["a", "b", "c"]], [[None, "I-x", "O"]]).predict_single(["a", "b", "c"])[1:] == ["I-x", "O"]
+    assert Tagger().fit([["a", "b", "c"]], [[None, "I-x", "O"]]).predict_single(list("abc")) == ["B-x", "I-x", "O"]
 
 
 def test_spans_point_into_the_text(tagger):
