@@ -10,7 +10,11 @@ from typing import Any
 
 from graphcore_ops.interrupts import signals_deferred
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from graphcore_ops.cpu.native.compiler import serve; serve()"
+_START = """import sys
+sys.path[:] = sys.argv[1:]
+sys.modules["scipy"] = None  # Numba would spend a fifth of a second importing it
+from graphcore_ops.cpu.native.compiler import serve
+serve()"""
 # The object file is optimised once, as a whole, so Numba need not optimise each function.
 _SETTINGS = {"NUMBA_OPT": "0", "NUMBA_LOOP_VECTORIZE": "0", "OPENBLAS_NUM_THREADS": "1"}
 
