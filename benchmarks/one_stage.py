@@ -125,7 +125,8 @@ def example(model, training):
                 b.fluid.optimizer.Adam(0.001).minimize(program.global_block().var(loss.name))
         else:
             program = program.clone(for_test=True)._prune([detections])
-        b.initialise()
+        for statistic in (each for each in b.initialise() if not each.trainable):  # variances cannot be negative
+            b.tensor(statistic).set(np.abs(np.array(b.tensor(statistic))) / 10, b.fluid.CPUPlace())
         used = {name for op in program.global_block().ops for name in op.input_arg_names}
         feeds = [shapes.draw_batch(b.rng, b.image_count) for _ in range(8)]
         feeds = itertools.cycle([{name: x for name, x in feed.items() if name in used} for feed in feeds])

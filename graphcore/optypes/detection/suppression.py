@@ -25,6 +25,7 @@ from graphcore_ops.primitives.elementwise.basic import cast, equal, floor_divide
 from graphcore_ops.primitives.sequence.row_indices import padded_rows
 from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.creation import arange, constant
+from graphcore_ops.primitives.tensor.rows import take_rows
 from graphcore_ops.primitives.tensor.searching import sorted_positions
 from graphcore_ops.primitives.tensor.shaping import (
     concatenate,
@@ -75,7 +76,7 @@ class _Candidates:
         image, box = floor_divide(chosen, self._stride * self.classes), fmod(chosen, self._stride)
         if self.starts is None:
             return image * self.count + box
-        return (copy_rows(self.starts, image) + box) * self.classes + self.labels(chosen)
+        return (take_rows(self.starts, image) + box) * self.classes + self.labels(chosen)
 
     @property
     def _stride(self) -> Dim:
@@ -84,25 +85,25 @@ class _Candidates:
     def detections(self, chosen: Value, scores: Value, images: Value) -> dict[str, LoDValue]:
         rows = self.box_rows(chosen)
         leading = (expand_dims(x, 1) for x in (cast(self.labels(chosen), scores.dtype), scores))
-        table = concatenate((*leading, copy_rows(self.boxes, rows)), 1)
+        table = concatenate((*leading, take_rows(self.boxes, rows)), 1)
         return {"Out": LoDValue(table, (images,)), "Index": LoDValue(expand_dims(cast(rows, INT32), 1), (images,))}
 
 
 def _rising(x: Value) -> Value:
-    return copy_rows(x, sorted_positions(x, x.shape[0]))
+    return take_rows(x, sorted_positions(x, x.shape[0]))
 
 
 def _suppressed(found: _Candidates, above: float, considered: int, limit: int, **how: Any) -> dict[str, LoDValue]:
     """An image's detections come class by class: by score if the classes share their boxes, else by row."""
     chosen, groups = found.ranked(above, considered)
     # No class can give its image more than `limit` detections.
-    kept, groups = suppress_overlaps(copy_rows(found.boxes, found.box_rows(chosen)), groups, limit=limit, **how)
-    chosen, images = copy_rows(chosen, kept), found.by_image(groups)
+    kept, groups = suppress_overlaps(take_rows(found.boxes, found.box_rows(chosen)), groups, limit=limit, **how)
+    chosen, images = take_rows(chosen, kept), found.by_image(groups)
     if limit >= 0:
-        best, images = best_in_groups(copy_rows(found.scores, chosen), images, limit=limit)
-        chosen = copy_rows(chosen, _rising(best))
+        best, images = best_in_groups(take_rows(found.scores, chosen), images, limit=limit)
+        chosen = take_rows(chosen, _rising(best))
     chosen = chosen if found.starts is None else _rising(chosen)
-    return found.detections(chosen, copy_rows(found.scores, chosen), images)
+    return found.detections(chosen, take_rows(found.scores, chosen), images)
 
 
 def _marked(detections: LoDValue, boxes: LoDValue) -> LoDValue:
@@ -185,8 +186,8 @@ def _matrix_nms(
     require_rank(3, "[images, classes, boxes]", Scores=Scores)
     found = _Candidates(BBoxes, Scores, background_label)
     chosen, groups = found.ranked(score_threshold, nms_top_k)
-    boxes = expect_shape(copy_rows(found.boxes, found.box_rows(chosen)), (chosen.shape[0], 4))
+    boxes = expect_shape(take_rows(found.boxes, found.box_rows(chosen)), (chosen.shape[0], 4))
     decay = score_decay(boxes, groups, sigma=gaussian_sigma if use_gaussian else None, normalized=normalized)
-    scores = copy_rows(found.scores, chosen) * decay
+    scores = take_rows(found.scores, chosen) * decay
     best, images = best_in_groups(scores, found.by_image(groups), above=post_threshold, limit=keep_top_k)
-    return found.detections(copy_rows(chosen, best), copy_rows(scores, best), images)
+    return found.detections(take_rows(chosen, best), take_rows(scores, best), images)

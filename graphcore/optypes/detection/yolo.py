@@ -20,11 +20,12 @@ from graphcore_ops.primitives.control.validation import validated
 from graphcore_ops.primitives.detection.boxes import columns, from_columns, overlap
 from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.primitives.elementwise.special import clamp, logistic_loss
-from graphcore_ops.primitives.sequence.offsets import row_owners, unmasked_rows
+from graphcore_ops.primitives.sequence.offsets import unmasked_rows
 from graphcore_ops.primitives.sequence.row_indices import padded_rows
-from graphcore_ops.primitives.sequence.segments import copy_rows, sum_rows
+from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.creation import arange, constant, full
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
+from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows
 from graphcore_ops.primitives.tensor.searching import extreme_position, last_mentions
 from graphcore_ops.primitives.tensor.shaping import (
     concatenate,
@@ -38,6 +39,11 @@ from graphcore_ops.primitives.tensor.shaping import (
 )
 
 _OBJECTNESS, _FIRST_CLASS = 4, 5
+
+
+def _take(table: Value, ids: Value) -> Value:
+    """`table[ids]`, for a vector and ids of any shape."""
+    return reshape(take_rows(table, flatten(ids)), ids.shape)
 
 
 class _Head:
@@ -69,7 +75,7 @@ class _Head:
         for axis, spot in enumerate(spots):
             within = ew.sigmoid(entries[axis]) * self.stretch + -0.5 * (self.stretch - 1)
             centres.append((ew.cast(spot, within.dtype) + within) / self.height)
-            anchor = copy_rows(constant(self.anchors[:, axis], within.dtype), anchors)
+            anchor = _take(constant(self.anchors[:, axis], within.dtype), anchors)
             sizes.append(ew.exp(entries[2 + axis]) * anchor / self.input_size)
         return _corners(*centres, *sizes)
 
@@ -99,22 +105,25 @@ def _yolo_box(
     head = _Head(X, _pairs(anchors), class_num, downsample_ratio, scale_x_y)
     require_dtype("iu", ImgSize)
     confidence = flatten(ew.sigmoid(head.entry(_OBJECTNESS)), 1)
-    cells, by_image = unmasked_rows(ew.logical_not(confidence < conf_thresh))
-    flat, count = flatten(head.x), cells.shape[0]
-    logits = copy_rows(flat, head.positions(expand_dims(cells, 1), arange(class_num, INDEX) + _FIRST_CLASS))
-    scores = ew.sigmoid(logits) * expand_dims(copy_rows(flatten(confidence), cells), 1)
+    cells, _ = unmasked_rows(ew.logical_not(confidence < conf_thresh))
+    flat = flatten(head.x)
+    logits = _take(flat, head.positions(expand_dims(cells, 1), arange(class_num, INDEX) + _FIRST_CLASS))
+    scores = ew.sigmoid(logits) * expand_dims(_take(flatten(confidence), cells), 1)
 
-    entries = [copy_rows(flat, head.positions(cells, entry)) for entry in range(4)]
+    entries = [_take(flat, head.positions(cells, entry)) for entry in range(4)]
     owners = ew.fmod(ew.floor_divide(cells, head.places), len(head.anchors))
     shares = head.corners(entries, owners, ew.fmod(cells, head.places))
-    sizes, images = flatten(ew.cast(expect_shape(ImgSize, (head.images, 2)), X.dtype)), row_owners(by_image, count) * 2
-    width, height = copy_rows(sizes, images + 1), copy_rows(sizes, images)
+    sizes = flatten(ew.cast(expect_shape(ImgSize, (head.images, 2)), X.dtype))
+    height, width = (_take(sizes, ew.floor_divide(cells, confidence.shape[1]) * 2 + axis) for axis in (0, 1))
     left, top, right, bottom = (share * size for share, size in zip(shares, (width, height) * 2, strict=True))
     if clip_bbox:
         left, top = ew.maximum(left, 0), ew.maximum(top, 0)
         right, bottom = ew.minimum(right, width - 1), ew.minimum(bottom, height - 1)
-    rows = reshape(last_mentions(cells, product(head.shape)), confidence.shape)
-    return {"Boxes": copy_rows(from_columns([left, top, right, bottom]), rows), "Scores": copy_rows(scores, rows)}
+
+    def among_zeros(rows: Value) -> Value:
+        return reshape(spread_rows(rows, cells, product(head.shape)), (*confidence.shape, rows.shape[1]))
+
+    return {"Boxes": among_zeros(from_columns([left, top, right, bottom])), "Scores": among_zeros(scores)}
 
 
 @fluid_op("yolov3_loss")
@@ -142,22 +151,23 @@ def _yolov3_loss(
     require_dtype("f", X, GTBox)
     require_dtype("iu", GTLabel)
     slots = (head.images, GTBox.shape[1])
-    truths = columns(expect_shape(stop_gradient(GTBox), (*slots, 4)))
+    padded = expect_shape(stop_gradient(GTBox), (*slots, 4))
+    truths = columns(padded)
     is_real = (truths[2] >= 1e-6) & (truths[3] >= 1e-6)  # the rest is padding
 
     in_head = [list(anchor_mask).index(anchor) if anchor in anchor_mask else -1 for anchor in range(len(pairs))]
-    owners = ew.where(is_real, copy_rows(constant(in_head, INDEX), _nearest_anchors(head, pairs, *truths[2:])), -1)
-    chosen, by_image = unmasked_rows(owners >= 0)
-    images = row_owners(by_image, chosen.shape[0])
+    owners = ew.where(is_real, _take(constant(in_head, INDEX), _nearest_anchors(head, pairs, *truths[2:])), -1)
+    chosen, _ = unmasked_rows(owners >= 0)
+    images = ew.floor_divide(chosen, slots[1])
 
     def of_chosen(x: Value) -> Value:
-        return copy_rows(flatten(expect_shape(x, slots)), chosen)
+        return _take(flatten(expect_shape(x, slots)), chosen)
 
     truth = list(map(of_chosen, truths))
     weights = full(chosen.shape, 1, X.dtype) if GTScore is None else of_chosen(stop_gradient(GTScore))
     cells, targets = _targets(head, truth, images, of_chosen(owners))
     mentions = reshape(last_mentions(cells, product(head.shape)), head.shape)
-    ignored = _finds_a_truth(head, truths, is_real, ignore_thresh)
+    ignored = _finds_a_truth(head, padded, is_real, ignore_thresh)
     objectness = ew.where(mentions >= 0, copy_rows(weights, mentions), -ew.cast(ignored, X.dtype))
 
     logits, box, classes = _read(head, cells)
@@ -168,7 +178,7 @@ def _yolov3_loss(
     box_loss = (centre_loss + abs(box[2] - targets[2]) + abs(box[3] - targets[3])) * (2 - truth[2] * truth[3])
     of_truths = (box_loss + _class_loss(classes, of_chosen(GTLabel), class_num, use_label_smooth)) * weights
     return {
-        "Loss": flatten(reduce_sum(flatten(of_cells, 1), (1,))) + sum_rows(of_truths, images, head.images),
+        "Loss": flatten(reduce_sum(flatten(of_cells, 1), (1,))) + spread_rows(of_truths, images, head.images),
         "ObjectnessMask": reshape(objectness, (*head.shape[:2], head.height, head.width)),
         "GTMatchMask": ew.cast(owners, INT32),
     }
@@ -190,18 +200,19 @@ def _targets(head: _Head, truth: Sequence[Value], images: Value, owners: Value) 
         is_near = (scaled > -1) & (scaled < head.height + 1)
         centre = validated(truth[axis], is_near, problem="gt_box must be in shares of the image, but a centre is at {}")
         spot = clamp(ew.floor(centre * head.height), 0, ew.as_tensor(head.height - 1, centre))
-        anchor = copy_rows(constant(head.anchors[:, axis], centre.dtype), owners)
-        spots.append(ew.cast(spot, INDEX))
+        anchor = _take(constant(head.anchors[:, axis], centre.dtype), owners)
+        spots.append(spot)
         centres.append(scaled - spot)
         sizes.append(ew.log(truth[2 + axis] * head.input_size / anchor))
-    return (images * len(head.anchors) + owners) * head.places + spots[1] * head.width + spots[0], centres + sizes
+    places = ew.cast(spots[1] * head.width + spots[0], INDEX)
+    return (images * len(head.anchors) + owners) * head.places + places, centres + sizes
 
 
-def _finds_a_truth(head: _Head, truths: Sequence[Value], is_real: Value, threshold: float) -> Value:
+def _finds_a_truth(head: _Head, truths: Value, is_real: Value, threshold: float) -> Value:
     """Whether each cell's box overlaps some true box by more than `threshold`."""
     real, by_image = unmasked_rows(is_real)
-    slots = copy_rows(real, padded_rows(by_image, None), fill=constant(-1, INDEX))  # with less padding than was fed
-    wanted = _corners(*(expand_dims(copy_rows(flatten(x), slots), 2) for x in truths))
+    barely_padded = copy_rows(take_rows(flatten(truths, 2), real), padded_rows(by_image, None))
+    wanted = _corners(*columns(expand_dims(barely_padded, 2)))
     anchors, places = expand_dims(arange(len(head.anchors), INDEX), 1), arange(head.places, INDEX)
     predicted = head.corners([stop_gradient(head.entry(entry)) for entry in range(4)], anchors, places)
     overlaps = overlap([expand_dims(flatten(x, 1), 1) for x in predicted], wanted, normalized=True)
@@ -219,13 +230,14 @@ def _read(head: _Head, cells: Value) -> tuple[Value, Sequence[Value], Value]:
         *(head.positions(cells, entry) for entry in range(4)),
         flatten(head.positions(expand_dims(cells, 1), arange(classes, INDEX) + _FIRST_CLASS)),
     )
-    taken = copy_rows(flatten(head.x), concatenate(parts, 0))
+    taken = take_rows(flatten(head.x), concatenate(parts, 0))
     objectness, *box, logits = split(taken, 0, [part.shape[0] for part in parts])
     return reshape(objectness, head.shape), box, reshape(logits, (count, classes))
 
 
 def _class_loss(logits: Value, labels: Value, classes: int, smooth: bool) -> Value:
+    labels = ew.cast(labels, INDEX)
     labels = validated(labels, (labels >= 0) & (labels < classes), problem=f"label {{}} is outside [0, {classes})")
     doubt = min(1 / classes, 1 / 40) if smooth else 0
-    is_right = ew.equal(expand_dims(ew.cast(labels, INDEX), 1), arange(classes, INDEX))
+    is_right = ew.equal(expand_dims(labels, 1), arange(classes, INDEX))
     return flatten(reduce_sum(logistic_loss(logits, ew.where(is_right, ew.as_tensor(1 - doubt, logits), doubt)), (1,)))

@@ -5,7 +5,7 @@ import numpy as np
 from graphcore_ops.cpu.detection.overlaps import overlap_in_table, store_box
 from graphcore_ops.cpu.detection.suppression import best_in_groups
 from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.ir.dtypes import BOOL, INDEX
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.tensor.rows import check_indices
@@ -29,14 +29,14 @@ def judge_detections(
     require(truths.shape[1] in (5, 6), f"a true box has 5 or 6 numbers with its class, not {truths.shape[1]}")
     images = len(truth_offsets) - 1
     require(len(offsets) - 1 == images, f"there are detections for {len(offsets) - 1} images, and truths for {images}")
-    order, offsets = best_in_groups(xp, detections[:, 1], offsets)
-    ranked, truths = detections.take(order, 0), xp.ascontiguousarray(truths)
-    labels, true_labels = ranked[:, 0].astype(INDEX), truths[:, 0].astype(INDEX)
+    detections, truths = detections.copy(), xp.ascontiguousarray(truths)
+    labels, true_labels = detections[:, 0].astype(INDEX), truths[:, 0].astype(INDEX)
     check_indices(np.concatenate((labels, true_labels)), classes, "class")
-    counts, verdicts = np.zeros(classes, INDEX), xp.empty((len(ranked), 2), ranked.dtype)
-    scratch = xp.empty((5, len(truths) + 1), ranked.dtype), xp.empty((len(truths),), BOOL)
+    counts, verdicts = np.zeros(classes, INDEX), xp.empty((len(detections), 2), detections.dtype)
+    scratch = xp.empty((5, len(truths) + 1), detections.dtype), xp.empty((len(truths),), INDEX)
     skips = truths.shape[1] == 6 and not count_difficult
-    operands = ranked, labels, offsets, truths, true_labels, xp.ascontiguousarray(truth_offsets)
+    offsets, truth_offsets = map(xp.ascontiguousarray, (offsets, truth_offsets))
+    operands = detections, labels, offsets, truths, true_labels, truth_offsets
     count = _judge(*operands, float(threshold), skips, *scratch, counts, verdicts)
     labels, verdicts = labels[:count], verdicts[:count]
     if earlier is not None and earlier[0].any():
@@ -61,15 +61,18 @@ def _judge(
     threshold: float,
     skips_difficult: bool,
     table: Array,
-    claimed: Array,
+    claimants: Array,
     counts: Array,
     verdicts: Array,
 ) -> int:
-    """The number of verdicts. Finding a box that is skipped earns none, and `labels` closes up likewise."""
+    """The number of verdicts. Finding a box that is skipped earns none, and `labels` closes up likewise.
+
+    A better detection takes a truth over from a worse one, so they need no sorting.
+    """
     count, last, pixel = 0, len(truths), np.float32(0)
     for truth in range(len(truths)):
         store_box(truths[truth, -4:], pixel, table, truth)
-        claimed[truth] = False
+        claimants[truth] = -1
         counts[true_labels[truth]] += not (skips_difficult and truths[truth, 1])
     for image in range(len(offsets) - 1):
         for row in range(offsets[image], offsets[image + 1]):
@@ -83,11 +86,13 @@ def _judge(
                     best, top = truth, overlap_in_table(table, last, truth, pixel)
             if best >= 0 and skips_difficult and truths[best, 1]:
                 continue
-            labels[count], verdicts[count, 0] = labels[row], detections[row, 1]
-            verdicts[count, 1] = best >= 0 and not claimed[best]
+            labels[count], verdicts[count, 0], verdicts[count, 1] = labels[row], detections[row, 1], 0
+            if best >= 0 and (claimants[best] < 0 or verdicts[count, 0] > verdicts[claimants[best], 0]):
+                claimants[best] = count
             count += 1
-            if best >= 0:
-                claimed[best] = True
+    for claimant in claimants:
+        if claimant >= 0:
+            verdicts[claimant, 1] = 1
     return count
 
 
