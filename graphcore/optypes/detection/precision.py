@@ -8,9 +8,11 @@ from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import require_dtype
 from graphcore_ops.primitives.detection.precision import judge_detections, mean_average_precision
+from graphcore_ops.primitives.detection.suppression import best_in_groups
 from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.primitives.tensor.creation import constant, full
-from graphcore_ops.primitives.tensor.shaping import expand_dims, stop_gradient
+from graphcore_ops.primitives.tensor.rows import take_rows
+from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, split, stop_gradient
 from graphcore_runtime.computation import LoDValue
 
 
@@ -45,9 +47,13 @@ def _detection_map(
     )
     # Fluid counts class 0 whenever it has true boxes, and models without a background rely on that.
     skipped = background_label or -1
+    scores, hits = map(flatten, split(verdicts, 1, (1, 1)))
+    order, ranked = best_in_groups(scores, by_class)
     opposite = verdicts * constant([1, -1], verdicts.dtype) + constant([0, 1], verdicts.dtype)
     return {
-        "MAP": mean_average_precision(counts, verdicts, by_class, eleven_points=ap_type == "11point", skipped=skipped),
+        "MAP": mean_average_precision(
+            counts, take_rows(hits, order), ranked, eleven_points=ap_type == "11point", skipped=skipped
+        ),
         "AccumPosCount": expand_dims(cast(counts, INT32), 1),
         "AccumTruePos": LoDValue(verdicts, (by_class,)),
         "AccumFalsePos": LoDValue(opposite, (by_class,)),

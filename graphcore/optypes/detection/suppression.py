@@ -32,10 +32,8 @@ from graphcore_ops.primitives.tensor.shaping import (
     expand_dims,
     expect_shape,
     flatten,
-    reshape,
     stop_gradient,
     swap_axes,
-    window,
 )
 from graphcore_runtime.computation import LoDValue
 
@@ -67,7 +65,7 @@ class _Candidates:
         return chosen, groups
 
     def by_image(self, groups: Value) -> Value:
-        return reshape(window(groups, ((None, None, self.classes),)), (self.images + 1,))
+        return take_rows(groups, equal_groups(self.images, self.classes))
 
     def labels(self, chosen: Value) -> Value:
         return fmod(floor_divide(chosen, self._stride), self.classes)

@@ -20,7 +20,7 @@ _KERNELS = {
     "detection.assignment": "closest_truths sample_boxes draw_masks",
     "detection.matching": "match_greedily assigned_rows",
     "detection.precision": "judge_detections mean_average_precision",
-    "detection.suppression": "best_in_groups suppress_overlaps score_decay merge_neighbours",
+    "detection.suppression": "rank_groups thin_groups score_decay merge_neighbours",
     "detection.roi_pooling": "pool_taps spread_taps bin_argmax",
     "elementwise.fused": "fused",
     "lambda_position.choice": "lambda_position lambda_position_backward",
@@ -51,6 +51,7 @@ _KERNELS = {
 
 # These have the sizes of their results from their operands' shapes, and touch data only through `xp.launch`.
 _IN_TABLES = """
+    assigned_rows match_greedily mean_average_precision merge_neighbours rank_groups score_decay thin_groups
     add_rows add_to_rows best_paths broadcast_to concatenate crf_cost crf_cost_backward embed expect_shape fused
     lambda_position lambda_position_backward
     log_softmax matmul matmul_biased pick_labelled place_labelled recur reduce_sum reshape softmax softmax_loss

@@ -4,6 +4,7 @@ import numpy as np
 from table import case
 
 from graphcore_ops.primitives.detection import matching, precision, suppression
+from graphcore_ops.primitives.tensor.shaping import flatten, narrow
 
 
 def boxes(draw, n):
@@ -48,8 +49,10 @@ def assigned(affinities, offsets):
 
 
 def judged(*batch):
-    tallies = precision.judge_detections(*batch, None, classes=2, threshold=0.2, count_difficult=True)
-    return precision.mean_average_precision(*tallies, eleven_points=False, skipped=-1)
+    counts, verdicts, offsets = precision.judge_detections(*batch, None, classes=2, threshold=0.2, count_difficult=True)
+    return precision.mean_average_precision(
+        counts, flatten(narrow(verdicts, 1, 1, 1)), offsets, eleven_points=False, skipped=-1
+    )
 
 
 def found_and_true(draw, n):
@@ -59,3 +62,15 @@ def found_and_true(draw, n):
 
 case("match_and_assign", assigned, lambda draw, n: [draw.uniform(0, 1, n, 5), halves(n)], order=0)
 case("mean_average_precision", judged, found_and_true, order=0)
+case(
+    "rank_groups",
+    lambda scores, offsets, limits: suppression.rank_groups(scores, offsets, scores.shape[0], limits, 0.0),
+    lambda draw, n: [draw.normal(4 * n), halves(4 * n), np.array([1, -1])],
+    order=0,
+)
+case(
+    "thin_groups",
+    lambda rows, offsets: suppression.thin_groups(rows, offsets, rows.shape[0], 2, 0.6, 0.9, True),
+    lambda draw, n: [boxes(draw, 4 * n), halves(4 * n)],
+    order=0,
+)

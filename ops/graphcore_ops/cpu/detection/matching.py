@@ -13,11 +13,11 @@ _LEAST_AFFINITY = 1e-6
 
 
 def match_greedily(xp: ArrayModule, affinities: Array, offsets: Array, *, enough: float | None) -> tuple[Array, Array]:
-    shape, dtype = (len(offsets) - 1, affinities.shape[1]), affinities.dtype
+    shape, dtype = (offsets.shape[0] - 1, affinities.shape[1]), affinities.dtype
     rows, matched = xp.empty(shape, np.dtype("int32")), xp.empty(shape, dtype)
-    floors = np.array([_LEAST_AFFINITY, np.nan if enough is None else max(enough, _LEAST_AFFINITY)], dtype)
-    scratch = xp.empty((len(affinities),), INDEX), xp.empty(shape[1:], BOOL)
-    _match(xp.ascontiguousarray(affinities), xp.ascontiguousarray(offsets), floors, *scratch, rows, matched)
+    floors = dtype.type(_LEAST_AFFINITY), dtype.type(np.nan if enough is None else max(enough, _LEAST_AFFINITY))
+    scratch = xp.empty(affinities.shape[:1], INDEX), xp.empty(shape[1:], BOOL)
+    xp.launch(_match, *map(xp.ascontiguousarray, (affinities, offsets)), floors, *scratch, rows, matched)
     return rows, matched
 
 
@@ -32,7 +32,13 @@ def _best_free_column(affinities: Array, taken: Array, least: float) -> int:
 
 @kernel
 def _match(
-    affinities: Array, offsets: Array, floors: Array, wishes: Array, taken: Array, rows: Array, matched: Array
+    affinities: Array,
+    offsets: Array,
+    floors: tuple[float, float],
+    wishes: Array,
+    taken: Array,
+    rows: Array,
+    matched: Array,
 ) -> None:
     """Each free row wishes for its best free column, and looks again only when that is taken."""
     least, enough = floors[0], floors[1]
@@ -63,10 +69,11 @@ def _match(
 def assigned_rows(
     xp: ArrayModule, matches: Array, offsets: Array, period: int, negatives: tuple[Array, Array] | None
 ) -> tuple[Array, Array]:
-    images = len(matches)
-    require(len(offsets) - 1 == images, f"there are targets for {len(offsets) - 1} images, and matches for {images}")
+    images = matches.shape[0]
+    if offsets.shape[0] - 1 != images:
+        raise OperandError(f"there are targets for {len(offsets) - 1} images, and matches for {images}")
     rows, weights = xp.empty(matches.shape, INDEX), xp.empty(matches.shape, SINGLE)
-    image = _assign(xp.ascontiguousarray(matches), xp.ascontiguousarray(offsets), period, rows, weights)
+    image = xp.launch(_assign, *map(xp.ascontiguousarray, (matches, offsets)), period, rows, weights) - 1
     if image >= 0:
         count = offsets[image + 1] - offsets[image]
         raise OperandError(f"image {image} is matched to row {matches[image].max()}, but has only {count}")
@@ -83,7 +90,7 @@ def assigned_rows(
 
 @kernel
 def _assign(matches: Array, offsets: Array, period: int, rows: Array, weights: Array) -> int:
-    """The first image with a match beyond its rows, or -1."""
+    """The status is the first image with a match beyond its rows, counted from 1."""
     for image in range(len(matches)):
         start, highest, step = offsets[image], -1, max(period, 1)
         for column in range(matches.shape[1]):
@@ -92,5 +99,5 @@ def _assign(matches: Array, offsets: Array, period: int, rows: Array, weights: A
             rows[image, column] = GAP if match < 0 else (start + match) * period + column % step
             weights[image, column] = match >= 0
         if start + highest >= offsets[image + 1]:
-            return image
-    return -1
+            return image + 1
+    return 0

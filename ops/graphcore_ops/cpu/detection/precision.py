@@ -3,7 +3,6 @@
 import numpy as np
 
 from graphcore_ops.cpu.detection.overlaps import overlap_in_table, store_box
-from graphcore_ops.cpu.detection.suppression import best_in_groups
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
@@ -37,7 +36,7 @@ def judge_detections(
     skips = truths.shape[1] == 6 and not count_difficult
     offsets, truth_offsets = map(xp.ascontiguousarray, (offsets, truth_offsets))
     operands = detections, labels, offsets, truths, true_labels, truth_offsets
-    count = _judge(*operands, float(threshold), skips, *scratch, counts, verdicts)
+    count = xp.launch(_judge, *operands, float(threshold), skips, *scratch, counts, verdicts)
     labels, verdicts = labels[:count], verdicts[:count]
     if earlier is not None and earlier[0].any():
         _, old_counts, old_verdicts, old_offsets = earlier
@@ -97,11 +96,10 @@ def _judge(
 
 
 def mean_average_precision(
-    xp: ArrayModule, counts: Array, verdicts: Array, offsets: Array, *, eleven_points: bool, skipped: int
+    xp: ArrayModule, counts: Array, hits: Array, offsets: Array, *, eleven_points: bool, skipped: int
 ) -> Array:
-    order, offsets = best_in_groups(xp, verdicts[:, 0], offsets)
-    result: Array = xp.empty((1,), verdicts.dtype)
-    _average(xp.ascontiguousarray(counts), verdicts[:, 1].take(order), offsets, eleven_points, skipped, result)
+    result: Array = xp.empty((1,), hits.dtype)
+    xp.launch(_average, *map(xp.ascontiguousarray, (counts, hits, offsets)), eleven_points, skipped, result)
     return result
 
 

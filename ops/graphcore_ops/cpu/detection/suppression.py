@@ -12,15 +12,13 @@ from graphcore_ops.ir.primitive import Array, ArrayModule
 _BATCH = 32  # kept boxes are compared this many at a time, which fills vectors and still stops early
 
 
-def best_in_groups(
-    xp: ArrayModule, scores: Array, offsets: Array, *, above: float = -np.inf, limit: int | Array = -1
+def rank_groups(
+    xp: ArrayModule, scores: Array, offsets: Array, room: int, limits: Array, above: float
 ) -> tuple[Array, Array]:
-    limits = xp.empty((len(offsets) - 1,), INDEX)
-    limits[:] = limit
-    rows, bounds = xp.empty(scores.shape, INDEX), xp.empty(offsets.shape, INDEX)
-    keys, floor = xp.empty(scores.shape, scores.dtype), float(scores.dtype.type(above))
-    count = _rank(xp.ascontiguousarray(scores), xp.ascontiguousarray(offsets), floor, limits, keys, rows, bounds)
-    return rows[:count], bounds
+    rows, bounds, keys = xp.zeros((room,), INDEX), xp.empty(offsets.shape, INDEX), xp.empty((room,), scores.dtype)
+    operands = map(xp.ascontiguousarray, (scores, offsets, limits))
+    xp.launch(_rank, *operands, scores.dtype.type(above), keys, rows, bounds)
+    return rows, bounds
 
 
 @inline
@@ -42,11 +40,13 @@ def _sink(keys: Array, rows: Array, size: int, hole: int, key: float, row: int) 
 
 
 @kernel
-def _rank(scores: Array, offsets: Array, above: float, limits: Array, keys: Array, chosen: Array, bounds: Array) -> int:
+def _rank(
+    scores: Array, offsets: Array, limits: Array, above: float, keys: Array, chosen: Array, bounds: Array
+) -> None:
     count = bounds[0] = 0
     for group in range(len(offsets) - 1):
         rows, size, row, stop = chosen[count:], 0, offsets[group], offsets[group + 1]
-        while row < stop and size != limits[group]:
+        while row < stop and size != limits[group % len(limits)]:
             if scores[row] > above:
                 keys[size], rows[size] = scores[row], row
                 size += 1
@@ -61,25 +61,15 @@ def _rank(scores: Array, offsets: Array, above: float, limits: Array, keys: Arra
             _sink(keys, rows, last, 0, keys[last], rows[last])
             rows[last] = worst
         count = bounds[group + 1] = count + size
-    return count
 
 
-def suppress_overlaps(
-    xp: ArrayModule,
-    boxes: Array,
-    offsets: Array,
-    *,
-    threshold: float,
-    eta: float = 1.0,
-    normalized: bool = True,
-    limit: int = -1,
+def thin_groups(
+    xp: ArrayModule, boxes: Array, offsets: Array, room: int, limit: int, threshold: float, eta: float, normalized: bool
 ) -> tuple[Array, Array]:
-    rows, bounds = xp.empty((len(boxes),), INDEX), xp.empty(offsets.shape, INDEX)
-    settings = np.array([threshold, min(eta, 1), not normalized], boxes.dtype)
-    kept = xp.empty((5, len(boxes)), boxes.dtype)
-    operands = map(xp.ascontiguousarray, (boxes, offsets))
-    count = _suppress(*operands, settings, len(boxes) if limit < 0 else limit, kept, rows, bounds)
-    return rows[:count], bounds
+    rows, bounds, kept = xp.zeros((room,), INDEX), xp.empty(offsets.shape, INDEX), xp.empty((5, room), boxes.dtype)
+    settings = tuple(map(boxes.dtype.type, (threshold, min(eta, 1), not normalized)))
+    xp.launch(_suppress, *map(xp.ascontiguousarray, (boxes, offsets)), settings, limit, kept, rows, bounds)
+    return rows, bounds
 
 
 @helper
@@ -104,8 +94,8 @@ def _polygon_clashes(polygons: Array, row: int, kept: Array, threshold: float) -
 
 @kernel
 def _suppress(
-    boxes: Array, offsets: Array, settings: Array, limit: int, kept: Array, rows: Array, bounds: Array
-) -> int:
+    boxes: Array, offsets: Array, settings: tuple[float, ...], limit: int, kept: Array, rows: Array, bounds: Array
+) -> None:
     count = bounds[0] = 0
     for group in range(len(offsets) - 1):
         size, threshold, eta, pixel = 0, settings[0], settings[1], settings[2]
@@ -123,20 +113,19 @@ def _suppress(
                 if threshold > 0.5:
                     threshold *= eta
         count = bounds[group + 1] = count + size
-    return count
 
 
 def score_decay(xp: ArrayModule, boxes: Array, offsets: Array, *, sigma: float | None, normalized: bool) -> Array:
-    decay: Array = xp.empty((len(boxes),), boxes.dtype)
-    table, worst = xp.empty((5, len(boxes)), boxes.dtype), xp.empty(decay.shape, boxes.dtype)
-    settings = np.array([sigma or 0, not normalized, 1], boxes.dtype)
-    _decay(*map(xp.ascontiguousarray, (boxes, offsets)), sigma is not None, settings, table, worst, decay)
+    decay: Array = xp.empty(boxes.shape[:1], boxes.dtype)
+    table, worst = xp.empty((5, boxes.shape[0]), boxes.dtype), xp.empty(decay.shape, boxes.dtype)
+    settings = tuple(map(boxes.dtype.type, (sigma or 0, not normalized, 1)))
+    xp.launch(_decay, *map(xp.ascontiguousarray, (boxes, offsets)), sigma is not None, settings, table, worst, decay)
     return decay
 
 
 @kernel
 def _decay(
-    boxes: Array, offsets: Array, gaussian: bool, settings: Array, table: Array, worst: Array, decay: Array
+    boxes: Array, offsets: Array, gaussian: bool, settings: tuple[float, ...], table: Array, worst: Array, decay: Array
 ) -> None:
     """Each box in turn lowers all later ones, which needs no matrix. A Gaussian's decay is kept as its log."""
     sigma, pixel, one = settings[0], settings[1], settings[2]
@@ -157,13 +146,13 @@ def _decay(
 def merge_neighbours(
     xp: ArrayModule, boxes: Array, scores: Array, offsets: Array, *, threshold: float, normalized: bool
 ) -> tuple[Array, Array]:
-    boxes, scores, settings = boxes.copy(), scores.copy(), np.array([threshold, not normalized], boxes.dtype)
-    _merge(boxes, scores, xp.ascontiguousarray(offsets), settings, xp.empty((5, 2), boxes.dtype))
+    boxes, scores, settings = xp.copy(boxes), xp.copy(scores), tuple(map(boxes.dtype.type, (threshold, not normalized)))
+    xp.launch(_merge, boxes, scores, xp.ascontiguousarray(offsets), settings, xp.empty((5, 2), boxes.dtype))
     return boxes, scores
 
 
 @kernel
-def _merge(boxes: Array, scores: Array, offsets: Array, settings: Array, pair: Array) -> None:
+def _merge(boxes: Array, scores: Array, offsets: Array, settings: tuple[float, ...], pair: Array) -> None:
     threshold, pixel = settings[0], settings[1]
     for group in range(len(offsets) - 1):
         last = offsets[group]

@@ -34,8 +34,11 @@ def judge_detections(
     """
 
 
-@primitive(infer=lambda counts, verdicts, *_, **__: TensorType((1,), verdicts.dtype), host=True, abstract=True)
+@primitive(infer=lambda counts, hits, *_, **__: TensorType((1,), hits.dtype), host=True, abstract=True)
 def mean_average_precision(
-    xp: ArrayModule, counts: Array, verdicts: Array, offsets: Array, *, eleven_points: bool, skipped: int
+    xp: ArrayModule, counts: Array, hits: Array, offsets: Array, *, eleven_points: bool, skipped: int
 ) -> None:
-    """The mean area under the curve of precision over recall, of the classes with true boxes but `skipped`."""
+    """The mean area under the curve of precision over recall, of the classes with true boxes but `skipped`.
+
+    `hits` says of each class's detections, best first, whether they were right.
+    """

@@ -8,8 +8,12 @@ from typing import Any
 
 from graphcore_ops.ir.dtypes import INDEX, is_single_or_double
 from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import TensorType, Value
+from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
+from graphcore_ops.ir.sizes import smaller, to_size
+from graphcore_ops.primitives.sequence.offsets import sequence_count
+from graphcore_ops.primitives.tensor.creation import constant
+from graphcore_ops.primitives.tensor.shaping import narrow
 
 
 def require_single_or_double(x: Value) -> None:
@@ -21,32 +25,53 @@ def _chosen_rows(x: Value, offsets: Value, *_: Any, **__: Any) -> tuple[TensorTy
     return TensorType((None,), INDEX), offsets.type
 
 
-@primitive(infer=_chosen_rows, several=True, host=True, abstract=True)
+def _padded_rows(x: Value, offsets: Value, room: Dim, *_: Any, **__: Any) -> tuple[TensorType, TensorType]:
+    return TensorType((room,), INDEX), offsets.type
+
+
+def _room(x: Value, offsets: Value, limit: int | Value) -> Dim:
+    """The most rows that can remain."""
+    return x.shape[0] if isinstance(limit, Value) or limit < 0 else smaller(x.shape[0], sequence_count(offsets) * limit)
+
+
+def _unpadded(rows: Value, offsets: Value) -> tuple[Value, Value]:
+    return narrow(rows, 0, 0, to_size(offsets, -1)), offsets
+
+
+@primitive(infer=_chosen_rows, several=True, composite=True)
 def best_in_groups(
-    xp: ArrayModule, scores: Array, offsets: Array, *, above: float = -float("inf"), limit: int | Array = -1
-) -> None:
+    scores: Value, offsets: Value, *, above: float = -float("inf"), limit: int | Value = -1
+) -> tuple[Value, Value]:
     """Each group's `limit` best scores that exceed `above`, best first. Of equal ones, the earlier comes first.
 
     The limit may be a vector, with one for each group.
     """
+    limits = limit if isinstance(limit, Value) else constant([limit], INDEX)
+    return _unpadded(*rank_groups(scores, offsets, _room(scores, offsets, limit), limits, above))
 
 
-@primitive(infer=_chosen_rows, several=True, host=True, abstract=True)
+@primitive(infer=_padded_rows, several=True, host=True, abstract=True)
+def rank_groups(xp: ArrayModule, scores: Array, offsets: Array, room: int, limits: Array, above: float) -> None:
+    """`best_in_groups`, padded to `room` rows, since a call table must know its results' sizes beforehand."""
+
+
+@primitive(infer=_chosen_rows, several=True, composite=True)
 def suppress_overlaps(
-    xp: ArrayModule,
-    boxes: Array,
-    offsets: Array,
-    *,
-    threshold: float,
-    eta: float = 1.0,
-    normalized: bool = True,
-    limit: int = -1,
-) -> None:
+    boxes: Value, offsets: Value, *, threshold: float, eta: float = 1.0, normalized: bool = True, limit: int = -1
+) -> tuple[Value, Value]:
     """Going down each group's `[rows, 4]` boxes, up to `limit` that overlap no box kept so far by over `threshold`.
 
     While the threshold is above a half, each box that is kept multiplies it by `eta`, if that is below 1.
     Rows of more than 4 numbers are polygons: the x and y of each corner in turn.
     """
+    return _unpadded(*thin_groups(boxes, offsets, _room(boxes, offsets, limit), limit, threshold, eta, normalized))
+
+
+@primitive(infer=_padded_rows, several=True, host=True, abstract=True)
+def thin_groups(
+    xp: ArrayModule, boxes: Array, offsets: Array, room: int, limit: int, threshold: float, eta: float, normalized: bool
+) -> None:
+    """`suppress_overlaps`, padded to `room` rows."""
 
 
 def _one_for_each_box(boxes: Value, *_: Any, **__: Any) -> TensorType:
