@@ -5,7 +5,7 @@ import numpy as np
 from graphcore_ops.cpu.detection.overlaps import overlap_in_table, store_box
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.ir.dtypes import INDEX
-from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.tensor.rows import check_indices
 
@@ -29,15 +29,15 @@ def judge_detections(
     images = len(truth_offsets) - 1
     require(len(offsets) - 1 == images, f"there are detections for {len(offsets) - 1} images, and truths for {images}")
     detections, truths = detections.copy(), xp.ascontiguousarray(truths)
-    labels, true_labels = detections[:, 0].astype(INDEX), truths[:, 0].astype(INDEX)
-    check_indices(np.concatenate((labels, true_labels)), classes, "class")
-    counts, verdicts = np.zeros(classes, INDEX), xp.empty((len(detections), 2), detections.dtype)
-    scratch = xp.empty((5, len(truths) + 1), detections.dtype), xp.empty((len(truths),), INDEX)
+    counts, claimants = np.zeros(classes, INDEX), np.empty(len(truths), INDEX)
+    table = np.empty((5, len(truths) + 1), detections.dtype)
     skips = truths.shape[1] == 6 and not count_difficult
     offsets, truth_offsets = map(xp.ascontiguousarray, (offsets, truth_offsets))
-    operands = detections, labels, offsets, truths, true_labels, truth_offsets
-    count = xp.launch(_judge, *operands, float(threshold), skips, *scratch, counts, verdicts)
-    labels, verdicts = labels[:count], verdicts[:count]
+    operands = detections, offsets, truths, truth_offsets
+    if (count := xp.launch(_judge, *operands, float(threshold), skips, table, claimants, counts)) < 0:
+        check_indices(np.concatenate((truths[:, 0], detections[:, 0])).astype(INDEX), classes, "class")
+        raise OperandError("a class is not a whole number")
+    labels, verdicts = detections[:count, 0], detections[:count, 1:3]
     if earlier is not None and earlier[0].any():
         _, old_counts, old_verdicts, old_offsets = earlier
         fits = old_counts.size == len(old_offsets) - 1 == classes and old_verdicts.shape == (old_offsets[-1], 2)
@@ -45,47 +45,50 @@ def judge_detections(
         counts += old_counts.ravel()
         labels = np.concatenate((np.arange(classes).repeat(np.diff(old_offsets)), labels))
         verdicts = np.concatenate((old_verdicts, verdicts), dtype=verdicts.dtype)
-    order = labels.astype(np.min_scalar_type(classes)).argsort(kind="stable")  # narrow integers are sorted by radix
+    labels = labels.astype(np.min_scalar_type(classes))  # narrow integers are sorted by radix
+    order = labels.argsort(kind="stable")
     return counts, verdicts.take(order, 0), labels.take(order).searchsorted(np.arange(classes + 1))
 
 
 @kernel
 def _judge(
     detections: Array,
-    labels: Array,
     offsets: Array,
     truths: Array,
-    true_labels: Array,
     truth_offsets: Array,
     threshold: float,
     skips_difficult: bool,
     table: Array,
     claimants: Array,
     counts: Array,
-    verdicts: Array,
 ) -> int:
-    """The number of verdicts. Finding a box that is skipped earns none, and `labels` closes up likewise.
+    """The number of verdicts, or -1 for an unknown class. They go over the first detections, each after its class.
 
-    A better detection takes a truth over from a worse one, so they need no sorting.
+    Finding a box that is skipped earns none. A better detection takes a truth from a worse one, so none is sorted.
     """
     count, last, pixel = 0, len(truths), np.float32(0)
+    verdicts = detections[:, 1:]
     for truth in range(len(truths)):
+        if not 0 <= truths[truth, 0] < len(counts):
+            return -1
         store_box(truths[truth, -4:], pixel, table, truth)
         claimants[truth] = -1
-        counts[true_labels[truth]] += not (skips_difficult and truths[truth, 1])
+        counts[int(truths[truth, 0])] += not (skips_difficult and truths[truth, 1])
     for image in range(len(offsets) - 1):
         for row in range(offsets[image], offsets[image + 1]):
-            box = detections[row, 2:]
+            label, box = detections[row, 0], detections[row, 2:]
+            if not 0 <= label < len(counts):
+                return -1
             for k in range(4):
                 box[k] = max(min(box[k], 1), 0)
             store_box(box, pixel, table, last)
             best, top = -1, threshold
             for truth in range(truth_offsets[image], truth_offsets[image + 1]):
-                if true_labels[truth] == labels[row] and overlap_in_table(table, last, truth, pixel) > top:
+                if truths[truth, 0] == label and overlap_in_table(table, last, truth, pixel) > top:
                     best, top = truth, overlap_in_table(table, last, truth, pixel)
             if best >= 0 and skips_difficult and truths[best, 1]:
                 continue
-            labels[count], verdicts[count, 0], verdicts[count, 1] = labels[row], detections[row, 1], 0
+            detections[count, 0], verdicts[count, 0], verdicts[count, 1] = label, detections[row, 1], 0
             if best >= 0 and (claimants[best] < 0 or verdicts[count, 0] > verdicts[claimants[best], 0]):
                 claimants[best] = count
             count += 1
