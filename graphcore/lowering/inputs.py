@@ -66,6 +66,13 @@ def check_feed(variable: Variable, given: Any, keep_dtype: bool, place: Place) -
     return tensor
 
 
+def with_declared_rank(variable: Variable, tensor: LoDTensor) -> LoDTensor:
+    """The feed with the last axes of size 1 that its variable has and it lacks, if those are all that it lacks."""
+    array, lod = tensor.contents
+    shape = array.shape + (1,) * (len(variable.shape) - array.ndim)
+    return LoDTensor((array.reshape(shape), lod)) if shape != array.shape and variable.layout.admits(shape) else tensor
+
+
 def departure(variable: Variable, given: Any) -> str | None:
     """How an accepted feed differs from its declaration, if it does."""
     array, lod = given.contents if isinstance(given, LoDTensor) else (imported(variable, given), ())

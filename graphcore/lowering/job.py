@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from graphcore.errors import ProgramError, error_at, fail, suggestion
-from graphcore.lowering.inputs import check_feed, check_state, departure, layout_of
+from graphcore.lowering.inputs import check_feed, check_state, departure, layout_of, with_declared_rank
 from graphcore.lowering.instruments import Instruments
 from graphcore.lowering.lower import RANDOM_STEP, lower
 from graphcore.optypes.control.branches import OtherBranch
@@ -84,7 +84,7 @@ class Job:
         # Fluid's `squeeze` and `cross` pick axes by their sizes, so they need a plan for each shape of feed.
         self._exact_shapes = any(each.attrs.get("needs_exact_shapes") for op in self._pruned.ops for each in op.walk())
         self._plans: dict[Hashable, Plan] = {}
-        self._keep_dtypes = True
+        self._keep_dtypes = self._keep_ranks = True
         self._branches: dict[str, int] = {}
         self.latest: Plan | None = None
 
@@ -116,6 +116,8 @@ class Job:
         branches = {} if branches is None else branches
         while True:
             tensors = {v.name: check_feed(v, feed[v.name], self._keep_dtypes, self._place) for v in self._fed}
+            widened = {v.name: with_declared_rank(v, tensors[v.name]) for v in self._fed}
+            tensors = tensors if self._keep_ranks else widened
             feeds = {v.name: layout_of(v, tensors[v.name].contents) for v in self._fed}
             if self._exact_shapes:
                 feeds = {name: each._replace(shape=tensors[name].contents[0].shape) for name, each in feeds.items()}
@@ -124,10 +126,13 @@ class Job:
             try:
                 plan = self._plans.get((key, *branches.items())) or self._compile(feeds, state, branches)
             except NodeError as error:
-                # Fluid computes in whatever dtype `layers.data` is fed. Where that clashes, we convert instead.
-                if not (self._keep_dtypes and isinstance(error.__cause__, DtypeError)):
+                # Fluid computes with whatever `layers.data` is fed. Where that clashes, we convert it instead.
+                if self._keep_dtypes and isinstance(error.__cause__, DtypeError):
+                    self._keep_dtypes = False
+                elif widened != tensors:
+                    self._keep_ranks = False
+                else:
                     raise
-                self._keep_dtypes = False
                 continue
             remember(self._plans, (key, *branches.items()), plan)
             self._branches = dict(branches)

@@ -27,6 +27,24 @@ PREVIOUS = "Old"
 
 # Attributes that only choose among Paddle's implementations, and change no result.
 _INERT = frozenset({"use_cudnn", "use_mkldnn", "force_cpu", "op_device", "op_role_var", "op_namescope", "op_callstack"})
+_INERT |= {"grad_inplace", "is_distributed", "remote_prefetch"}  # the last two matter only with servers in `epmap`
+
+# Fluid writes down its switches for fusion, quantization and parameter servers even when they are off.
+# At any other values than these, the op is refused.
+_SWITCHED_OFF: dict[str, Any] = {
+    **dict.fromkeys(["force_fp32_output", "fuse_brelu", "fuse_relu", "fuse_residual_connection"], False),
+    **dict.fromkeys(["use_quantizer", "use_sync_bn"], False),
+    **dict.fromkeys(["Scale_in", "Scale_in_eltwise", "Scale_out"], 1.0),
+    **dict.fromkeys(["fuse_alpha", "fuse_beta", "trainer_id"], 0),
+    **{name: [] for name in ("epmap", "height_sections", "table_names")},
+    "Scale_weights": [1.0],
+    "fuse_activation": "",
+    "fuse_brelu_threshold": 6.0,
+}
+
+
+def is_switched_off(name: str, attr: Any) -> bool:
+    return name in _SWITCHED_OFF and attr == _SWITCHED_OFF[name]
 
 
 class Declared(LoDValue):
@@ -86,7 +104,10 @@ class OpType:
     def lower(self, inputs: Slots, attrs: Mapping[str, Any], key: Callable[[], Key]) -> dict[str, list[Any]]:
         """The op's outputs by slot. `key` is asked for only if the op draws random numbers."""
         arguments = {name + "_" * iskeyword(name): attr for name, attr in attrs.items() if name in self.attributes}
-        if unknown := [name for name in (*attrs, *filter(inputs.get, inputs)) if name not in self._known]:
+        named = (*attrs, *filter(inputs.get, inputs))
+        if unknown := [
+            name for name in named if name not in self._known and not is_switched_off(name, attrs.get(name))
+        ]:
             raise OperandError(f"{unknown[0]} is not supported")
         for slot in self.slots:
             given = [each if slot.with_lod else each.value for each in inputs.get(slot.name, ())]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from graphcore.errors import caller, fail, suggestion, wrong_type
 from graphcore.optypes.registry import OP_TYPES, PREVIOUS, Declared
@@ -24,6 +24,9 @@ Arguments = Mapping[str, Any]
 
 class Block:
     """Ops in the order they run, and variables by name."""
+
+    # Op types that are appended as a `py_func`, each with what gives its attributes. The public API supplies them.
+    python_ops: ClassVar[dict[str, Callable[[Operator], Mapping[str, Any]]]] = {}
 
     def __init__(self, program: Program, idx: int = 0, parent_idx: int = -1) -> None:
         self.program, self.idx, self.parent_idx = program, idx, parent_idx
@@ -138,6 +141,8 @@ class Block:
         attrs: Mapping[str, Any] | None = None,
     ) -> Operator:
         op = Operator(self, type, self._names(type, inputs), self._names(type, outputs), attrs or {}, caller())
+        if type in self.python_ops:
+            op.type, op.attrs = "py_func", dict(self.python_ops[type](op))
         if op.forward_uid is None:
             self._declare(op)
         for name in op.output_arg_names:

@@ -112,7 +112,14 @@ class Operator:
         return next((name for name in self.output_arg_names if name != EMPTY), "")
 
     def input(self, name: str) -> list[str]:
-        return list(self.inputs.get(name, ()))
+        """A gradient op also answers for the slots of its forward op, as Fluid's do."""
+        forward = None if name in self.inputs else self._forward_op()
+        return forward.input(name) if forward else list(self.inputs.get(name, ()))
+
+    def _forward_op(self) -> Operator | None:
+        if self.forward_uid is None:
+            return None
+        return next((op for block in self.block.program.blocks for op in block.ops if op.uid == self.forward_uid), None)
 
     def output(self, name: str) -> list[str]:
         return list(self.outputs.get(name, ()))
@@ -121,6 +128,7 @@ class Operator:
         """Fluid's ops also hold their defaults, their role, and in an update the parameter and its gradient."""
         defaults = OP_TYPES[self.type].function.__kwdefaults__ or {} if self.type in OP_TYPES else {}
         attrs = {name.removesuffix("_"): attr for name, attr in defaults.items() if attr is not None}
+        attrs |= forward._readable_attrs() if (forward := self._forward_op()) else {}
         attrs |= {"op_role_var": self.input("Param") + self.input("Grad"), "op_namescope": self.name_scope + "/"}
         return attrs | self.attrs | {"op_role": ROLE_NUMBERS[self.role]}
 

@@ -169,3 +169,11 @@ def test_a_column_of_start_tokens_keeps_its_lod_through_a_reshape():
     for width, lod in ((1, [[0, 1, 3]]), (2, [])):
         feed = {"tokens": sequences(np.ones((3, width), "int64"), [1, 2])}
         assert started().run(feed=feed, fetch_list=[column], return_numpy=False)[0].lod() == lod
+
+
+def test_a_flat_feed_shares_an_array_with_columns():
+    scores, zero = layers.data("scores", [1]), layers.zeros([1], "int64")
+    array = layers.array_write(layers.reshape(scores * 2, [-1, 1]), zero + 1, layers.array_write(scores, zero))
+    exe, joined = started(), layers.tensor_array_to_tensor(array)[0]
+    assert exe.run(feed={"scores": np.float32([1, 2])}, fetch_list=[joined])[0].tolist() == [[1, 2], [2, 4]]
+    assert exe.run(feed={"scores": np.float32([1, 2])}, fetch_list=[scores * 2])[0].shape == (2,)

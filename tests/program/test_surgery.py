@@ -219,3 +219,38 @@ def test_the_name_generator_can_be_put_aside():
     with fluid.unique_name.guard(copy.deepcopy(fluid.unique_name.generator)):
         assert fluid.unique_name.generate("fc") == "fc_1"
     assert fluid.unique_name.generate("fc") == "fc_1"
+
+
+def test_an_op_appended_by_hand_may_spell_out_switches_that_are_off():
+    inputs = {"Ids": fluid.data("ids", [None, 1], "int64"), "W": layers.assign(np.float32([[1], [2]]))}
+    outputs = {"Out": main_block().create_var()}
+    main_block().append_op("lookup_table", inputs, outputs, {"is_distributed": False, "epmap": [], "trainer_id": 0})
+    assert fluid.Executor().run(feed={"ids": [[1]]}, fetch_list=[outputs["Out"]])[0].item() == 2
+    with pytest.raises(ValueError, match="epmap is not supported"):
+        main_block().append_op("lookup_table", inputs, outputs, {"epmap": ["a server"]})
+
+
+def test_a_gradient_op_shows_its_forward_ops_slots_and_attributes():
+    image = layers.conv2d(fluid.data("x", [1, 4, 3, 3]), 4, 1, groups=2, bias_attr=False)
+    fluid.backward.append_backward(layers.mean(image))
+    op = main_block().ops[-1]
+    assert (op.type, op.attr("groups"), op.input("Filter")) == ("conv2d_grad", 2, ["conv2d_0.w_0"])
+    assert op.attr("op_role") == OpRole.Backward
+
+
+def test_files_are_written_and_read_by_ops_but_never_by_a_saved_model(tmp_path):
+    linear(linear(fluid.data("x", [None, 1]), "a", [[1, 2]]), "b", [[3], [4]])
+    exe, path = started(), {"file_path": str(tmp_path / "both")}
+    saver, loader = fluid.Program(), fluid.Program()
+    for program, kind in ((saver, "save_combine"), (loader, "load_combine")):
+        block = program.global_block()
+        variables = [fluid.io._clone_var_in_block_(block, each) for each in main_block().all_parameters()]
+        block.append_op(kind, *([{"X": variables}, {}] if program is saver else [{}, {"Out": variables}]), path)
+    exe.run(saver)
+    for load in (lambda: exe.run(loader), lambda: fluid.io.load_params(exe, tmp_path, filename="both")):
+        put("b", np.zeros((2, 1), "float32"))
+        load()
+        assert get("b").tolist() == [[3], [4]]
+    layers.tanh(main_block().var("x"))
+    with pytest.raises(ValueError, match="not supported: save"):
+        fluid.Program.parse_from_string(main_block().program.desc.serialize_to_string().replace(b"tanh", b"save"))

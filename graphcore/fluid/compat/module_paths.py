@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from graphcore.fluid.compat.absent import explain_missing_names
+from graphcore.fluid.compat.internals import file_ops  # noqa: F401 (it registers its ops)
 from graphcore.fluid.framework import OpProtoHolder, Variable
 from graphcore.fluid.layer_helper import LayerHelper
 

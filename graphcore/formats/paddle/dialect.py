@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphcore.optypes.matmul.vectors import NO_AXIS
-from graphcore.optypes.registry import OP_TYPES
+from graphcore.optypes.registry import OP_TYPES, is_switched_off
 from graphcore.program.operator import ROLE_NUMBERS, Operator
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.sizes import positive_axis
@@ -57,19 +57,7 @@ LONG = {
     "space_to_depth": "blocksize",
 }
 
-# Fluid writes down its switches for fusion, quantization and parameter servers even when they are off.
-# At these values they are dropped on reading; at any other, the op is refused.
-NEUTRAL: dict[str, Any] = {
-    **dict.fromkeys(["force_fp32_output", "fuse_brelu", "fuse_relu", "fuse_residual_connection"], False),
-    **dict.fromkeys(["is_distributed", "use_quantizer", "use_sync_bn"], False),
-    **dict.fromkeys(["Scale_in", "Scale_in_eltwise", "Scale_out"], 1.0),
-    **dict.fromkeys(["fuse_alpha", "fuse_beta", "trainer_id"], 0),
-    **{name: [] for name in ("epmap", "height_sections", "table_names")},
-    "Scale_weights": [1.0],
-    "fuse_activation": "",
-    "fuse_brelu_threshold": 6.0,
-}
-# These are dropped whatever they hold. Without servers in `epmap`, there is nothing to prefetch from.
+# These are dropped on reading, whatever they hold.
 NOTES = {"grad_inplace", "op_callstack", "op_device", "op_namescope", "op_role", "op_role_var", "remote_prefetch"}
 
 # Marks an activation that Fluid would silently replace by another, so that it refuses the model instead.
@@ -85,7 +73,7 @@ def imported_attributes(op_type: str, attrs: dict[str, Any], operands: list[Vari
     return {
         name: attr
         for name, attr in attrs.items()
-        if name in taken or not (name in NOTES or (name in NEUTRAL and attr == NEUTRAL[name]))
+        if name in taken or not (name in NOTES or is_switched_off(name, attr))
     }
 
 

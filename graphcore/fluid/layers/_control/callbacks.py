@@ -4,16 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from graphcore.arguments import listed
 from graphcore.errors import fail, wrong_type
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.formats.folders import PathLike, reading
-from graphcore.formats.paddle.tensors import read_tensor
+from graphcore.formats.folders import PathLike
 from graphcore.optypes.control.callbacks import Function, UserCode
 from graphcore.program.variable import Variable
-from graphcore_runtime.state.tensor import LoDTensor
 
 
 def py_func(
@@ -72,13 +68,5 @@ def Print(
 
 def load(out: Variable, file_path: PathLike, load_as_fp16: bool | None = None) -> None:
     """On each run, read into `out` the tensor in a file that `save_vars` wrote."""
-
-    def read() -> LoDTensor:
-        folder, name = os.path.split(file_path)
-        with reading(folder or ".") as files, files.open(name) as opened:
-            return read_tensor(opened)[0]
-
     require_variable("load", out=out)
-    dtype = np.dtype("float16") if load_as_fp16 else out.layout.dtype
-    layout = out.layout._replace(shape=out.layout.shape or (None,), dtype=dtype)
-    Layer("load").op("py_func", {}, into=out, code=UserCode(read, None, [layout], [layout], [True]))
+    Layer("load").op("load", {}, into=out, file_path=os.fspath(file_path), load_as_fp16=load_as_fp16)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Sized
 
 from graphcore.dtypes import DTypeSpec
-from graphcore.errors import fail, unsupported
+from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
@@ -19,8 +19,7 @@ def look_up(
     param_attr: AttrSpec,
     dtype: DTypeSpec,
 ) -> Variable:
-    if is_distributed:
-        raise unsupported("an embedding on parameter servers (is_distributed=True)")
+    """`is_distributed` is a note for the transpiler to parameter servers. In Fluid too it does nothing by itself."""
     if not isinstance(size, Sized) or len(size) != 2:
         raise fail(f"an embedding's size is [ids, width], not {size}")
     if padding_idx is not None and not -size[0] <= padding_idx < size[0]:
