@@ -72,6 +72,9 @@ class Tensor:
         start, stop = 0 if index.start is None else index.start, AFTER_ALL if index.stop is None else index.stop
         return g.Slice(self, g.vector([start]), g.vector([stop]))
 
+    def __bool__(self) -> bool:
+        raise TypeError("a tensor has no truth value until the model runs")
+
     def __neg__(self) -> Tensor:
         return self.builder.Neg(self)
 

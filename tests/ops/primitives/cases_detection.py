@@ -23,6 +23,12 @@ case(
     order=0,
 )
 case(
+    "best_in_groups-limits",
+    lambda scores, offsets, limits: suppression.best_in_groups(scores, offsets, limit=limits),
+    lambda draw, n: [draw.normal(4 * n), halves(4 * n), np.arange(len(halves(4 * n)) - 1) + 1],
+    order=0,
+)
+case(
     "suppress_overlaps",
     lambda *operands: suppression.suppress_overlaps(*operands, threshold=0.2),
     lambda draw, n: [boxes(draw, 4 * n), halves(4 * n)],

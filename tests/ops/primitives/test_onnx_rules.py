@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import io
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from support.onnx_runtime import open_session
 from table import CASES, Draw
 
 from graphcore.formats.onnx.model import Model
-from graphcore.formats.onnx.translation import RULES
+from graphcore.formats.onnx.translation import RULES, simplified
 from graphcore_ops.ir.graph import PRIMITIVES, Value
 from graphcore_runtime.computation import Computation, Layout, LoDValue
 from graphcore_runtime.execute.plan import Plan
@@ -59,5 +60,9 @@ def test_a_primitive_gives_our_results_or_has_no_rule(case, dynamic):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True, err_msg=f"at size {n}")
 
 
-def test_each_rule_is_for_a_primitive():
-    assert RULES.keys() <= PRIMITIVES.keys()
+def test_each_rule_takes_its_primitives_attributes():
+    def attributes(function):
+        return set(inspect.getfullargspec(function).kwonlyargs) - {"out"}
+
+    simplified(Computation())  # which loads the rules
+    assert [name for name, rule in RULES.items() if attributes(rule) != attributes(PRIMITIVES[name].function)] == []

@@ -24,11 +24,13 @@ def _order(g: Translator, keys: Tensor, descending: bool = False) -> Tensor:
     return g.op("TopK", keys, g.Shape(keys), largest=int(descending), outputs=2)[1]
 
 
-def _best_of_each(g: Translator, scores: Tensor, groups: Tensor, count: Dim, limit: int = -1) -> Tensor:
+def _best_of_each(g: Translator, scores: Tensor, groups: Tensor, count: Dim, limit: Dim = -1) -> Tensor:
     """The positions of each group's `limit` best scores, or of all. They come group by group, best first."""
     order = _order(g, scores, descending=True)
     order = order[_order(g, groups[order])]
     places = g.arange(order.size()) - offsets_of(g, tally(g, groups, count))[groups[order]]
+    if isinstance(limit, Tensor):  # one for each group
+        return g.Compress(order, places < limit[groups[order]])
     return order if limit < 0 else g.Compress(order, places < limit)
 
 
@@ -102,7 +104,7 @@ def marked_if_empty(g: Translator, table: Tensor, offsets: Tensor) -> Pair:
 
 
 @rule
-def best_in_groups(g: Translator, scores: Tensor, offsets: Tensor, *, above: float, limit: int) -> Pair:
+def best_in_groups(g: Translator, scores: Tensor, offsets: Tensor, *, above: float, limit: Dim) -> Pair:
     rows, owners, count = g.NonZero(scores > above)[0], owners_of(g, offsets), offsets.size() - 1
     rows = rows[_best_of_each(g, scores[rows], owners[rows], count, limit)]
     return rows, offsets_of(g, tally(g, owners[rows], count))

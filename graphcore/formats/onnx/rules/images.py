@@ -135,6 +135,7 @@ def pool_taps(g: Translator, x: Tensor, offsets: Tensor, rows: Pair, columns: Pa
     """One round for each pair of taps, so that memory stays that of the result."""
     (batch, channels, pixels), across = x.shape, columns[0].size(3)
     table = g.Transpose(x, perm=(0, 2, 1)).reshape(batch * pixels, channels)
+    offsets = g.unless(~g.Equal(offsets.size() - 1, batch), "the ROIs are for another number of images", offsets)
     starts = (owners_of(g, offsets) * pixels).unsqueeze(1, 2)
 
     def add_tap(index: Tensor, total: Tensor) -> list[Tensor]:

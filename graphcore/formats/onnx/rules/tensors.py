@@ -129,7 +129,7 @@ def embed(g: Translator, x: Tensor, spans: Sequence[Span], shape: Shape, *, fill
     for axis, span in enumerate(spans):
         if span == WHOLE:
             continue
-        if span[2] == 1 and isinstance(start := span[0] or 0, int) and start >= 0:
+        if span[2] == 1 and isinstance(start := 0 if span[0] is None else span[0], int) and start >= 0:
             y = pad(g, y, x.ndim, axis, [start], [shape[axis] - x.size(axis) - start], fill)
         else:
             sources = last_mentions(g, _sliced(g, g.arange(shape[axis]), 0, span), shape[axis])
