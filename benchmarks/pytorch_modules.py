@@ -30,6 +30,8 @@ LAMBDA_SIZES = {
     "r23": {"batch": 8, "channels": 256, "side": 14, "r": 23, "u": 1},
     "r7": {"batch": 8, "channels": 128, "side": 28, "r": 7, "u": 4},
     "global": {"batch": 8, "channels": 256, "side": 14, "r": None, "u": 1},
+    # PyTorch's own threads are then busy just before each call.
+    "relus": {"batch": 8, "channels": 256, "side": 14, "r": 23, "u": 1, "between_ops": True},
 }
 
 
@@ -59,7 +61,7 @@ def crf(contender, trains, batch, longest, tags):
     return train if trains else lambda given: module.decode(given[0], given[2]), batches()
 
 
-def lambda_layer(contender, batch, channels, side, r, u):
+def lambda_layer(contender, batch, channels, side, r, u, between_ops=False):
     """A step gives the output, and the gradients of the input and all parameters for a given gradient of that."""
     x, upstream = np.random.default_rng(0).standard_normal((2, batch, channels, side, side), "float32")
     options = {"dim_k": 16, "n": None if r else side * side, "r": r, "dim_u": u}
@@ -68,7 +70,8 @@ def lambda_layer(contender, batch, channels, side, r, u):
 
         images, seed = (fluid.data(name, [None, channels, side, side]) for name in ("x", "upstream"))
         images.stop_gradient = False
-        y = fluid.layers.lambda_layer(images, channels, **options)
+        around = fluid.layers.relu if between_ops else lambda x: x
+        y = around(fluid.layers.lambda_layer(around(images), channels, **options))
         weights = [each for each in fluid.default_main_program().all_parameters() if each.trainable]
         fetches, exe = [y, *fluid.gradients(y, [images, *weights], seed)], fluid.Executor()
         exe.run(fluid.default_startup_program())
@@ -83,7 +86,8 @@ def lambda_layer(contender, batch, channels, side, r, u):
         LambdaLayer = holocron_lambda_layer()
     layer, seed = LambdaLayer(channels, channels, **options), torch.from_numpy(upstream)
     images = torch.from_numpy(x).requires_grad_()
-    return lambda x: torch.autograd.grad(layer(x), [x, *layer.parameters()], seed), itertools.repeat(images)
+    net = torch.nn.Sequential(torch.nn.ReLU(), layer, torch.nn.ReLU()) if between_ops else layer
+    return lambda x: torch.autograd.grad(net(x), [x, *layer.parameters()], seed), itertools.repeat(images)
 
 
 KINDS = {

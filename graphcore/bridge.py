@@ -25,6 +25,7 @@ from graphcore_ops.primitives.tensor.shaping import flatten, reshape
 from graphcore_runtime.computation import Computation, LoDValue
 from graphcore_runtime.errors import NodeError
 from graphcore_runtime.execute.plan import Plan
+from graphcore_runtime.neighbours import thread_count
 from graphcore_runtime.passes.simplify import Simplifier, simplify
 from graphcore_runtime.places import Place
 from graphcore_runtime.state.scope import Scope
@@ -140,13 +141,13 @@ class Half:
     def __init__(self, name: str, given: Sequence[Value], results: Sequence[Value]) -> None:
         self._name, self._given, self._results = name, given, results
         self._keys = [str(position) for position in range(len(given))]
-        self._plans: dict[int, Plan] = {}
+        self._plans: dict[tuple[int, int], Plan] = {}
 
     def __call__(self, place: Place, arrays: Sequence[Array]) -> list[Array]:
         """The arrays must be in the place's memory. None is changed, and no result shares memory with another."""
         try:
-            if not (plan := self._plans.get(place.device_id)):
-                plan = self._plans[place.device_id] = Plan(self._computation(place), place)
+            if not (plan := self._plans.get(key := (place.device_id, thread_count()))):
+                plan = self._plans[key] = Plan(self._computation(place), place)
             fetches = plan.run(dict(zip(self._keys, arrays, strict=True)), _NO_STATE)
         except (OperandError, NodeError) as error:
             raise _explained(self._name, error) from None

@@ -159,6 +159,11 @@ def _ordered(x: Value, batch_first: int) -> Value:
     return x if batch_first else swap_axes(x, 0, 1)
 
 
+def _tokens(mask: Value, emissions: Value, batch_first: int) -> Value:
+    """The module has checked the mask's shape, so the plan need not."""
+    return _ordered(reshape(mask, emissions.shape[:2]), batch_first)
+
+
 def _transition(start: Value, end: Value, moves: Value, allowed: Value | None = None) -> Value:
     stacked = concatenate((expand_dims(start, 0), expand_dims(end, 0), moves), 0)
     return stacked if allowed is None else forbid(stacked, logical_not(allowed))
@@ -167,7 +172,8 @@ def _transition(start: Value, end: Value, moves: Value, allowed: Value | None = 
 def _lowered(op_type: str, operands: Sequence[Value], batch_first: int, *labels: Value, **attrs: int) -> Any:
     emissions, mask, *weights = operands
     scores, *given = (LoDValue(_ordered(x, batch_first)) for x in (emissions, *labels))
-    return OP_TYPES[op_type].function(scores, _transition(*weights), *given, Mask=_ordered(mask, batch_first), **attrs)
+    mask = _tokens(mask, emissions, batch_first)
+    return OP_TYPES[op_type].function(scores, _transition(*weights), *given, Mask=mask, **attrs)
 
 
 def _likelihood(
@@ -192,7 +198,7 @@ _partial_log_likelihood = operation("CRF.partial_log_likelihood", *[_TOKENS] * 3
 
 @operation("CRF.decode", _TOKENS, _TOKENS)
 def _packed_path(emissions: Value, mask: Value, *weights: Value, batch_first: int) -> list[Value]:
-    chains = Chains(LoDValue(_ordered(emissions, batch_first)), None, _ordered(mask, batch_first))
+    chains = Chains(LoDValue(_ordered(emissions, batch_first)), None, _tokens(mask, emissions, batch_first))
     return [flatten(viterbi(chains.scores, _transition(*weights), chains.offsets)), chains.offsets]
 
 

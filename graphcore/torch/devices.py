@@ -13,9 +13,12 @@ from graphcore.bridge import Half
 from graphcore.errors import ProgramError
 from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.cuda import CUDAPlace
+from graphcore_runtime.neighbours import Neighbour
 from graphcore_runtime.places import CPUPlace, Place
 
-_HOST = CPUPlace()
+_HOST, _PYTORCH = CPUPlace(), Neighbour(torch._C.__file__)
+# Work on an input of this many elements outlasts putting PyTorch's threads to sleep and waking them.
+_LARGE = 1 << 17
 
 
 def _is_on_gpu(tensor: Tensor) -> bool:
@@ -43,13 +46,17 @@ def run(half: Half, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Autograd must be off, as it is inside a Function."""
     if _is_on_gpu(tensors[0]):
         return _run_on_gpu(half, tensors)
-    return [torch.from_numpy(np.asarray(x)) for x in half(_HOST, [tensor.numpy() for tensor in tensors])]
+    return [torch.from_numpy(np.asarray(x)) for x in _run_on_host(half, [tensor.numpy() for tensor in tensors])]
 
 
 def run_to_host(half: Half, tensors: Sequence[Tensor]) -> list[Array]:
     if _is_on_gpu(tensors[0]):
         return [x.numpy(force=True) for x in _run_on_gpu(half, tensors)]
-    return half(_HOST, [(tensor.detach() if tensor.requires_grad else tensor).numpy() for tensor in tensors])
+    return _run_on_host(half, [(tensor.detach() if tensor.requires_grad else tensor).numpy() for tensor in tensors])
+
+
+def _run_on_host(half: Half, arrays: Sequence[Array]) -> list[Array]:
+    return _PYTORCH.beside(torch.get_num_threads(), arrays[0].size >= _LARGE, half, _HOST, arrays)
 
 
 @functools.cache

@@ -14,7 +14,9 @@ from torch.utils.checkpoint import checkpoint
 
 from graphcore import fluid
 from graphcore.bridge import Half
-from graphcore.torch import CRF, LambdaLayer
+from graphcore.torch import CRF, LambdaLayer, devices
+from graphcore_ops.cpu.backend import cores
+from graphcore_runtime.neighbours import Neighbour, thread_count
 
 pytestmark = pytest.mark.too_long_to_emulate
 
@@ -96,7 +98,7 @@ def test_nothing_is_copied_or_computed_twice(monkeypatch):
 
     def watched(half, place, arrays):
         results = genuine(half, place, arrays)
-        calls.append((arrays[0].ctypes.data, results[0].ctypes.data, half._plans[0].source))
+        calls.append((arrays[0].ctypes.data, results[0].ctypes.data, next(iter(half._plans.values())).source))
         return results
 
     monkeypatch.setattr(Half, "__call__", watched)
@@ -115,6 +117,30 @@ def test_in_a_data_loader_s_worker():
     want = model(*inputs)
     loader = torch.utils.data.DataLoader([0], collate_fn=lambda _: model(*inputs), num_workers=1, timeout=120)
     assert_close(list(loader), [want])
+
+
+@pytest.mark.cpu_only
+def test_the_pool_is_no_larger_than_pytorch_s(monkeypatch):
+    monkeypatch.delenv("GRAPHCORE_NUM_THREADS", raising=False)
+    monkeypatch.setattr(cores, "thread_count", 3)
+    neighbour = Neighbour(torch._C.__file__)
+    assert [neighbour.beside(count, False, thread_count) for count in (1, 2, 8)] == [1, 2, 3]
+    assert thread_count() == 3
+
+
+@pytest.mark.cpu_only
+def test_pytorch_s_threads_wait_during_a_long_call_and_then_go_on(monkeypatch):
+    library, levels, genuine = devices._PYTORCH._library, [], Half.__call__
+    if not library:
+        pytest.skip("this PyTorch has no OpenMP with GCC's interface")
+    monkeypatch.setattr(cores, "thread_count", 2)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(Half, "__call__", lambda *given: levels.append(library.omp_get_level()) or genuine(*given))
+    crf, x = CRF(64), torch.randn(64, 32, 64)
+    assert crf.decode(x)[:1] == crf.decode(x[:, :1])
+    with pytest.raises(ValueError, match="label 64"):
+        crf(x, torch.full((64, 32), 64))
+    assert levels == [1, 0, 1] and library.omp_get_level() == 0
 
 
 def test_on_the_meta_device():
