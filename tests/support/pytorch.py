@@ -13,6 +13,7 @@ from graphcore.torch import devices
 def device(request, monkeypatch):
     """Seeds PyTorch, and makes its tensors where `--place` says. The stand-in takes CPU tensors for a GPU's."""
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # OpenMP is very slow when other tests hold the cores
     place = request.config.option.place
     if place == "standin":
         _pretend_to_have_a_gpu(monkeypatch)
