@@ -12,13 +12,13 @@ from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import may_equal, product, require_dtype, smaller
 from graphcore_ops.primitives.detection.boxes import centres_and_sizes, clip, columns, decode, from_columns
-from graphcore_ops.primitives.detection.grouping import rows_where, sort_into_groups, split_by_level
+from graphcore_ops.primitives.detection.grouping import rows_at, rows_where, sort_into_groups, split_by_level
 from graphcore_ops.primitives.detection.suppression import best_in_groups, suppress_overlaps
 from graphcore_ops.primitives.elementwise.basic import cast, floor_divide, fmod, keep, minimum, sqrt, where
 from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count
-from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.creation import arange, constant
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
+from graphcore_ops.primitives.tensor.rows import take_rows
 from graphcore_ops.primitives.tensor.searching import extreme_position, sorted_positions
 from graphcore_ops.primitives.tensor.shaping import (
     broadcast_to,
@@ -115,15 +115,15 @@ def _generate_proposals(
     # Only the best are decoded. Scores and deltas go plane by plane, one for each kind of anchor. Anchors go by cell.
     plane, cell = floor_divide(ranked, cells), fmod(ranked, cells)
     anchors, variances = (
-        copy_rows(reshape(each, (cells * kinds, 4)), cell * kinds + fmod(plane, kinds)) for each in (Anchors, Variances)
+        take_rows(reshape(each, (cells * kinds, 4)), cell * kinds + fmod(plane, kinds)) for each in (Anchors, Variances)
     )
     first = plane * (4 * cells) + cell
-    dx, dy, *growth = (copy_rows(deltas, first + k * cells) * each for k, each in enumerate(columns(variances)))
+    dx, dy, *growth = (take_rows(deltas, first + k * cells) * each for k, each in enumerate(columns(variances)))
     corners = decode(
         [dx, dy, *(minimum(x, _LARGEST_LOG_GROWTH) for x in growth)], centres_and_sizes(anchors, False), False
     )
     owners = floor_divide(plane, kinds)
-    height, width, scale = (copy_rows(each, owners) for each in image_facts(ImInfo, count, Scores))
+    height, width, scale = (take_rows(each, owners) for each in image_facts(ImInfo, count, Scores))
     left, top, right, bottom = corners = clip(corners, width, height)
 
     large = minimum(right - left, bottom - top) / scale + 1 >= max(min_size, 1)
@@ -133,12 +133,12 @@ def _generate_proposals(
     if nms_thresh > 0:
         limit = post_nms_topN if post_nms_topN > 0 else -1
         kept, bounds = suppress_overlaps(
-            copy_rows(boxes, rows), bounds, threshold=nms_thresh, eta=eta, normalized=False, limit=limit
+            rows_at(boxes, rows), bounds, threshold=nms_thresh, eta=eta, normalized=False, limit=limit
         )
-        rows = copy_rows(rows, kept)
+        rows = rows_at(rows, kept)
     return {
-        "RpnRois": LoDValue(copy_rows(boxes, rows), (bounds,)),
-        "RpnRoiProbs": LoDValue(expand_dims(copy_rows(stop_gradient(copy_rows(scores, ranked)), rows), 1), (bounds,)),
+        "RpnRois": LoDValue(rows_at(boxes, rows), (bounds,)),
+        "RpnRoiProbs": LoDValue(expand_dims(rows_at(stop_gradient(take_rows(scores, ranked)), rows), 1), (bounds,)),
         "RpnRoisLod": narrow(bounds, 0, 1, count),
     }
 
@@ -174,10 +174,10 @@ def _collect_fpn_proposals(
     total = all_scores.shape[0]
     backwards = total - 1 - arange(total, INDEX)  # as in Fluid, the later ROI wins a tie
     best = (
-        total - 1 - sorted_positions(copy_rows(all_scores, backwards), smaller(total, post_nms_topN), descending=True)
+        total - 1 - sorted_positions(take_rows(all_scores, backwards), smaller(total, post_nms_topN), descending=True)
     )
-    rows, bounds = sort_into_groups(copy_rows(all_owners, best), images)
-    return LoDValue(copy_rows(all_rois, copy_rows(best, rows)), (bounds,))
+    rows, bounds = sort_into_groups(rows_at(all_owners, best), images)
+    return LoDValue(rows_at(all_rois, rows_at(best, rows)), (bounds,))
 
 
 @fluid_op("box_decoder_and_assign")
@@ -195,7 +195,7 @@ def _box_decoder_and_assign(
     # The background wins only if no other class scores over -1, and then the box stays as it was.
     scores = where(arange(classes, INDEX) > 0, expect_shape(BoxScore, (count, classes)), -1)
     winners = extreme_position(scores, 1)
-    moved = copy_rows(flatten(decoded, 2), arange(count, INDEX) * classes + flatten(winners))
+    moved = take_rows(flatten(decoded, 2), arange(count, INDEX) * classes + flatten(winners))
     return {
         "DecodeBox": LoDValue(flatten(decoded, 1), TargetBox.lod),
         "OutputAssignBox": LoDValue(where(winners > 0, moved, priors), PriorBox.lod),
@@ -226,23 +226,23 @@ def _retinanet_detection_output(
         ranked, _ = best_in_groups(scores, even_offsets(count, size * classes), above=threshold, limit=nms_top_k)
         box = floor_divide(ranked, classes)
         group = floor_divide(box, size) * classes + fmod(ranked, classes)
-        picked = copy_rows(flatten(deltas, 2), box), copy_rows(scores, ranked), copy_rows(anchors, fmod(box, size))
+        picked = take_rows(flatten(deltas, 2), box), take_rows(scores, ranked), take_rows(anchors, fmod(box, size))
         found.append((*picked, group))
     deltas, scores, anchors, groups = (concatenate(parts, 0) for parts in zip(*found, strict=True))
-    height, width, scale = (copy_rows(x, floor_divide(groups, classes)) for x in image_facts(ImInfo, count, deltas))
+    height, width, scale = (take_rows(x, floor_divide(groups, classes)) for x in image_facts(ImInfo, count, deltas))
     corners = decode(columns(deltas), centres_and_sizes(anchors, False), False)
     boxes = from_columns(clip([x / scale for x in corners], rounded(width / scale), rounded(height / scale)))
 
     rows, bounds = sort_into_groups(groups, count * classes)
-    ranked, bounds = best_in_groups(copy_rows(scores, rows), bounds)
-    rows = copy_rows(rows, ranked)
+    ranked, bounds = best_in_groups(rows_at(scores, rows), bounds)
+    rows = rows_at(rows, ranked)
     kept, bounds = suppress_overlaps(
-        copy_rows(boxes, rows), bounds, threshold=nms_threshold, eta=nms_eta, normalized=False
+        rows_at(boxes, rows), bounds, threshold=nms_threshold, eta=nms_eta, normalized=False
     )
-    rows = copy_rows(rows, kept)
+    rows = rows_at(rows, kept)
     best, bounds = best_in_groups(
-        copy_rows(scores, rows), copy_rows(bounds, even_offsets(count, classes)), limit=keep_top_k
+        rows_at(scores, rows), rows_at(bounds, even_offsets(count, classes)), limit=keep_top_k
     )
     labels = cast(fmod(groups, classes) + 1, scores.dtype)  # 0 is the background, which has no score
     table = concatenate((expand_dims(labels, 1), expand_dims(scores, 1), boxes), 1)
-    return LoDValue(copy_rows(stop_gradient(table), copy_rows(rows, best)), (bounds,))
+    return LoDValue(rows_at(stop_gradient(table), rows_at(rows, best)), (bounds,))

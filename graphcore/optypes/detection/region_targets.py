@@ -17,7 +17,7 @@ from graphcore_ops.primitives.control.validation import validated
 from graphcore_ops.primitives.detection.assignment import closest_truths, draw_masks, sample_boxes
 from graphcore_ops.primitives.detection.boxes import centres_and_sizes, columns, encode, from_columns
 from graphcore_ops.primitives.detection.grouping import rows_at, rows_where, sort_into_groups
-from graphcore_ops.primitives.elementwise.basic import cast, equal, fmod, logical_not, maximum, where
+from graphcore_ops.primitives.elementwise.basic import cast, equal, fmod, keep, logical_not, maximum, where
 from graphcore_ops.primitives.sequence.offsets import (
     covering,
     row_owners,
@@ -25,9 +25,10 @@ from graphcore_ops.primitives.sequence.offsets import (
     sequence_count,
     sequence_lengths,
 )
-from graphcore_ops.primitives.sequence.segments import GAP, copy_rows, segment_max, sum_rows
+from graphcore_ops.primitives.sequence.segments import GAP, segment_argmax
 from graphcore_ops.primitives.tensor.creation import arange, constant, full, placeholder
 from graphcore_ops.primitives.tensor.random import Key, uniform
+from graphcore_ops.primitives.tensor.rows import spread_rows
 from graphcore_ops.primitives.tensor.shaping import (
     broadcast_to,
     concatenate,
@@ -50,6 +51,11 @@ def _numbers(x: LoDValue, starts: Value) -> tuple[Value, Value]:
 
 def _for_each_row(per_image: Value, starts: Value, rows: Dim) -> Value:
     return expand_dims(rows_at(per_image, row_owners(starts, rows)), 1)
+
+
+def _rows_or(x: Value, rows: Value, fill: int = 0) -> Value:
+    """`x[rows]`, with `fill` for each GAP, which counts as the last row."""
+    return rows_at(concatenate((x, full((1, *x.shape[1:]), fill, x.dtype)), 0), rows)
 
 
 def _deltas(boxes: Value, truths: Value) -> list[Value]:
@@ -99,7 +105,7 @@ def _assign_anchors(
         closest, positive, negative, bounds, quotas, key
     )
 
-    labels = matches > GAP if gt_labels is None else copy_rows(rows_at(classes, single), matches)
+    labels = matches > GAP if gt_labels is None else _rows_or(rows_at(classes, single), matches)
     goals = expect_shape(goals, moved.shape)
     deltas = from_columns(_deltas(rows_at(boxes, moved), rows_at(truths, maximum(goals, -1 - goals))))
     weights = cast(expand_dims(goals, 1) >= constant([0] * 4, INDEX), deltas.dtype)
@@ -202,7 +208,7 @@ def _generate_proposal_labels(
         is_truth = twins < rows_at(starts, owners + 1)
         boxes, bounds = where(expand_dims(is_truth, 1), rois, resized), roi_starts
         *_, width, height = centres_and_sizes(boxes, False)
-        usable = equal(copy_rows(crowds, where(is_truth, twins, GAP)), 0) & (width > 0) & (height > 0)
+        usable = equal(_rows_or(crowds, where(is_truth, twins, GAP)), 0) & (width > 0) & (height > 0)
         quotas = _ALL, _ALL
     else:
         # The ground truth is proposed too, so that there is something to learn from at the start.
@@ -219,17 +225,19 @@ def _generate_proposal_labels(
 
     count = rows.shape[0]
     matches = expect_shape(matches, (count,))
-    boxes, labels = rows_at(boxes, rows), cast(copy_rows(classes, matches), INT32)
-    deltas = _deltas(boxes, copy_rows(truths, matches))
+    boxes, labels = rows_at(boxes, rows), cast(_rows_or(classes, matches), INT32)
+    deltas = _deltas(boxes, _rows_or(truths, matches))
     targets = from_columns([delta / weight for delta, weight in zip(deltas, bbox_reg_weights, strict=True)])
     # A box has four columns for each class, and fills those of its own unless that is the background.
     own = _known_classes(cast(labels > 0, INT32) if is_cls_agnostic else labels, class_nums, "class_nums")
-    slots = where(own > 0, arange(count, INDEX) * class_nums + cast(own, INDEX), GAP)
+    slots = arange(count, INDEX) * class_nums + cast(maximum(own, 0), INDEX)
     weights = cast(equal(expand_dims(own, 1), constant(np.r_[class_nums, 1:class_nums].repeat(4), INT32)), rois.dtype)
     results = {
         "Rois": boxes * _for_each_row(scale, bounds, count),
         "LabelsInt32": expand_dims(labels, 1),
-        "BboxTargets": reshape(sum_rows(targets, slots, count * class_nums), weights.shape),
+        "BboxTargets": reshape(
+            spread_rows(keep(expand_dims(own, 1) > 0, targets), slots, count * class_nums), weights.shape
+        ),
         "BboxInsideWeights": weights,
         "BboxOutsideWeights": weights,
     }
@@ -260,16 +268,17 @@ def _generate_mask_labels(
 
     # An image with no foreground gives its first ROI, with nothing to learn, so that the mask head has a batch.
     places = arange(rois.shape[0], INDEX) - rows_at(roi_starts, owners)
-    others = rows_at(sum_rows(cast(labels > 0, INDEX), owners, count), owners)
+    others = rows_at(sequence_lengths(rows_where(labels > 0, roi_starts)[1]), owners)
     rows, bounds = rows_where((labels > 0) | equal(places + others, 0), roi_starts)
     scale = _for_each_row(image_facts(ImInfo, count, rois)[2], bounds, rows.shape[0])
     boxes = rows_at(rois, rows) / scale
 
-    extremes = segment_max(concatenate((-points, points), 1), rows_at(corners, polygons))
+    signed = concatenate((-points, points), 1)
+    extremes = _rows_or(flatten(signed), segment_argmax(signed, rows_at(corners, polygons)))
     outlines = extremes * constant([-1, -1, 1, 1], points.dtype)
     usable, usable_bounds = rows_where((classes > 0) & equal(crowds, 0), starts)
     closest, *_ = closest_truths(boxes, bounds, rows_at(outlines, usable), usable_bounds)
-    objects = copy_rows(usable, closest, fill=full((), GAP, INDEX))
+    objects = _rows_or(usable, closest, GAP)
     labels = _known_classes(rows_at(labels, rows), num_classes, "num_classes")
     masks = draw_masks(boxes, labels, objects, points, polygons, corners, classes=num_classes, resolution=resolution)
     results = {"MaskRois": boxes * scale, "RoiHasMaskInt32": expand_dims(cast(rows_at(places, rows), INT32), 1)}

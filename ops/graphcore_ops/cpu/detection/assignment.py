@@ -20,11 +20,11 @@ _NO_DRAWS = np.zeros(0, np.float32)
 def closest_truths(
     xp: ArrayModule, boxes: Array, offsets: Array, truths: Array, truth_offsets: Array
 ) -> tuple[Array, ...]:
-    images = len(offsets) - 1, len(truth_offsets) - 1
+    images = offsets.shape[0] - 1, truth_offsets.shape[0] - 1
     require(images[0] == images[1], f"there are boxes for {images[0]} images, but ground truth for {images[1]}")
-    results = tuple(xp.empty((len(boxes),), dtype) for dtype in (INDEX, boxes.dtype, BOOL))
+    results = tuple(xp.empty((boxes.shape[0],), dtype) for dtype in (INDEX, boxes.dtype, BOOL))
     operands = map(xp.ascontiguousarray, (boxes, offsets, truths, truth_offsets))
-    _match(*operands, xp.empty((5, len(boxes)), boxes.dtype), *results)
+    xp.launch(_match, *operands, xp.empty((5, boxes.shape[0]), boxes.dtype), *results)
     return results
 
 
@@ -140,11 +140,11 @@ def draw_masks(
     classes: int,
     resolution: int,
 ) -> Array:
-    masks: Array = xp.empty((len(boxes), classes, resolution, resolution), np.dtype("int32"))
+    masks: Array = xp.empty((boxes.shape[0], classes, resolution, resolution), np.dtype("int32"))
     masks.fill(-1)
     operands = map(xp.ascontiguousarray, (boxes, labels, objects, points, polygons, corners))
-    _draw(*operands, np.empty((resolution + 1, resolution), np.uint8), masks)
-    return masks.reshape(len(boxes), classes * resolution * resolution)
+    xp.launch(_draw, *operands, xp.empty((resolution + 1, resolution), np.dtype("uint8")), masks)
+    return masks.reshape(boxes.shape[0], classes * resolution * resolution)
 
 
 @inline

@@ -11,7 +11,7 @@ from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
 
 @primitive(infer=lambda x, rows: TensorType((*rows.shape, *x.shape[1:]), x.dtype), host=True)
 def rows_at(xp: ArrayModule, x: Array, rows: Array) -> Any:
-    """`x[rows]`, for bookkeeping between host primitives: unlike `copy_rows`, with no GAP, device or gradient."""
+    """`x[rows]`, for bookkeeping between host primitives: it stays on the host, and has no gradient."""
     return x.take(rows, 0)
 
 
