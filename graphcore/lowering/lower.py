@@ -142,8 +142,8 @@ class _Lowering(Builder):
             lower_inside = functools.partial(self._lower_sub_block, op)
             sub_block = SubBlock(op, by_name, lower_inside, self._carried_types[op.uid])
             attrs = attrs | {"sub_block": sub_block}
-        if op.type == "select_input":
-            attrs = attrs | {"guess": Guess({} if self.branches is None else self.branches, op.input("Mask")[0])}
+        if chooser := {"select_input": "Mask", "conditional_block": "Cond"}.get(op.type):
+            attrs = attrs | {"guess": Guess({} if self.branches is None else self.branches, op.input(chooser)[0])}
         if op.type not in OP_TYPES:  # it was edited through its `desc`
             raise op.error("this op type is not supported")
         results = OP_TYPES[op.type].lower(inputs, attrs, lambda: self._random_key(op))

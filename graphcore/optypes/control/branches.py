@@ -4,7 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 from graphcore.optypes.control.arrays import position
-from graphcore.optypes.control.sub_blocks import SubBlock
+from graphcore.optypes.control.sub_blocks import SubBlock, is_retyped
 from graphcore.optypes.registry import PREVIOUS, fluid_op
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
@@ -12,20 +12,30 @@ from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import smaller
 from graphcore_ops.primitives.control.callbacks import Callback, call_python
 from graphcore_ops.primitives.control.lists import get_item, list_of
+from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.primitives.tensor.creation import from_sizes
 from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_runtime.computation import Layout, LoDValue
 
 
 @fluid_op("conditional_block", in_place=True, inert=["Cond", "Input", PREVIOUS, "skip_eager_deletion_vars"])
-def _conditional_block(*, sub_block: SubBlock, is_scalar_condition: bool = False) -> list[LoDValue | None]:
+def _conditional_block(
+    *, sub_block: SubBlock, is_scalar_condition: bool = False, guess: object = None
+) -> list[LoDValue | None]:
     op = sub_block.op
     if is_scalar_condition:
         condition = reshape(sub_block.inputs[op.input("Cond")[0]].value, (1,))
     else:
         dims = [1, *[dim for name in op.input("Input") for dim in sub_block.inputs[name].value.shape]]
         condition = from_sizes((functools.reduce(smaller, dims),), INDEX) > 0
-    return list(map(sub_block.maybe(condition, op.output("Out")).get, op.output("Out")))
+    results = sub_block.maybe(condition, op.output("Out"))
+    for name, new in results.items():
+        if name in sub_block.inputs and is_retyped(old := sub_block.inputs[name], new):
+            assert isinstance(guess, Guess)
+            chosen = _guessed([old, new], cast(condition, INDEX), guess)
+            results[name] = chosen["Out"]
+            sub_block.effects.append(chosen["Effect"])
+    return list(map(results.get, op.output("Out")))
 
 
 class Guess(NamedTuple):

@@ -82,11 +82,15 @@ class SubBlock:
         return self._finish(loop, inner, result, going, count, backwards)
 
     def maybe(self, condition: Value, names: Sequence[str]) -> Bindings:
-        """The values of `names` after the block has run if `condition` holds. Any that had none is left empty."""
+        """The values of `names` after the block has run if `condition` holds.
+
+        Otherwise any that had none is left empty, and so is any whose rank or dtype the block changes.
+        """
         loop = LoopBuilder()
         bindings = self.run(loop, {})
         updated = {name: bindings[name] for name in names if name in bindings}
         known = {name: x for name, x in self.inputs.items() if name in updated and not made_by(x.value, empty_list)}
+        known = {name: x for name, x in known.items() if not is_retyped(x, updated[name])}
         types = _widened({}, [*known.items(), *updated.items()])
         inner = {name: _carry(loop, known.get(name), each) for name, each in types.items()}
         return self._finish(loop, inner, Iteration(updated, False), condition)[0]
@@ -107,6 +111,12 @@ class SubBlock:
         self.effects = [lists[effect] for effect in self.effects]
         finals = {name: LoDValue(last[x.value], tuple(last[level] for level in x.lod)) for name, x in inner.items()}
         return finals, [lists[x] for x in result.collected]
+
+
+def is_retyped(old: LoDValue, new: LoDValue) -> bool:
+    """Whether they are tensors that differ in rank or dtype, which no one value can stand for."""
+    a, b = old.value, new.value
+    return type(a) is type(b) is Value and (a.ndim, a.dtype) != (b.ndim, b.dtype)
 
 
 def _parts(x: LoDValue, depth: int | None = None) -> tuple[Value, ...]:

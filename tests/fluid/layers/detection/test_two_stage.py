@@ -149,3 +149,20 @@ def test_faster_rcnn_learns_to_find_rectangles(tmp_path):
     ]
     assert np.mean(hits) > 0.7
     assert len(found) < 2 * len(truths)
+
+
+def test_branches_may_give_one_variable_different_ranks():
+    """Mask R-CNN predicts masks only if there are boxes, and otherwise passes on the boxes' mark."""
+    boxes = fluid.data("boxes", [None, None])
+    masks = layers.create_global_var([1], 0.0, "float32")
+
+    def pass_on():
+        layers.assign(boxes, masks)
+
+    def predict():
+        layers.assign(layers.reshape(boxes, [-1, 1, 2, 2]) * 2.0, masks)
+
+    layers.cond(layers.reduce_prod(layers.shape(boxes)) < 4, pass_on, predict)
+    exe, mark = started(), np.float32([[-1]])
+    for given, expected in [(SHIFTED, 2 * SHIFTED.reshape(-1, 1, 2, 2)), (mark, mark)] * 2:
+        np.testing.assert_array_equal(exe.run(feed={"boxes": given}, fetch_list=[masks])[0], expected, strict=True)
