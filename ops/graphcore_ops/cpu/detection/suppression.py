@@ -46,7 +46,8 @@ def _rank(
     count = bounds[0] = 0
     for group in range(len(offsets) - 1):
         rows, size, row, stop = chosen[count:], 0, offsets[group], offsets[group + 1]
-        while row < stop and size != limits[group % len(limits)]:
+        limit = limits[group % len(limits)]
+        while row < stop and size != limit:
             if scores[row] > above:
                 keys[size], rows[size] = scores[row], row
                 size += 1
