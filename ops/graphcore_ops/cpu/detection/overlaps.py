@@ -30,10 +30,10 @@ def overlap_in_table(table: Array, i: int, j: int, pixel: float) -> Any:
     first, second = np.uint64(i), np.uint64(j)  # which spares checks for negative indices
     width = min(table[2, first], table[2, second]) - max(table[0, first], table[0, second])
     height = min(table[3, first], table[3, second]) - max(table[1, first], table[1, second])
-    shared = (width + pixel) * (height + pixel)
-    ratio = shared / (table[4, first] + table[4, second] - shared)
-    result: Any = ratio if (width >= 0) & (height >= 0) else np.float32(0)
-    return result
+    # Masking by arithmetic leaves no branch in the callers' loops: boxes that do not meet give 0 / (areas + 1).
+    meet = np.float32((width >= 0) & (height >= 0))
+    shared = max(width + pixel, np.float32(0)) * max(height + pixel, np.float32(0)) * meet
+    return shared / (table[4, first] + table[4, second] - shared + (np.float32(1) - meet))
 
 
 @inline
