@@ -7,7 +7,7 @@ and the *residuals*: what it computed on the way that the backward half reads. S
 import functools
 import math
 import typing
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphcore.errors import ProgramError
@@ -35,16 +35,22 @@ FreeAxes: TypeAlias = Sequence[Collection[int]]
 # A shape, with None for each size that is free.
 Pattern: TypeAlias = tuple[int | None, ...]
 
-_MOST_TRACES = 256
+_MOST_TRACES, _MOST_EXACT_PLANS = 256, 4
 # A plan is run in a scope, though these read and write none.
 _NO_STATE = Scope()
 
 
 class Bridge:
-    """`function(*inputs, **settings)` returns a sequence of Values. Errors call it `name`."""
+    """`function(*inputs, **settings)` returns a sequence of Values. Errors call it `name`.
 
-    def __init__(self, name: str, function: Callable[..., Sequence[Value]], free_axes: FreeAxes) -> None:
-        self.name, self.function, self._free_axes = name, function, free_axes
+    `steady_axes` are free axes of the first input that seldom change, like an image's height. A plan that knows their
+    sizes is faster, so the first few sizes each get one.
+    """
+
+    def __init__(
+        self, name: str, function: Callable[..., Sequence[Value]], free_axes: FreeAxes, steady_axes: Sequence[int] = ()
+    ) -> None:
+        self.name, self.function, self._free_axes, self.steady_axes = name, function, free_axes, steady_axes
         # It takes tuples of the inputs' patterns, dtypes and wanted positions, a kind of place, and the settings.
         self.trace: Callable[..., Trace] = functools.lru_cache(_MOST_TRACES)(functools.partial(Trace, self))
 
@@ -87,8 +93,8 @@ class Trace:
         self.outputs: tuple[Value, ...] = whole.results[0]
         self._seeds, gradients = whole.results[1:]
         self.residuals = _residuals(self.outputs, gradients)
-        self.forward = Half(self.name, self.inputs, (*self.outputs, *self.residuals))
-        self.backward = Half(self.name, (*self.inputs, *self.residuals, *self._seeds), gradients)
+        self.forward = Half(bridge, self.inputs, (*self.outputs, *self.residuals))
+        self.backward = Half(bridge, (*self.inputs, *self.residuals, *self._seeds), gradients)
 
     def _gradients(self, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value]) -> Any:
         if not (wanted := [inputs[position] for position in self.wanted]):
@@ -138,16 +144,16 @@ class Trace:
 class Half:
     """Computes `results` from `given`, which may be values from the middle of their graph."""
 
-    def __init__(self, name: str, given: Sequence[Value], results: Sequence[Value]) -> None:
-        self._name, self._given, self._results = name, given, results
+    def __init__(self, bridge: Bridge, given: Sequence[Value], results: Sequence[Value]) -> None:
+        self._name, self._steady_axes, self._given, self._results = bridge.name, bridge.steady_axes, given, results
         self._keys = [str(position) for position in range(len(given))]
-        self._plans: dict[tuple[int, int], Plan] = {}
+        self._plans: dict[tuple[int, ...], Plan] = {}
 
     def __call__(self, place: Place, arrays: Sequence[Array]) -> list[Array]:
         """The arrays must be in the place's memory. None is changed, and no result shares memory with another."""
+        key, sizes = (place.device_id, thread_count()), [arrays[0].shape[axis] for axis in self._steady_axes]
         try:
-            if not (plan := self._plans.get(key := (place.device_id, thread_count()))):
-                plan = self._plans[key] = Plan(self._computation(place), place)
+            plan = self._plans.get((*key, *sizes)) or self._plan(place, key, sizes)
             fetches = plan.run(dict(zip(self._keys, arrays, strict=True)), _NO_STATE)
         except (OperandError, NodeError) as error:
             raise _explained(self._name, error) from None
@@ -155,20 +161,28 @@ class Half:
             raise ProgramError(f"{self._name}: it was traced for {list(self._given)}, but was given other arrays")
         return [array for array, _ in fetches]
 
-    def _computation(self, place: Place) -> Computation:
-        resumer = _Resumer(place, self._given)
+    def _plan(self, place: Place, key: tuple[int, ...], sizes: list[int]) -> Plan:
+        sizes = sizes if len(self._plans) < _MOST_EXACT_PLANS else []
+        if (key := (*key, *sizes)) not in self._plans:
+            self._plans[key] = Plan(self._computation(place, dict(zip(self._steady_axes, sizes, strict=False))), place)
+        return self._plans[key]
+
+    def _computation(self, place: Place, known: Mapping[int, int]) -> Computation:
+        """`known` has sizes of the first input, by axis."""
+        first, *others = self._given
+        feeds = {x: _placeholder_like(x, place.has_own_memory) for x in others}
+        resumer = _Resumer(place, {first: _placeholder_like(first, place.has_own_memory, known)} | feeds)
         nodes = sorted(_upstream((*self._results, *self._given), set(self._given)), key=lambda node: node.serial)
         rebuilt = resumer.rebuild(Computation(fetches=tuple(map(LoDValue, self._results))), nodes)
-        feeds = (LoDValue(resumer.feeds[x]) for x in self._given)
-        return rebuilt._replace(feeds=tuple(zip(self._keys, feeds, strict=True)))
+        return rebuilt._replace(feeds=tuple(zip(self._keys, map(LoDValue, resumer.feeds.values()), strict=True)))
 
 
 class _Resumer(Simplifier):
     """Copies a graph, with feeds in place of the given values."""
 
-    def __init__(self, place: Place, given: Sequence[Value]) -> None:
+    def __init__(self, place: Place, feeds: Mapping[Value, Value]) -> None:
         super().__init__(place.backend)
-        self.feeds = {x: _placeholder_like(x, place.has_own_memory) for x in given}
+        self.feeds = feeds
 
     def visit(self, node: Node) -> None:
         if not (given := [x for x in node.outputs if x in self.feeds]):
@@ -179,8 +193,9 @@ class _Resumer(Simplifier):
             self.rebuilt[x] = reshape(self.feeds[x], shape)
 
 
-def _placeholder_like(x: Value, on_device: bool) -> Value:
-    return placeholder(tuple(None if isinstance(dim, Size) else dim for dim in x.shape), x.dtype, on_device=on_device)
+def _placeholder_like(x: Value, on_device: bool, known: Mapping[int, int] | None = None) -> Value:
+    shape = [(known or {}).get(axis) if isinstance(dim, Size) else dim for axis, dim in enumerate(x.shape)]
+    return placeholder(tuple(shape), x.dtype, on_device=on_device)
 
 
 def _upstream(symbols: Sequence[Symbol], given: Collection[Symbol]) -> dict[Node, set[Symbol]]:

@@ -11,7 +11,8 @@ from graphcore.torch.operations import operation, refuse_torchscript
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.tensor.shaping import expect_shape, stop_gradient
 
-_IMAGES = (0, 2, 3)  # the axes of the batch, the height and the width
+_SIDES = (2, 3)
+_IMAGES = (0, *_SIDES)  # the axes of the batch, the height and the width
 
 
 class LambdaLayer(nn.Module):
@@ -120,7 +121,7 @@ def _widened(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [x.float() if x.dtype.itemsize < 4 else x for x in tensors]
 
 
-@operation("LambdaLayer", _IMAGES)
+@operation("LambdaLayer", _IMAGES, steady_axes=_SIDES)
 def _layer(x: Value, position: Value, *weights: Value, num_heads: int, training: int) -> list[Value]:
     projections, affine, statistics = list(weights[:3]), weights[3:7], weights[7:]
     query_norm, value_norm = [*affine[:2], *statistics[:2]], [*affine[2:], *statistics[2:]]
@@ -128,7 +129,7 @@ def _layer(x: Value, position: Value, *weights: Value, num_heads: int, training:
     return results["Out"] + list(map(stop_gradient, results.get("StatisticsOut", [])))
 
 
-@operation("LambdaLayer.lambdas", _IMAGES, _IMAGES, _IMAGES)
+@operation("LambdaLayer.lambdas", _IMAGES, _IMAGES, _IMAGES, steady_axes=_SIDES)
 def _lambdas(queries: Value, keys: Value, values: Value, position: Value, *, num_heads: int) -> list[Value]:
     batch, _, height, width = queries.shape
     keys, values = (expect_shape(x, (batch, x.shape[1], height, width)) for x in (keys, values))

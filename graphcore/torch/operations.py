@@ -24,11 +24,13 @@ _TORCH_DTYPES = {ours: theirs for theirs, ours in _DTYPES.items()}
 _BRIDGES: dict[str, Bridge] = {}
 
 
-def operation(name: str, *free_axes: Collection[int]) -> Callable[[Callable[..., Sequence[Value]]], "Operation"]:
+def operation(
+    name: str, *free_axes: Collection[int], steady_axes: Sequence[int] = ()
+) -> Callable[[Callable[..., Sequence[Value]]], "Operation"]:
     """Decorate a function of Values, whose settings are integer keywords. See `Bridge`."""
 
     def decorate(function: Callable[..., Sequence[Value]]) -> Operation:
-        _BRIDGES[name] = Bridge(name, function, free_axes)
+        _BRIDGES[name] = Bridge(name, function, free_axes, steady_axes)
         return Operation(name)
 
     return decorate

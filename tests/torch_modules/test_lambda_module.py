@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.pytorch import device, gradcheck  # noqa: F401
+from support.pytorch import device, gradcheck, gradients  # noqa: F401
 from torch import nn
 from torch.testing import assert_close
 
+from graphcore import bridge
 from graphcore.torch import LambdaLayer
 
 RECORDS = Path(__file__).parents[1] / "lambda_records"
@@ -70,6 +71,19 @@ def test_changes_to_submodules_are_honoured(change):
     change(layer)
     other = hooked(copy.deepcopy(layer))
     assert_close((layer(x), layer.state_dict()), (other(x), other.state_dict()), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.cpu_only
+def test_later_image_sizes_share_a_plan_that_gives_the_same(monkeypatch):
+    monkeypatch.setattr(bridge, "_MOST_EXACT_PLANS", 1)
+    plans, genuine = [], bridge.Plan
+    monkeypatch.setattr(bridge, "Plan", lambda *given: plans.append(given) or genuine(*given))
+    layer = LambdaLayer(5, 4, 2, r=3, num_heads=2)
+    images = [torch.randn(2, 5, 3, width, requires_grad=True) for width in (2, 4, 5)]
+    got = [(y := layer(x), gradients(layer, y.square().sum(), x)) for x in images]
+    assert len(plans) == 4  # two halves for the first size, and two for the rest
+    want = [(y := hooked(layer)(x), gradients(layer, y.square().sum(), x)) for x in images]
+    assert_close(got, want, rtol=1e-3, atol=1e-2)
 
 
 def test_two_passes_may_precede_their_gradients():
