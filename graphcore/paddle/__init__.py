@@ -15,4 +15,4 @@ def enable_static() -> None:
     """Static graphs are the only mode, so there is nothing to switch."""
 
 
-_explain_missing_names(_sys.modules[__name__], lazy=["compat", "dataset", "distributed", "utils"])
+_explain_missing_names(_sys.modules[__name__], lazy=["compat", "dataset", "distributed", "regularizer", "utils"])

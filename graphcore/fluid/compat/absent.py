@@ -50,7 +50,7 @@ GAPS = [
     Gap(
         "the API of Paddle 2",
         "build a Program with fluid.layers, and run it with fluid.Executor",
-        {"paddle": "disable_static nn optimizer to_tensor"},
+        {"paddle": "device disable_static distribution nn optimizer to_tensor"},
         importable=False,
     ),
     Gap(

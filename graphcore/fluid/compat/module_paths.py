@@ -34,6 +34,7 @@ _HOMES = {
 # The same, for those that few programs need. Each is imported when it is first asked for.
 _LAZY_HOMES = {
     "log_helper": "compat.internals.log_helper",
+    "transpiler": "compat.internals.transpiler",
     "proto": "compat.internals.proto",
     "proto.framework_pb2": "compat.internals.framework_pb2",
     "dygraph": "compat.dygraph",

@@ -81,6 +81,9 @@ for statement in sys.argv[1:]:
 def test_imports_say_so_too_under_both_names():
     cases = {line.format(root): text for root in ("graphcore", "paddle") for line, text in MISTAKES.items()}
     cases |= {"import paddle.nn.functional": "Paddle 2", "import paddle; paddle.nn": "Paddle 2"}
+    cases["import paddle.batch; print(*paddle.batch(lambda: 'abc', 2)())"] = "['a', 'b'] ['c']"
+    cases["import paddle.regularizer; print(paddle.regularizer.L2Decay)"] = "L2Decay"
+    cases["from paddle.fluid.transpiler import memory_optimize, DistributeTranspiler as T; T()"] = "parameter servers"
     printed = subprocess.check_output([sys.executable, "-c", TRY_EACH, *cases], text=True).splitlines()
     for line, text in zip(printed, cases.values(), strict=True):
         assert text in line

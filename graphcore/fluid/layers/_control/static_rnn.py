@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from graphcore.dtypes import VarType
-from graphcore.errors import ProgramError, fail
+from graphcore.errors import ProgramError, fail, wrong_type
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._control.nesting import (
     adding_to,
@@ -207,7 +207,7 @@ def rnn(
 
     for x in flatten(inputs):
         if not isinstance(x, Variable) or len(x.shape) < 2:
-            raise fail(f"rnn: inputs must be Variables with axes for the batch and the steps, not {x!r}")
+            raise wrong_type(f"rnn: inputs must be Variables with axes for the batch and the steps, not {x!r}")
     if initial_states is None:
         initial_states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=int(time_major))
     inputs = inputs if time_major else map_structure(swap_batch_and_time, inputs)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.layer_helper import require_variable
 from graphcore.optypes.convolution.image_layout import FORMATS, is_channels_last
 from graphcore.program.variable import Variable
@@ -43,7 +43,7 @@ def channel_count(layer: str, x: Variable, axis: int) -> int:
 def per_axis(layer: str, argument: str, given: Any, count: int) -> list[int]:
     items = list(given) if isinstance(given, list | tuple | np.ndarray) else [given] * count
     if len(items) != count or not all(isinstance(item, numbers.Integral) for item in items):
-        raise fail(f"{layer}: {argument} must be an integer or {count} of them, not {given!r}")
+        raise wrong_type(f"{layer}: {argument} must be an integer or {count} of them, not {given!r}")
     return [int(item) for item in items]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Sized
 
 from graphcore.dtypes import DTypeSpec
-from graphcore.errors import fail
+from graphcore.errors import fail, wrong_type
 from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
@@ -21,7 +21,7 @@ def look_up(
 ) -> Variable:
     """`is_distributed` is a note for the transpiler to parameter servers. In Fluid too it does nothing by itself."""
     if not isinstance(size, Sized) or len(size) != 2:
-        raise fail(f"an embedding's size is [ids, width], not {size}")
+        raise wrong_type(f"an embedding's size is [ids, width], not {size}")
     if padding_idx is not None and not -size[0] <= padding_idx < size[0]:
         raise fail(f"padding_idx {padding_idx} is outside a table of {size[0]} rows")
     layer = Layer("embedding")
