@@ -25,8 +25,8 @@ class Backend:
     # Whether an elementwise node can be part of a fused loop, and whether it is worth one by itself.
     can_fuse: Callable[[Node], bool]
     pays_alone: Callable[[Node], bool]
-    # How many filters a convolution takes together, given a group's filters, channels and dtype.
-    panel_width: Callable[..., int] = lambda *_: 1
+    # The length of `pack_filters`' result, given the filters' shape and dtype and the primitive's attributes.
+    packed_length: Callable[..., int] = lambda *_, **__: 0
     # The primitives whose kernels may run on a `table_builder` in place of `xp`, which notes their calls down.
     in_tables: Collection[str] = ()
     table_builder: Callable[[], Any] | None = None

@@ -90,7 +90,7 @@ def read_twice(x):
     return [normalized(y), y]
 
 
-# Each with the number of products and convolutions that end up with an epilogue.
+# Each with the number of convolutions, and of products that end up with an epilogue.
 NETWORKS = {
     "batch norm": (1, lambda x: normalized(layers.conv2d(x, 19, 3, 2, 1), act="relu")),
     "pointwise": (1, lambda x: layers.relu6(normalized(layers.conv2d(x, 7, 1)), 1.5)),
@@ -124,7 +124,7 @@ def test_results_are_those_of_the_unoptimised_plan(name):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
             got[...] = np.nan  # it is the caller's own
     if fluid.CPUPlace() == PLACE:
-        assert len(re.findall(r"(=|table:) (convolve_packed|matmul_biased)", source(program))) == epilogues
+        assert len(re.findall(r"(=|table:) (convolve_last|matmul_biased)", source(program))) == epilogues
 
 
 @pytest.mark.cpu_only

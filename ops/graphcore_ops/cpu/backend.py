@@ -15,8 +15,9 @@ from graphcore_ops.cpu.tables import cores as cores
 from graphcore_ops.interrupts import signals_deferred
 
 _KERNELS = {
-    "convolution.convolve": "convolve convolve_transposed convolve_filters pack_filters convolve_packed",
-    "convolution.pooling": "max_pool spread_chosen",
+    "convolution.convolve": "convolve_last convolve_transposed_last convolve_filters_last pack_filters",
+    "convolution.layout": "rotate_axes",
+    "convolution.pooling": "max_pool_last spread_chosen_last",
     "detection.assignment": "closest_truths sample_boxes draw_masks",
     "detection.matching": "match_greedily assigned_rows",
     "detection.precision": "judge_detections mean_average_precision",
@@ -25,6 +26,7 @@ _KERNELS = {
     "elementwise.fused": "fused",
     "lambda_position.choice": "lambda_position lambda_position_backward",
     "matmul.product": "matmul_biased matmul",
+    "nn.moments": "channel_moments channel_sums",
     "nn.normalization": "normalize normalize_backward normalize_rows normalize_rows_backward",
     "nn.recommendation": "hash_rows tagged_rows tree_children distinct_choices",
     "nn.softmax": "softmax_loss softmax_loss_slope softmax log_softmax",
@@ -58,8 +60,8 @@ _IN_TABLES = """
     log_softmax matmul matmul_biased pick_labelled place_labelled recur reduce_sum reshape softmax softmax_loss
     softmax_loss_slope spread_rows spread_runs spread_slices sum_to take_rows take_runs take_slices ticket_for transpose
     validated viterbi wide_dot window
-    convolve convolve_filters convolve_packed convolve_transposed max_pool normalize normalize_backward normalize_rows
-    normalize_rows_backward pack_filters spread_chosen
+    channel_moments channel_sums convolve_filters_last convolve_last convolve_transposed_last max_pool_last normalize
+    normalize_backward normalize_rows normalize_rows_backward pack_filters rotate_axes spread_chosen_last
 """
 
 
@@ -84,8 +86,8 @@ _FOR_STARTUP = Backend(
 CPU = dataclasses.replace(
     _FOR_STARTUP,
     kernels=_KERNELS,
-    passes=("simplify", "fold_epilogues", "hoist", "fuse"),
-    panel_width=_lazy("convolution.convolve", "panel_width"),
+    passes=("simplify", "fold_scales", "put_channels_last", "attach_epilogues", "hoist", "fuse"),
+    packed_length=_lazy("convolution.convolve", "packed_length"),
     in_tables=frozenset(_IN_TABLES.split()),
     table_builder=_lazy("tables.builder", "TableBuilder"),
     link=_lazy("tables.table", "link"),

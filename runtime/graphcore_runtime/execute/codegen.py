@@ -41,6 +41,10 @@ def _indented(lines: Sequence[Line]) -> list[Line]:
     return [("    " + text, node) for text, node in lines]
 
 
+def _may_be_negative(dim: Any) -> bool:
+    return isinstance(dim, Size) and dim.node.primitive.name in ("add_sizes", "subtract_sizes", "divide_sizes")
+
+
 def _described(node: Node) -> str:
     terms = node.args[0].terms if node.primitive is fused else ()
     inside = f"({', '.join(term.primitive.name for term in terms)})" * bool(terms)
@@ -118,7 +122,10 @@ class PlanSource:
         notes = dict.fromkeys(forked, ", side by side") | dict.fromkeys(region.updates, ", at the commit")
         lines: list[Line] = [(f"# table: {_described(node)}{notes.get(node, '')}", node) for node in region.nodes]
         for x in region.results:
-            lines.append((f"{self._format(x)} = {self._allocator(x)}{self._format(x.type)}", x.node))
+            # A size may come out negative, as when a window is larger than its image. The kernel says so best.
+            dims = [(f"max({self._format(n)}, 0)" if _may_be_negative(n) else self._format(n)) + "," for n in x.shape]
+            arguments = f"(({' '.join(dims)}), {self._format(x.dtype)})"
+            lines.append((f"{self._format(x)} = {self._allocator(x)}{arguments}", x.node))
         arrays = [*map(self._format, (*operands, *region.results))]
         arrays += [f"array({self._format((sizes, INDEX))[1:]}"] * bool(sizes)
         table = self._global(compile_region(region, self._place, self.tables), "table")

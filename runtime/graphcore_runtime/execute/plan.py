@@ -21,9 +21,11 @@ from graphcore_runtime.errors import DATA_ERRORS, NodeError
 from graphcore_runtime.execute.codegen import PlanSource
 from graphcore_runtime.execute.observing import ObservedSource, Observer
 from graphcore_runtime.passes.bodies import trim_loops
-from graphcore_runtime.passes.epilogues import fold_epilogues
+from graphcore_runtime.passes.epilogues import attach_epilogues
+from graphcore_runtime.passes.folding import fold_scales
 from graphcore_runtime.passes.fusion import fuse
 from graphcore_runtime.passes.hoisting import hoist
+from graphcore_runtime.passes.layout import put_channels_last
 from graphcore_runtime.passes.placement import place_values
 from graphcore_runtime.passes.simplify import simplify
 from graphcore_runtime.places import Place
@@ -40,7 +42,10 @@ _QUIET.run(np.seterr, all="ignore")
 
 Pass = Callable[[Computation, Backend], Computation]
 # Each backend lists the ones that suit it.
-PASSES: dict[str, Pass] = {each.__name__: each for each in (simplify, fold_epilogues, hoist, fuse, place_values)}
+PASSES: dict[str, Pass] = {
+    each.__name__: each
+    for each in (simplify, fold_scales, put_channels_last, attach_epilogues, hoist, fuse, place_values)
+}
 
 
 class Plan:
@@ -61,7 +66,7 @@ class Plan:
         if not (computation.feeds or computation.reads):
             place = place.for_startup()
         chosen = [PASSES[name] for name in place.backend.passes] if passes is None else passes
-        chosen = [each for each in chosen if not (observer and each in (fold_epilogues, hoist, fuse))]
+        chosen = [each for each in chosen if not (observer and each in (fold_scales, attach_epilogues, hoist, fuse))]
 
         def optimise(graph: Computation) -> Computation:
             for transform in chosen:

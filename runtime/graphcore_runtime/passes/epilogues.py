@@ -1,127 +1,91 @@
-"""Moves the scales, biases and bounds that follow a convolution or a product into it.
+"""Moves the elementwise work that follows a channels-last convolution into it: a bias, an activation, a residual."""
 
-Unlike the rules of `simplify`, these need to know who else reads a value, and what a prelude will keep.
-"""
-
-import collections
 import math
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
 from graphcore_ops.backend import Backend
-from graphcore_ops.ir.dtypes import is_single_or_double
-from graphcore_ops.ir.graph import Node, Symbol, Value, substitute, symbols_in
-from graphcore_ops.ir.sizes import product, static_size
-from graphcore_ops.primitives.convolution.convolve import convolve
-from graphcore_ops.primitives.elementwise.basic import add, divide, maximum, minimum, multiply, subtract
-from graphcore_ops.primitives.matmul.epilogues import Channels, channel_axes, with_epilogue
-from graphcore_ops.primitives.tensor.creation import constant, known_number
-from graphcore_ops.primitives.tensor.shaping import flatten, reshape
+from graphcore_ops.ir.dtypes import is_bool
+from graphcore_ops.ir.graph import Node, Value, substitute
+from graphcore_ops.ir.sizes import static_size
+from graphcore_ops.primitives.convolution.channels_last import Epilogue, convolve_last
 from graphcore_runtime.computation import Computation
-from graphcore_runtime.passes.hoisting import invariant_values
+from graphcore_runtime.passes.folding import Readers, readers_of
 from graphcore_runtime.passes.simplify import Simplifier
 
-_SHIFTS, _SCALES, _BOUNDS = (add, subtract), (multiply, divide), {maximum: max, minimum: min}
-# Each symbol's readers, among which None stands for the computation's results.
-Readers = Mapping[Symbol, list[Node | None]]
+# Each term is emitted for every vector of a tile, so long epilogues would be slow to compile.
+_LONGEST = 16
 
 
-class _Chain(NamedTuple):
-    """A node, and the nodes that follow it, each with its other operand. Reshapes are left out."""
-
-    head: Node
-    channels: Channels
-    links: list[tuple[Node, Any]]
-    end: Value
-
-
-def fold_epilogues(computation: Computation, backend: Backend) -> Computation:
+def attach_epilogues(computation: Computation, backend: Backend) -> Computation:
     nodes = computation.nodes()
-    heads = [node for node in nodes if any(channel_axes(node)) and is_single_or_double(node.outputs[0].dtype)]
+    heads = [node for node in nodes if node.primitive is convolve_last]
     if not heads:
         return computation
-    readers: dict[Symbol, list[Node | None]] = collections.defaultdict(list)
-    for reader, symbols in [(None, symbols_in(computation)), *[(node, node.inputs) for node in nodes]]:
-        for symbol in symbols:
-            readers[symbol].append(reader)
-    invariant, chains = invariant_values(computation, nodes), {}
-    for head in heads:
-        found = [_follow(head, axis, readers, invariant) for axis in channel_axes(head) if isinstance(axis.length, int)]
-        if found and _pays(chain := max(found, key=lambda each: len(each.links)), readers, invariant):
-            chains[chain.end.node] = chain
-    return _Folder(backend, chains).rebuild(computation, nodes) if chains else computation
+    readers, taken, groups = readers_of(computation, nodes), set[Node](), {}
+
+    def is_free(node: Node) -> bool:
+        is_elementwise = "scalar" in node.primitive.traits and backend.is_own(node.primitive) and not node.attrs
+        return is_elementwise and node not in taken and backend.can_fuse(node)
+
+    for head in reversed(heads):  # of two convolutions that are added, the later finds the other's result ready
+        if members := _followers(head, readers, is_free):
+            groups[members[-1]] = [head, *members]
+            taken.update(members)
+    return _Attacher(backend, groups).rebuild(computation, nodes) if groups else computation
 
 
-def _is_per_channel(operand: Any, y: Value, channels: Channels) -> bool:
-    if not isinstance(operand, Value) or static_size(operand.shape) != channels.length:
-        return False
-    axes = [axis for axis in range(-operand.ndim, 0) if operand.shape[axis] == channels.length == y.shape[axis]]
-    return any(product(y.shape[axis:][1:]) == channels.inner for axis in axes)
+def _kind(operand: Any, y: Value) -> str | None:
+    """How an epilogue of `y` would read an operand from outside, if it can."""
+    if not isinstance(operand, Value):
+        return "number" if isinstance(operand, int | float) and not math.isnan(operand) else None
+    if operand.dtype != y.dtype:
+        return None
+    if static_size(operand.shape) == 1:
+        return "one"
+    is_per_channel = operand.shape[-1] == y.shape[-1] and {*operand.shape[:-1]} <= {1}
+    return "channel" if is_per_channel else "element" if operand.shape == y.shape else None
 
 
-def _follow(head: Node, channels: Channels, readers: Readers, invariant: Collection[Symbol]) -> _Chain:
-    """Go on for as long as each result has one reader, and that reader fits the epilogue."""
-    y, links = head.outputs[0], list[tuple[Node, Any]]()
-    while len(readers[y]) == 1 and (node := readers[y][0]):
-        if node.primitive is not reshape:
-            operation = node.primitive
-            if operation not in (*_SHIFTS, *_SCALES, *_BOUNDS) or node.outputs[0].shape != y.shape:
-                break
-            other = node.args[node.args[0] is y]
-            if operation in _BOUNDS:
-                other = known_number(other)
-                fits = other is not None and not math.isnan(other)
-            else:
-                fits = _is_per_channel(other, y, channels) and not (links and links[-1][0].primitive in _BOUNDS)
-                fits &= node.args[0] is y or operation in (add, multiply)
-                # Scaling the weights on every run could cost more than it saves.
-                fits &= operation in _SHIFTS or (other in invariant and head.args[channels.weights] in invariant)
-            if not fits:
-                break
-            links.append((node, other))
-        y = node.outputs[0]
-    return _Chain(head, channels, links, y)
+def _followers(head: Node, readers: Readers, is_free: Callable[[Node], bool]) -> list[Node]:
+    """The longest run of nodes after the convolution from which only the last one's result is read outside."""
+    y, members, best = head.outputs[0], [head], 1
+    while len(members) <= _LONGEST:
+        outside = {
+            (x, reader) for node in members for x in node.outputs for reader in readers[x] if reader not in members
+        }
+        if {x for x, _ in outside} == {members[-1].outputs[0]} and members[-1].outputs[0].dtype == y.dtype:
+            best = len(members)
+        if not outside or any(reader is None for _, reader in outside):
+            break
+        node = min([reader for _, reader in outside if reader], key=lambda each: each.serial)
+        inner, result = [each.outputs[0] for each in members], node.outputs[0] if node.outputs else None
+        fits = (
+            isinstance(result, Value) and result.shape == y.shape and (result.dtype == y.dtype or is_bool(result.dtype))
+        )
+        if not (fits and is_free(node) and all(x in inner or _kind(x, y) for x in node.args)):
+            break
+        members.append(node)
+    return members[1:best]
 
 
-def _pays(chain: _Chain, readers: Readers, invariant: Collection[Symbol]) -> bool:
-    head = chain.head
-    if head.outputs[0] in invariant:
-        return False
-    if head.primitive is convolve and (symbols_in((head.args[1].shape, head.attrs["groups"]))):
-        return False
-    if head.primitive is convolve and head.args[1] in invariant:
-        return True
-    # Fusion would do as well, if the result has to go through an elementwise loop anyway.
-    is_fused_anyway = all(node and "scalar" in node.primitive.traits for node in readers[chain.end])
-    return any(node.primitive in _SCALES or not is_fused_anyway for node, _ in chain.links)
-
-
-class _Folder(Simplifier):
-    def __init__(self, backend: Backend, chains: dict[Node, _Chain]) -> None:
+class _Attacher(Simplifier):
+    def __init__(self, backend: Backend, groups: dict[Node, list[Node]]) -> None:
         super().__init__(backend)
-        self._chains = chains
+        self._groups = groups
 
     def visit(self, node: Node) -> None:
-        if node not in self._chains:
+        if node not in self._groups:
             return super().visit(node)
-        head, channels, links, end = self._chains[node]
-        self.origin = head.origin
-        scale, bias, bounds = None, None, [-math.inf, math.inf]
-        for link, other in links:
-            if (operation := link.primitive) in _BOUNDS:
-                bounds = [_BOUNDS[operation](bound, float(other)) for bound in bounds]
-                continue
-            vector = flatten(self.rebuilt[other])
-            if operation in _SCALES:
-                scale = operation(1 if scale is None else scale, vector)
-            if bias is not None or operation in _SHIFTS:
-                bias = operation(0 if bias is None else bias, vector)
-        bias = constant(np.zeros(channels.length), end.dtype) if bias is None else bias
-        sweep = {name: substitute(attr, self.rebuilt) for name, attr in head.attrs.items()}
-        operands = substitute(head.args, self.rebuilt)
-        y = with_epilogue(
-            operands, sweep, channels, scale, bias, self._backend.panel_width, low=bounds[0], high=bounds[1]
+        head, *members = self._groups[node]
+        self.origin, y, inner = head.origin, head.outputs[0], [each.outputs[0] for each in members]
+        given = [x for each in members for x in each.args if isinstance(x, Value) and x is not y and x not in inner]
+        operands = tuple(dict.fromkeys(given))
+        numbers = {x: number for number, x in enumerate((y, *operands, *inner))}
+        terms = tuple(
+            (each.primitive, tuple(numbers[x] if isinstance(x, Value) else float(x) for x in each.args))
+            for each in members
         )
-        self.rebuilt[end] = reshape(y, substitute(end.shape, self.rebuilt))
+        attrs = {name: substitute(attr, self.rebuilt) for name, attr in head.attrs.items()}
+        attrs["epilogue"] = Epilogue(tuple(str(_kind(x, y)) for x in operands), terms)
+        self.rebuilt[inner[-1]] = convolve_last(*substitute((*head.args[:-1], operands), self.rebuilt), **attrs)

@@ -8,12 +8,14 @@ from support.tables import declined, is_one_table, without_tables
 from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore_ops.cpu.convolution import convolve as tuned
-from graphcore_ops.cpu.convolution.pooling import max_pool
+from graphcore_ops.cpu.convolution.pooling import max_pool_last, spread_chosen_last
 from graphcore_ops.cpu.matmul import product as matmul
 from graphcore_ops.cpu.nn import normalization
+from graphcore_ops.cpu.nn.moments import channel_moments
 from graphcore_ops.cpu.tables import cores, threads
 from graphcore_ops.primitives.convolution import convolve as convolution
 from graphcore_ops.primitives.convolution import pooling
+from graphcore_ops.primitives.convolution.channels_last import Epilogue
 from graphcore_runtime.places import overriding
 
 pytestmark = pytest.mark.cpu_only
@@ -34,6 +36,10 @@ def normal(*shape):
     return RNG.standard_normal(shape).astype("float32")
 
 
+def last(x):
+    return np.moveaxis(x, 1, -1).copy()
+
+
 def assert_close(got, want):
     np.testing.assert_allclose(got, want, rtol=0, atol=1e-5 * np.nanmax(np.abs(want)))
 
@@ -44,6 +50,9 @@ def assert_close(got, want):
         pytest.param((3, 25, 9, 11), 21, 3, 1, (1, 1), 1, id="Winograd, odd"),
         pytest.param((2, 27, 22, 17), 35, 3, 1, (0, 3), 1, id="Winograd, strips"),
         pytest.param((1, 24, 6, 140), 32, 3, 1, (1, 0), 1, id="Winograd, wide"),
+        pytest.param((1, 130, 5, 4), 131, 3, 1, (1, 1), 1, id="Winograd, small squares"),
+        pytest.param((2, 19, 5, 7), 43, 1, 1, (0, 0), 1, id="pointwise"),
+        pytest.param((2, 3, 14, 13), 3, 12, 1, (2, 1), 3, id="depthwise, wide"),
         pytest.param((1, 3, 41, 37), 19, 7, 2, (3, 3), 1, id="stem"),
         pytest.param((3, 6, 5, 5), 4, 1, 2, (0, 0), 2, id="groups"),
         pytest.param((3, 37, 9, 19), 37, 3, 1, (1, 1), 37, id="depthwise"),
@@ -54,23 +63,26 @@ def assert_close(got, want):
 def test_convolutions(image, filters, side, stride, before, groups):
     size = tuple((n + 2 * b - side) // stride + 1 for n, b in zip(image[2:], before, strict=True))
     x, w, g = normal(*image), normal(filters, image[1] // groups, side, side), normal(image[0], filters, *size)
-    x[0, 0, 2, 4] = np.nan  # which must reach its own windows and no others
     sweep = {"strides": (stride,) * 2, "dilations": (1, 1), "before": before, "groups": groups}
-    for name, operands in {
-        "convolve": (x, w, size),
-        "convolve_transposed": (g, w, image[2:]),
-        "convolve_filters": (np.nan_to_num(x), g, (side, side)),
-    }.items():
-        expected = getattr(convolution, name).function(np, *operands, **sweep)
-        assert_close(getattr(tuned, name)(XP, *operands, **sweep), expected)
+    for images in last(x), np.moveaxis(x, 1, -1):  # the second is stored channels first
+        y = tuned.convolve_last(XP, images, w, w.shape, size, (), epilogue=Epilogue(), **sweep)
+        assert_close(y, last(convolution.convolve.function(np, x, w, size, **sweep)))
+        x[0, 0, 2, 3] = np.nan  # which must reach its own windows and no others
+    d_x = tuned.convolve_transposed_last(XP, last(g), w, image[2:], **sweep)
+    assert_close(d_x, last(convolution.convolve_transposed.function(np, g, w, image[2:], **sweep)))
+    d_w = tuned.convolve_filters_last(XP, last(x := np.nan_to_num(x)), last(g), (side, side), **sweep)
+    assert_close(d_w, convolution.convolve_filters.function(np, x, g, (side, side), **sweep))
 
 
-@pytest.mark.parametrize("stride", [1, 2, 3])
-def test_maxima_without_choices(stride):
-    x, sweep = normal(3, 5, 13, 21) - 9, {"window": (3, 2), "strides": (stride,) * 2, "before": (1, 1)}
-    x[1, 2, 3, 3], size = np.nan, (12 // stride + 1, 21 // stride + 1)
-    expected, _ = pooling.max_pool.function(np, x, size, **sweep)
-    np.testing.assert_array_equal(max_pool(XP, x, size, **sweep, unused=(1,))[0], expected)
+@pytest.mark.parametrize(("width", "stride"), [(2, 1), (2, 3), (13, 2)])
+def test_maxima(width, stride):
+    x, sweep = normal(3, 11, 13, 21).round() - 9, {"window": (3, width), "strides": (stride,) * 2, "before": (1, 2)}
+    x[1, 2, 3, 3], x[2, 0], size = np.nan, -np.inf, (12 // stride + 1, 21 // stride + 1)
+    y, choice = pooling.max_pool.function(np, x, size, **sweep)
+    np.testing.assert_equal(max_pool_last(XP, last(x), size, **sweep), (last(y), last(choice)))
+    np.testing.assert_equal(max_pool_last(XP, last(x), size, **sweep, unused=(1,))[0], last(y))
+    expected = pooling.spread_chosen.function(np, g := normal(*y.shape), choice, x.shape[2:])
+    assert_close(spread_chosen_last(XP, last(g), last(choice), x.shape[2:]), last(expected))
 
 
 @pytest.mark.parametrize(
@@ -92,8 +104,8 @@ def test_products(shape, batch):
 def test_statistics_survive_a_misleading_start(shape):
     x, ones = normal(*shape) + 100, np.ones(3, "float32")
     x[:40, :, :40] += 300
-    _, mean, variance = normalization.normalize(XP, x, ones, ones, epsilon=0.0)
-    np.testing.assert_allclose([mean, variance], [x.mean((0, 2), "float64"), x.var((0, 2), "float64")], rtol=5e-6)
+    for found in normalization.normalize(XP, x, ones, ones, epsilon=0.0)[1:], channel_moments(XP, last(x)):
+        np.testing.assert_allclose(found, [x.mean((0, 2), "float64"), x.var((0, 2), "float64")], rtol=5e-6)
 
 
 CONVOLUTIONS = {

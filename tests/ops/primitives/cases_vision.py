@@ -4,10 +4,9 @@ import functools
 
 from table import case
 
-from graphcore_ops.cpu.convolution.convolve import panel_width
 from graphcore_ops.primitives.convolution.convolve import convolve, convolve_transposed
 from graphcore_ops.primitives.convolution.pooling import max_pool, take_chosen
-from graphcore_ops.primitives.matmul.epilogues import convolve_packed, matmul_biased, pack_filters
+from graphcore_ops.primitives.matmul.epilogues import matmul_biased
 from graphcore_ops.primitives.nn.normalization import normalize, normalize_rows
 
 
@@ -25,18 +24,6 @@ convolution("convolve_volumes", convolve, (4, 3, 3, 3), (6, 2, 2, 2, 2), (2, 2, 
 convolution("convolve_transposed", convolve_transposed, (4, 2, 3), (4, 3, 2, 3), (5, 7), strides=(3, 2), groups=2)
 
 
-def packed(name, filters, groups):
-    def build(x, w, bias):
-        panels = pack_filters(w, groups=groups, width=panel_width(filters // groups, w.shape[1], w.dtype))
-        return convolve_packed(x, panels, bias, (3,), strides=(2,), dilations=(1,), before=(1,), low=-0.5, high=1.0)
-
-    case(
-        name, build, lambda draw, n: [draw.normal(n, 4, 6), draw.normal(filters, 4 // groups, 2), draw.normal(filters)]
-    )
-
-
-packed("convolve_packed", 6, 2)
-packed("convolve_packed_depthwise", 4, 4)
 for name, bias in {"matmul_biased_rows": (3, 1), "matmul_biased_columns": (1, 5)}.items():
     case(
         name,

@@ -1,5 +1,7 @@
-"""Packs filters into panels, and picks a convolution's kernel: direct, depthwise or Winograd's."""
+"""Picks a convolution's kernel, which is direct, depthwise or Winograd's, and packs the filters for it."""
 
+import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -7,205 +9,182 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.convolution.depthwise import depthwise_filters, slide
-from graphcore_ops.cpu.convolution.direct import ROWS, convolve_directly, filters_directly
-from graphcore_ops.cpu.convolution.windows import cached_if_small, plane_of
-from graphcore_ops.cpu.convolution.winograd import convolve_winograd, filters_winograd, suits_winograd
-from graphcore_ops.cpu.native.jit import kernel
-from graphcore_ops.cpu.native.simd import padded, pointer
-from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.convolution.depthwise import convolve_depthwise, filters_depthwise
+from graphcore_ops.cpu.convolution.direct import convolve_directly, filters_directly
+from graphcore_ops.cpu.convolution.epilogue import Output
+from graphcore_ops.cpu.convolution.panels import Tile, gather, scatter, tile_for
+from graphcore_ops.cpu.convolution.winograd import convolve_winograd, filters_winograd, square_side, transform_filters
+from graphcore_ops.cpu.native.generating import lanes_for
 from graphcore_ops.cpu.tables.arrays import dense_steps
-from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.cpu.tables.integers import key_of
 from graphcore_ops.ir.dtypes import DType
-from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.convolution.channels_last import Epilogue, rotation
 from graphcore_ops.primitives.convolution.convolve import Ints, convolved_shape, filters_shape, transposed_shape
-from graphcore_ops.primitives.convolution.windows import Sweep, require_positions
+from graphcore_ops.primitives.convolution.windows import Sweep
 
 
-def panel_width(filters: int, channels: int, dtype: DType) -> int:
-    """For groups of so many filters and channels. Depthwise filters stay as they are."""
-    return 1 if filters == channels == 1 else min(padded(filters, dtype), 2 * padded(1, dtype))
+@dataclasses.dataclass(frozen=True)
+class _Bank:
+    """Some filters, as offsets into their array. A weight is at the sum of one offset from each table."""
+
+    filters: Array  # by group
+    channels: Array
+    taps: Array  # in the window's shape
+    dtype: DType
+    is_plain: bool  # whether it has no stride and no dilation, and makes all of its result
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.filters.shape[1] == len(self.channels) == 1
+
+    @property
+    def tile(self) -> Tile:
+        return tile_for(self.filters.shape[1], self.dtype)
+
+    @property
+    def side(self) -> int:
+        """Of Winograd's squares, or 0."""
+        suits = self.is_plain and len(self.filters) == 1 and self.taps.shape == (3, 3)
+        return square_side(len(self.channels), self.filters.shape[1]) if suits else 0
+
+    @functools.cached_property
+    def rows(self) -> Array:
+        return np.add.outer(self.taps, self.channels).ravel()
+
+    @functools.cached_property
+    def columns(self) -> Array:
+        if self.is_depthwise:
+            return self.filters.ravel()[Tile(1, 1, lanes_for(len(self.filters), self.dtype)).columns(len(self.filters))]
+        return np.ascontiguousarray(self.filters[:, self.tile.columns(self.filters.shape[1])]).reshape(
+            -1, self.tile.width
+        )
+
+    @property
+    def packed_shape(self) -> Ints:
+        panels, width = self.columns.shape
+        depth = ((self.side + 2) ** 2, len(self.channels)) if self.side else (self.taps.size * len(self.channels),)
+        return panels, *depth, width
 
 
-def _packed(xp: ArrayModule, w: Array, taps: Array, view: Array, width: int, is_exchanged: bool = False) -> Any:
-    """Panels of a view of `w`, [groups, a group's filters, its channels, *window]. `taps` are offsets in `w`."""
-    if width == 1:
-        return xp.copy(view)[..., None]
-    groups, filters, channels = view.shape[:3]
-    panels = xp.empty((groups, -(-filters // width), channels, len(taps), width), w.dtype)
-    step, channel_step = dense_steps(w.shape)[:2][:: -1 if is_exchanged else 1]
-    units, steps = math.prod(panels.shape[:2]), (w.size // groups, step, channel_step)
-    xp.launch(
-        _pack, panels, w.reshape(-1), taps, filters, *steps, Span(units), tasks=task_count(24 * panels.size, units)
-    )
-    return panels.reshape(*panels.shape[:3], *view.shape[3:], width)
+@functools.lru_cache(256)
+def _bank(shape: Ints, dtype: DType, strides: Ints, dilations: Ints, groups: int) -> _Bank:
+    filters, channels, *window = map(int, shape)
+    taps, is_plain = np.arange(math.prod(window)).reshape(window), {*strides, *dilations} == {1}
+    starts = np.arange(filters).reshape(int(groups), filters // int(groups)) * channels * taps.size
+    return _Bank(starts, np.arange(channels) * taps.size, taps, dtype, is_plain)
 
 
-def pack_filters(xp: ArrayModule, w: Array, *, groups: int, width: int) -> Any:
-    w, taps = xp.ascontiguousarray(w), np.arange(math.prod(w.shape[2:]))
-    return _packed(xp, w, taps, w.reshape(groups, len(w) // groups, *w.shape[1:]), width)
+def _packed(xp: ArrayModule, w: Array, bank: _Bank) -> Any:
+    panels = gather(xp, xp.ascontiguousarray(w), bank.rows, bank.columns)
+    if bank.side:
+        panels = transform_filters(xp, panels.reshape(len(panels), 9, -1), bank.side, bank.tile.lanes)
+    return panels.reshape(bank.packed_shape)
 
 
-def _convolve(xp: ArrayModule, x: Array, panels: Array, y: Array, sweep: Sweep, *epilogue: Any) -> Array:
-    """Fill `y`, from a dense `x`."""
-    bias, low, high = epilogue or (np.zeros(int(y.shape[1]), x.dtype), -math.inf, math.inf)
-    if not (x.size and panels.size):
-        y[...] = bias.clip(low, high).reshape(-1, *[1] * len(sweep.window))
-    elif panels.shape[-1] == 1:
-        slide(xp, x, panels.reshape(len(panels), -1), bias, low, high, y, sweep)
+def packed_length(shape: Ints, dtype: DType, **sweep: Any) -> int:
+    return math.prod(_bank(shape, dtype, **sweep).packed_shape)
+
+
+def pack_filters(xp: ArrayModule, w: Array, length: int, **sweep: Any) -> Any:
+    return _packed(xp, w, _bank(w.shape, w.dtype, **sweep)).reshape(length)
+
+
+def _channels_first(x: Array) -> Any:
+    """A view for the shape rules, whose errors then name the shapes that the user knows."""
+    return x.transpose(rotation(x.ndim, x.ndim - 1))
+
+
+def _with_channels(x: Array, channels: int) -> Any:
+    """In a table, the number of channels may so far have been only a run's to tell."""
+    return x.reshape(*x.shape[:-1], channels) if key_of(x.shape[-1]) != channels else x
+
+
+def _convolve(
+    xp: ArrayModule, x: Array, panels: Array, bank: _Bank, sweep: Sweep, y: Output, epilogue: Epilogue
+) -> None:
+    x = _with_channels(x, len(bank.filters) * len(bank.channels))
+    if bank.is_depthwise:
+        convolve_depthwise(xp, x, panels, sweep, y, epilogue)
+    elif bank.side:
+        convolve_winograd(xp, x, panels, sweep, y, epilogue)
     else:
-        panels = panels.reshape(*panels.shape[:2], -1, panels.shape[-1])
-        is_winograd = suits_winograd(sweep, len(panels), x.shape[1], panels.shape[-1], x.dtype)
-        run = convolve_winograd if is_winograd else convolve_directly
-        run(xp, x, panels, (bias, float(low), float(high)), y, sweep)
+        convolve_directly(xp, x, panels, sweep, len(bank.filters), y, epilogue)
+
+
+def convolve_last(
+    xp: ArrayModule, x: Array, w: Array, shape: Ints, size: Ints, operands: Any,
+    *, epilogue: Epilogue, strides: Ints, dilations: Ints, before: Ints, groups: int,
+) -> Any:  # fmt: skip
+    shape = tuple(map(int, shape))
+    convolved_shape(_channels_first(x), np.broadcast_to(0, shape), size, groups)
+    y, bank = xp.empty((x.shape[0], *size, shape[0]), x.dtype), _bank(shape, x.dtype, strides, dilations, groups)
+    if y.size:
+        panels = xp.ascontiguousarray(w).reshape(bank.packed_shape) if w.ndim == 1 else _packed(xp, w, bank)
+        output = Output(y, 0, dense_steps(y.shape)[:-1], tuple(xp.ascontiguousarray(each).ravel() for each in operands))
+        _convolve(
+            xp, x, panels, bank, Sweep(x.shape[1:-1], shape[2:], size, strides, dilations, before), output, epilogue
+        )
     return y
 
 
-def convolve(
-    xp: ArrayModule, x: Array, w: Array, size: Ints, *, strides: Ints, dilations: Ints, before: Ints, groups: int
-) -> Any:
-    y = xp.empty(convolved_shape(x, w, size, groups), x.dtype)
-    panels = pack_filters(xp, w, groups=groups, width=panel_width(len(w) // groups or 1, w.shape[1], w.dtype))
-    sweep = Sweep(x.shape[2:], w.shape[2:], size, strides, dilations, before)
-    return _convolve(xp, xp.ascontiguousarray(x), panels, y, sweep)
-
-
-def convolve_packed(
-    xp: ArrayModule,
-    x: Array,
-    panels: Array,
-    bias: Array,
-    size: Ints,
-    *,
-    strides: Ints,
-    dilations: Ints,
-    before: Ints,
-    low: float,
-    high: float,
-) -> Any:
-    groups, _, channels, *window, _ = panels.shape
-    if x.shape[1] != groups * channels:
-        shape = [len(bias), channels, *window]
-        raise OperandError(f"filters {shape} in {groups} groups do not fit an input of {list(x.shape)}")
-    require_positions(x.shape[2:], tuple(window), size)
-    y, dense = xp.empty((x.shape[0], len(bias), *size), x.dtype), xp.ascontiguousarray
-    sweep = Sweep(x.shape[2:], tuple(window), size, strides, dilations, before)
-    return _convolve(xp, dense(x), dense(panels), y, sweep, dense(bias), low, high)
-
-
-def _phases(size: int, window: int, stride: int, dilation: int, before: int) -> Iterator[tuple[slice, slice, int, int]]:
+def _phases(size: int, window: int, stride: int, dilation: int, before: int) -> Iterator[tuple[Any, ...]]:
     """Pixels a stride apart are reached by the same taps: to them the transpose is a plain convolution.
 
-    For each such phase of an axis: its pixels, its taps in reverse, and that convolution's dilation and padding.
+    For each such phase of an axis: its first pixel, its length, its taps in reverse, and their dilation and padding.
     """
-    common = math.gcd(stride, dilation)
-    for first in range(min(stride, size)):
-        if taps := [tap for tap in range(window) if (first + before - tap * dilation) % stride == 0]:
-            padding = (taps[-1] * dilation - first - before) // stride
-            yield slice(first, None, stride), slice(taps[-1], None, -stride // common), dilation // common, padding
+    for first in range(stride):
+        if taps := [tap for tap in reversed(range(window)) if (first + int(before) - tap * dilation) % stride == 0]:
+            count, padding = (size - first + stride - 1) // stride, (taps[0] * dilation - first - before) // stride
+            yield first, count, taps, dilation // math.gcd(stride, dilation), padding
 
 
-@cached_if_small
-def _phase_sweeps(sweep: Sweep) -> tuple[tuple[tuple[Any, Array, Sweep], ...], Array]:
-    """Each phase's taps, their numbers and its sweep. Then, for each pixel, its phase and its place in that."""
-    size, window, positions, strides, dilations, before = sweep
-    count, ones = tuple(-(-n // stride) for n, stride in zip(size, strides, strict=True)), (1,) * len(size)
-    numbers, within = np.arange(math.prod(window)).reshape(window), np.arange(math.prod(count)).reshape(count)
-    phases = list(itertools.product(*map(_phases, size, window, strides, dilations, before)))
-    found, sources = [], np.zeros((2, *size), np.int64)
-    sources[0] = len(phases)
-    for index, phase in enumerate(phases):
-        pixels, taps, spacing, padding = zip(*phase, strict=True)
-        found.append(
-            (taps, numbers[taps].flatten(), Sweep(positions, numbers[taps].shape, count, ones, spacing, padding))
-        )
-        own = sources[(..., *pixels)]
-        own[0], own[1] = index, within[tuple(map(slice, own.shape[1:]))]
-    return tuple(found), sources.reshape(2, -1)
-
-
-def convolve_transposed(
+def convolve_transposed_last(
     xp: ArrayModule, y: Array, w: Array, size: Ints, *, strides: Ints, dilations: Ints, before: Ints, groups: int
 ) -> Any:
-    shape, y, w = transposed_shape(y, w, size, groups), xp.ascontiguousarray(y), xp.ascontiguousarray(w)
-    exchanged = w.reshape(groups, len(w) // groups, *w.shape[1:]).swapaxes(1, 2)
-    width = panel_width(w.shape[1] or 1, len(w) // groups, w.dtype)
-    phases, sources = _phase_sweeps(Sweep(size, w.shape[2:], y.shape[2:], strides, dilations, before))
-    count = tuple(-(-n // stride) for n, stride in zip(size, strides, strict=True))
-    # One result for each phase, and if some pixels are in none, one of zeros.
-    has_gaps = len(phases) < math.prod(strides)
-    parts_shape = (len(phases) + has_gaps, *shape[:2], *count)
-    parts = (xp.zeros if has_gaps else xp.empty)(parts_shape, y.dtype)
-    for index, (taps, numbers, sweep) in enumerate(phases):
-        _convolve(xp, y, _packed(xp, w, numbers, exchanged[(..., *taps)], width, True), parts[index], sweep)
-    if max(strides) == 1:
-        return parts[0]
-    x, units = xp.empty(shape, y.dtype), shape[0] * shape[1]
-    arrays = x.ravel(), parts.reshape(len(parts), units, math.prod(count)), sources
-    xp.launch(_interleave, *arrays, Span(units), tasks=task_count(32 * x.size, units))
+    transposed_shape(_channels_first(y), w, size, groups)
+    forward, ones = _bank(w.shape, w.dtype, strides, dilations, groups), (1,) * len(size)
+    x = xp.empty((y.shape[0], *size, len(forward.filters) * len(forward.channels)), y.dtype)
+    phases = list(itertools.product(*map(_phases, size, forward.taps.shape, strides, dilations, before)))
+    if len(phases) < math.prod(strides) or not w.size:
+        x.fill(0)
+    image_step, *steps, _ = dense_steps(x.shape)
+    y, spacing = xp.ascontiguousarray(y), [a * b for a, b in zip(steps, strides, strict=True)]
+    for phase in phases if x.size and w.size else ():
+        firsts, counts, taps, gaps, padding = zip(*phase, strict=True)
+        if all(counts):
+            bank = dataclasses.replace(
+                forward,
+                filters=forward.filters[:, :1] + forward.channels,
+                channels=forward.filters[0],
+                taps=forward.taps[np.ix_(*taps)],
+            )
+            output = Output(x, sum(a * b for a, b in zip(firsts, steps, strict=True)), (image_step, *spacing))
+            sweep = Sweep(y.shape[1:-1], bank.taps.shape, counts, ones, gaps, padding)
+            _convolve(xp, y, _packed(xp, w, bank), bank, sweep, output, Epilogue())
     return x
 
 
-def convolve_filters(
+def convolve_filters_last(
     xp: ArrayModule, x: Array, y: Array, size: Ints, *, strides: Ints, dilations: Ints, before: Ints, groups: int
 ) -> Any:
-    shape = filters_shape(x, y, size, groups)
+    shape = tuple(map(int, filters_shape(_channels_first(x), _channels_first(y), size, groups)))
     if not (x.size and y.size):
         return xp.zeros(shape, x.dtype)
-    x, y = xp.ascontiguousarray(x), xp.ascontiguousarray(y)
-    sweep = Sweep(x.shape[2:], size, y.shape[2:], strides, dilations, before)
-    if groups == x.shape[1] == y.shape[1]:
-        return depthwise_filters(xp, x, y, plane_of(sweep)).reshape(shape)
-    filters, depth = shape[0] // groups, math.prod(shape[1:])
-    width = panel_width(filters, shape[1], x.dtype)
-    panels = (groups, -(-filters // width), depth + -depth % ROWS, width)
-    # Winograd's sums are larger, so there must be many positions to repay them.
-    is_winograd = suits_winograd(sweep, groups, shape[1], width, x.dtype) and math.prod(y.shape[2:]) >= 32
-    total = (filters_winograd if is_winograd else filters_directly)(xp, x, y, sweep, panels)
-    w = xp.empty(shape, x.dtype)
-    xp.launch(_unpack, w.reshape(groups, filters, depth), total)
+    w, y, bank = xp.empty(shape, x.dtype), xp.ascontiguousarray(y), _bank(shape, x.dtype, strides, dilations, groups)
+    sweep, rows, columns = (
+        Sweep(x.shape[1:-1], size, y.shape[1:-1], strides, dilations, before),
+        bank.rows,
+        bank.columns,
+    )
+    if bank.is_depthwise:
+        parts = filters_depthwise(xp, x, y, sweep)
+    elif bank.side:
+        parts = filters_winograd(xp, x, y, sweep, bank.side)
+        # Each tap's spare rows repeat its last channel.
+        rows = np.add.outer(bank.taps, bank.channels.take(np.arange(parts.shape[3]), mode="clip")).ravel()
+        parts = parts.reshape(*parts.shape[:2], len(rows), parts.shape[-1])
+    else:
+        parts = filters_directly(xp, x, y, sweep, groups)
+    scatter(xp, w, rows, columns, parts)
     return w
-
-
-@kernel
-def _pack(
-    panels: Array,
-    w: Array,
-    taps: Array,
-    filters: int,
-    group_step: int,
-    step: int,
-    channel_step: int,
-    first: int,
-    last: int,
-) -> None:
-    _, count, channels, _, width = panels.shape
-    for unit in range(first, last):
-        target, start = pointer(panels) + unit * channels * len(taps) * width, unit % count * width
-        source, live = pointer(w) + (unit // count * group_step + start * step), min(width, filters - start)
-        for channel in range(channels):
-            for k in range(len(taps)):
-                tap = source + (channel * channel_step + pointer(taps)[k])
-                for lane in range(live):
-                    target[lane] = tap[lane * step]
-                for lane in range(live, width):
-                    target[lane] = 0
-                target = target + width
-
-
-@kernel
-def _unpack(w: Array, panels: Array) -> None:
-    (groups, filters, depth), (_, count, rows, width) = w.shape, panels.shape
-    for unit in range(groups * count):
-        first = unit % count * width
-        target = pointer(w) + (unit // count * filters + first) * depth
-        transpose(target, depth, pointer(panels) + unit * rows * width, width, depth, min(width, filters - first))
-
-
-@kernel
-def _interleave(x: Array, parts: Array, sources: Array, first: int, last: int) -> None:
-    for channel in range(first, last):
-        for pixel in range(sources.shape[1]):
-            x[channel * sources.shape[1] + pixel] = parts[sources[0, pixel], channel, sources[1, pixel]]

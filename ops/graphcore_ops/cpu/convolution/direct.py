@@ -1,199 +1,120 @@
 """Direct convolution: the matrix product of im2col, without ever building the matrix.
 
-Its entry for a position and a tap is read from the padded image, at the sum of their two offsets. Vectors
-run across a panel of filters, so no lane is lost to small maps, padding or strides. The gradient for the
+Its entry for a position and a tap is read from the padded image, at the sum of their two offsets. The gradient for the
 filters is the same product with the two tables of offsets exchanged.
 """
 
-import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from graphcore_ops.cpu.convolution.windows import (
-    Plane,
-    cached_if_small,
-    emit_clamp,
-    offset,
-    pad,
-    plane_of,
-    scratch,
-)
-from graphcore_ops.cpu.native import simd
-from graphcore_ops.cpu.native.emitting import I64, for_range, unpack, variable
-from graphcore_ops.cpu.native.jit import helper, instruction, kernel
-from graphcore_ops.cpu.native.simd import Pointer, aligned, lanes, pointer, zero
-from graphcore_ops.cpu.native.target import REGISTERS
-from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tables.arguments import Each, Span
-from graphcore_ops.cpu.tables.integers import smaller
+from graphcore_ops.cpu.convolution.epilogue import Output, finish
+from graphcore_ops.cpu.convolution.layout import Windows, grid_offsets, windows_of
+from graphcore_ops.cpu.convolution.panels import Tile, add_to, multiply_tile, tile_for
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
+from graphcore_ops.cpu.tables.arguments import Each
+from graphcore_ops.cpu.tables.integers import key_of
 from graphcore_ops.cpu.tables.threads import task_count
-from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.convolution.convolve import Ints
+from graphcore_ops.primitives.convolution.channels_last import Epilogue
 from graphcore_ops.primitives.convolution.windows import Sweep
 
-# A tile of sums, this many rows by one or two vectors, stays in registers.
-ROWS = 8 if REGISTERS == 32 else 6
-# Positions are taken this many at a time, from several images if those are small.
-_BLOCK = 288
+# The pixels of so many tiles stay in the cache while all the panels go past.
+_BLOCK = 10
+# The gradient for the filters takes this many positions at a time.
+_SLAB = 128
+_WORK_PER_RESULT = 8
 
 
-def _tile(vectors: int, accumulates: bool) -> Any:
-    """c[i, :] = sum over k < depth of a[rows[i] + columns[k]] * b[k, :], with rows of `vectors` in b and c.
-
-    Only `count` of the rows need exist. `end` is the epilogue's biases and bounds, or 0 for none.
-    """
-
-    @instruction("void")
-    def tile(builder: Any, c: Any, a: Any, rows: Any, count: Any, columns: Any, b: Any, depth: Any, end: Any) -> None:
-        at, vector = functools.partial(offset, builder), simd.vector_at(c)
-        indices = [builder.select(builder.icmp_signed("<", I64(i), count), I64(i), I64(0)) for i in range(ROWS)]
-        starts = [at(a, builder.load(at(rows, index))) for index in indices]
-        sums = [variable(builder, simd.filled(vector, 0.0)) for _ in range(ROWS * vectors)]
-        with for_range(builder, 0, depth) as loop:
-            column = builder.load(at(columns, loop))
-            b_row = at(b, builder.mul(loop, I64(vectors * vector.count)))
-            factors = [simd.emit_load(builder, at(b_row, j * vector.count)) for j in range(vectors)]
-            for row, start in enumerate(starts):
-                number = simd.spread(builder, builder.load(at(start, column)), vector.count)
-                for factor, total in zip(factors, sums[row * vectors :], strict=False):
-                    builder.store(simd.emit_fma(builder, number, factor, builder.load(total)), total)
-        for index, total in enumerate(sums):
-            target, value = at(c, index * vector.count), builder.load(total)
-            if accumulates:
-                value = builder.fadd(value, simd.emit_load(builder, target))
-            elif end.type != I64:
-                biases, low, high = unpack(builder, end)
-                value = builder.fadd(value, simd.emit_load(builder, at(biases, index % vectors * vector.count)))
-                value = emit_clamp(builder, value, *[simd.spread(builder, x, vector.count) for x in (low, high)])
-            simd.emit_store(builder, target, value)
-
-    return tile
+def _is_pointwise(sweep: Sweep) -> bool:
+    is_plain = {*sweep.window, *sweep.strides} == {1} and {*map(key_of, sweep.before)} == {0}
+    return is_plain and [*map(key_of, sweep.image)] == [*map(key_of, sweep.positions)]
 
 
-_set_narrow, set_wide, _add_narrow, add_wide = (_tile(n, adds) for adds in (False, True) for n in (1, 2))
-
-
-class _Matrix(NamedTuple):
-    """The im2col matrix of one group's channels in a few images."""
-
-    images: int
-    channels: int
-    pitch: int  # from one padded channel to the next
-    positions: Array  # by image, then position
-    taps: Array  # by channel, then tap
-
-
-@cached_if_small
-def _matrix_of(sweep: Sweep, channels: int) -> _Matrix:
-    def table(count: int, step: int, offsets: Array) -> Array:
-        return np.add.outer(np.arange(count) * step, offsets).ravel()
-
-    plane = plane_of(sweep)
-    images = max(1, _BLOCK // len(plane.positions))
-    pitch = plane.size + 16 * (plane.size % 64 == 0)  # or all channels would compete for a few cache sets
-    return _Matrix(
-        images, channels, pitch, table(images, channels * pitch, plane.positions), table(channels, pitch, plane.taps)
-    )
-
-
-def _shares(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: Ints, parts: int) -> tuple[Any, ...]:
-    """The number of tasks, and the arguments that both kernels take.
-
-    One unit of work is a panel of filters on a few images, or on one of the `parts` of an image.
-    """
-    (groups, count, _, width), batch = shape, x.shape[0]
-    plane, matrix = plane_of(sweep), _matrix_of(sweep, x.shape[1] // groups)
-    room = (_BLOCK + 2) * width + smaller(batch, matrix.images) * matrix.channels * matrix.pitch
-    x, y = x.reshape(batch, groups, -1), y.reshape(batch, groups, y.shape[1] // groups, -1)
-    units = (batch + matrix.images - 1) // matrix.images * groups * parts * count
-    tasks = task_count(batch * len(plane.positions) * math.prod(shape) + 16 * (x.size + y.size), units)
-    return tasks, x, y, plane, matrix, scratch(xp, tasks, room, x.dtype, 0.0), Span(units)
-
-
-def convolve_directly(xp: ArrayModule, x: Array, panels: Array, epilogue: Any, y: Array, sweep: Sweep) -> None:
-    """`panels` is [groups, panels, channels * taps, width]."""
-    tasks, *arguments = _shares(xp, x, y, sweep, panels.shape, -(-math.prod(sweep.positions) // _BLOCK))
-    xp.launch(_forward, panels, *epilogue, *arguments, tasks=tasks)
-
-
-def filters_directly(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: Ints) -> Any:
-    """The gradient for the filters, in panels of this shape."""
-    tasks, *arguments = _shares(xp, x, y, sweep, shape, 1)
-    xp.launch(_filters, Each(sums := xp.zeros((tasks, *shape), x.dtype)), *arguments, tasks=tasks)
-    return reduce_sum(xp, sums, (0,))[0]
-
-
-@helper
-def _pad_images(target: Pointer, x: Array, first: int, images: int, group: int, plane: Plane, matrix: _Matrix) -> None:
-    for image in range(images):
-        source = pointer(x) + ((first + image) * x.shape[1] + group) * x.shape[2]
-        for channel in range(matrix.channels):
-            here = target + (image * matrix.channels + channel) * matrix.pitch
-            pad(here, source + channel * plane.pixels, plane, 1, zero(source))
-
-
-@kernel
-def _forward(
-    w: Array,
-    bias: Array,
-    low: float,
-    high: float,
-    x: Array,
-    y: Array,
-    plane: Plane,
-    matrix: _Matrix,
-    memory: Array,
-    first: int,
-    last: int,
+def convolve_directly(
+    xp: ArrayModule, x: Array, panels: Array, sweep: Sweep, groups: int, output: Output, epilogue: Epilogue
 ) -> None:
-    (batch, groups, filters, count), (_, panels, depth, width) = y.shape, w.shape
-    block, parts = aligned(memory), (count + _BLOCK - 1) // _BLOCK
-    biases, padded_images, taps = block + _BLOCK * width, block + (_BLOCK + 1) * width, pointer(matrix.taps)
-    floor, ceiling = w.dtype.type(low), w.dtype.type(high)
-    for unit in range(first, last):
-        panel, part, rest = unit % panels, unit // panels % parts, unit // (panels * parts)
-        group, start = rest % groups, rest // groups * matrix.images
-        images, live = min(matrix.images, batch - start), min(width, filters - panel * width)
-        if panel == part == 0 or unit == first:
-            _pad_images(padded_images, x, start, images, group, plane, matrix)
-        for lane in range(live):
-            biases[lane] = pointer(bias)[group * filters + panel * width + lane]
-        weights, end = pointer(w) + (group * panels + panel) * depth * width, (biases, floor, ceiling)
-        p = count * part // parts
-        length = count * (part + 1) // parts - p
-        for row in range(0, images * length, ROWS):
-            sums, positions, left = block + row * width, pointer(matrix.positions) + p + row, images * length - row
-            if width == lanes(block):
-                _set_narrow(sums, padded_images, positions, left, taps, weights, depth, end)
-            else:
-                set_wide(sums, padded_images, positions, left, taps, weights, depth, end)
-        for image in range(images):
-            target = pointer(y) + (((start + image) * groups + group) * filters + panel * width) * count + p
-            transpose(target, count, block + image * length * width, width, length, live)
+    """`panels` is [each group's panels, taps * a group's channels, width]."""
+    channels, filters = panels.shape[1] // math.prod(sweep.window), output.array.shape[-1] // groups
+    counts, tile = (x.shape[0], *sweep.positions), tile_for(filters, x.dtype)
+    count = math.prod(counts)
+    if _is_pointwise(sweep):
+        windows = Windows(xp.ascontiguousarray(x).ravel(), x.shape[-1], (), 1)
+    else:
+        windows = windows_of(xp, x, sweep, channels)
+    is_whole = key_of(count * groups * filters) == key_of(output.array.size) and key_of(output.start) == 0
+    targets = groups * filters if is_whole else grid_offsets(xp, output.start, counts, output.steps)
+    output = Output(output.array.ravel(), targets, (), output.operands)
+    tasks = task_count(
+        count * (panels.size + _WORK_PER_RESULT * groups * filters) + 8 * panels.size, count * len(panels)
+    )
+    kernel = _forward(tile=tile, epilogue=epilogue)
+    xp.launch(kernel, windows, panels, output, count, groups, channels, filters, tasks=tasks)
 
 
-@kernel
-def _filters(w: Array, x: Array, y: Array, plane: Plane, matrix: _Matrix, memory: Array, first: int, last: int) -> None:
-    (batch, groups, filters, count), (_, panels, depth, width) = y.shape, w.shape
-    block = aligned(memory)
-    padded_images = block + _BLOCK * width
-    for unit in range(first, last):
-        panel, group, start = unit % panels, unit // panels % groups, unit // (panels * groups) * matrix.images
-        images, live = min(matrix.images, batch - start), min(width, filters - panel * width)
-        if panel == 0 or unit == first:
-            _pad_images(padded_images, x, start, images, group, plane, matrix)
-        sums = pointer(w) + (group * panels + panel) * depth * width
-        for p in range(0, count, _BLOCK):
-            length, positions = min(_BLOCK, count - p), pointer(matrix.positions) + p
-            for image in range(images):
-                source = pointer(y) + (((start + image) * groups + group) * filters + panel * width) * count + p
-                transpose(block + image * length * width, width, source, count, live, length)
-            for row in range(0, depth, ROWS):
-                taps, left = pointer(matrix.taps) + row, len(matrix.taps) - row
-                if width == lanes(block):
-                    _add_narrow(sums + row * width, padded_images, taps, left, positions, block, images * length, 0)
-                else:
-                    add_wide(sums + row * width, padded_images, taps, left, positions, block, images * length, 0)
+def _offset(table: Any, index: Int) -> Any:
+    """Offsets that are evenly spaced need no table: just their step, or nothing if that is one."""
+    return table[index] if isinstance(table, Pointer) else table * index if isinstance(table, Int) else index
+
+
+@generated
+def _forward(
+    code: Code, x: Windows, w: Pointer, y: Output, count: Int, groups: Int, channels: Int, filters: Int,
+    *, tile: Tile, epilogue: Epilogue,
+) -> None:  # fmt: skip
+    """A unit of work is one panel on one block of tiles. `y.start` has each position's offset."""
+    (all_panels, depth, _), tiles, last = w.shape, (count + (tile.rows - 1)) // tile.rows, count - 1
+    blocks, panels = (tiles + (_BLOCK - 1)) // _BLOCK, all_panels // groups
+    for unit in code.loop(*code.share(blocks * all_panels)):
+        block, group, panel = unravel(unit, (groups, panels))
+        top, bottom = tiles * block // blocks, tiles * (block + 1) // blocks
+        weights, pace = w + (group * panels + panel) * depth * tile.width, (tile.width - 1) // (bottom - top) + 1
+        pixels = x.pixels + group * channels * x.channel_step
+        columns = [group * filters + tile.column(code, panel, j, filters) for j in range(tile.vectors)]
+        for number in code.loop(top, bottom):
+            rows = [code.smaller(number * tile.rows + i, last) for i in range(tile.rows)]  # the last may repeat
+            starts = [pixels + _offset(x.positions, row) for row in rows]
+            sums = multiply_tile(code, tile, starts, lambda k: _offset(x.taps, k), weights, depth, (number - top, pace))
+            for i in range(tile.rows):
+                target = _offset(y.start, code.smaller(number * tile.rows + i, last))
+                for total, column in zip(sums[i * tile.vectors :], columns, strict=False):
+                    finish(epilogue, y, total, target, column)
+
+
+def filters_directly(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, groups: int) -> Any:
+    """Each task's part of the gradient for the filters, as panels."""
+    channels, filters = x.shape[-1] // groups, y.shape[-1] // groups
+    tile, depth, windows = (
+        tile_for(filters, x.dtype),
+        channels * math.prod(sweep.window),
+        windows_of(xp, x, sweep, channels),
+    )
+    panels, count = groups * -(-filters // tile.width), windows.positions.shape[0]
+    tasks = task_count(y.size * (depth + _WORK_PER_RESULT), (count + (_SLAB - 1)) // _SLAB * panels)
+    sums = xp.zeros((tasks, panels, depth + -depth % tile.rows, tile.width), x.dtype)
+    scratch = xp.empty((tasks, _SLAB * tile.width), x.dtype)
+    xp.launch(
+        _filters(tile=tile), Each(sums), windows, y.ravel(), Each(scratch), groups, channels, filters, tasks=tasks
+    )
+    return sums
+
+
+@generated
+def _filters(
+    code: Code, w: Pointer, x: Windows, y: Pointer, slab: Pointer, groups: Int, channels: Int, filters: Int,
+    *, tile: Tile,
+) -> None:  # fmt: skip
+    (all_panels, depth, _), count, last = w.shape, x.positions.shape[0], x.taps.shape[0] - 1
+    panels = all_panels // groups
+    for unit in code.loop(*code.share((count + (_SLAB - 1)) // _SLAB * all_panels)):
+        number, group, panel = unravel(unit, (groups, panels))
+        first, pixels = number * _SLAB, x.pixels + group * channels * x.channel_step
+        length, positions = code.smaller(count - first, _SLAB), x.positions + first
+        columns = [y + (group * filters + tile.column(code, panel, j, filters)) for j in range(tile.vectors)]
+        for p in code.loop(0, length):
+            for j, column in enumerate(columns):
+                gradient = (column + (first + p) * (groups * filters)).load(tile.lanes)
+                (slab + (p * tile.width + j * tile.lanes)).store(gradient)
+        for row in code.loop(0, depth, tile.rows):
+            starts = [pixels + x.taps[code.smaller(row + i, last)] for i in range(tile.rows)]
+            sums = multiply_tile(code, tile, starts, positions.__getitem__, slab, length)
+            add_to(w + ((group * panels + panel) * depth + row) * tile.width, sums, tile.lanes)

@@ -1,269 +1,241 @@
-"""3x3 convolution by Winograd's F(2x2, 3x3): 16 multiplications for four results, in place of 36.
+"""3x3 convolution by Winograd's F(2x2, 3x3) and F(4x4, 3x3): 4 and 2.25 multiplications a result, in place of 9.
 
-With d a 4x4 patch and w a filter, the results are `A ((G w G') * (B d B')) A'`. Summed over channels, each
-of the 16 elementwise products becomes a matrix product. A result is made only from its own window's pixels,
-so rounding stays close to the direct sum's. An infinity in the window, though, gives NaN.
+With d a patch of pixels and w a filter, a square of results is `A ((G w G') * (B d B')) A'`. Summed over channels, each
+elementwise product becomes a matrix product. In F(4x4) the pixels outside a result's own window cancel only in exact
+arithmetic, so it rounds a few times worse. An infinity would not cancel: the direct sum then takes over.
 """
 
+import functools
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphcore_ops.cpu.convolution.direct import ROWS, add_wide, set_wide
-from graphcore_ops.cpu.convolution.windows import offset, scratch
-from graphcore_ops.cpu.native import simd
-from graphcore_ops.cpu.native.emitting import I64
-from graphcore_ops.cpu.native.jit import helper, instruction, kernel
-from graphcore_ops.cpu.native.simd import (
-    Pointer,
-    aligned,
-    lanes,
-    load,
-    load_first,
-    maximum,
-    minimum,
-    pointer,
-    store,
-    zero,
-)
-from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tables.arguments import Each, Span
+from graphcore_ops.cpu.convolution.direct import convolve_directly
+from graphcore_ops.cpu.convolution.epilogue import Output, finish
+from graphcore_ops.cpu.convolution.panels import Tile, add_to, multiply_tile, tile_for
+from graphcore_ops.cpu.elementwise.lanes import Lanes
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, fma, generated, lanes_for, unravel
+from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.threads import task_count
-from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.convolution.channels_last import Epilogue
 from graphcore_ops.primitives.convolution.windows import Sweep
 
-_A = np.array([[1, 1, 1, 0], [0, 1, -1, -1]])
-_B = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
-_G = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2
-# Patches are taken about this many at a time, in whole rows.
-_PATCHES = 64
-# With fewer channels or patches, the transforms cost what the products save.
-_FEWEST_CHANNELS, _FEWEST_PATCHES = 24, 9
+# Where the polynomials are evaluated, besides infinity. These round about half as badly as the usual 1 and 2.
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+# With fewer channels or filters, the transforms cost what the products save.
+_FEWEST = 16
+# F(4x4) makes the filters four times as large. Beyond this many, reading them costs more than it saves.
+_MOST_FOR_LARGE_SQUARES = 128 * 128
+# Patches are transformed so many tiles at a time, and for the filters' gradient so many at a time.
+_CHUNK, _SLAB = 5, 64
+# Spare elements, which keep a patch's transformed numbers off each other's cache sets.
+_GAP = 16
 
 
-def _transform(matrix: Array) -> Any:
-    """target = matrix @ source @ matrix.T, whose elements are vectors."""
-
-    def combine(builder: Any, row: Array, vectors: Any) -> Any:
-        (first, total), *others = [(number, vector) for number, vector in zip(row, vectors, strict=True) if number]
-        for number, vector in others:
-            total = builder.fadd(
-                total, vector if number == first else builder.fmul(vector, filled(total, number / first))
-            )
-        return total if first == 1 else builder.fmul(total, filled(total, first))
-
-    def filled(like: Any, number: float) -> Any:
-        return simd.filled(like.type, float(number))
-
-    @instruction("void")
-    def transform(builder: Any, target: Any, t_row: Any, t_column: Any, source: Any, s_row: Any, s_column: Any) -> None:
-        def at(base: Any, i: int, row: Any, j: int, column: Any) -> Any:
-            return offset(builder, base, builder.add(builder.mul(I64(i), row), builder.mul(I64(j), column)))
-
-        span = range(matrix.shape[1])
-        given = [[simd.emit_load(builder, at(source, i, s_row, j, s_column)) for i in span] for j in span]
-        for i, left in enumerate(matrix):
-            line = [combine(builder, left, column) for column in given]
-            for j, right in enumerate(matrix):
-                simd.emit_store(builder, at(target, i, t_row, j, t_column), combine(builder, right, line))
-
-    return transform
+def square_side(channels: int, filters: int) -> int:
+    """The side of the squares of results, or 0 if the direct sum is better. It depends on no image's size."""
+    return 0 if min(channels, filters) < _FEWEST else 4 if channels * filters <= _MOST_FOR_LARGE_SQUARES else 2
 
 
-_of_patch, _of_filter, _to_results, _of_results, _to_filter = map(_transform, (_B, _G, _A, _A.T, _G.T))
+class _Matrices(NamedTuple):
+    a: Array
+    b: Array
+    g: Array
 
 
-class _Grid(NamedTuple):
-    """The patches of an image, and the strips that the rows of all images' patches are cut into."""
-
-    rows: int
-    columns: int
-    top: int  # the padding
-    left: int
-    strips: int
-    most: int  # patches in a strip, in whole tiles
-    pitch: int  # from a transformed patch to the next
-    patches: Array  # those offsets, for a strip
-    channels: Array  # 0, 1, 2, ...
+@functools.cache
+def _matrices(side: int) -> _Matrices:
+    """By Toom and Cook's construction, in which each row of B is the product of `x - p` over the other points."""
+    points = np.array(_POINTS[side], float)
+    others = [np.delete(points, k) for k in range(len(points))]
+    b = [*[[*np.poly(rest)[::-1], 0] for rest in others], np.poly(points)[::-1]]
+    a, g = (np.vstack([np.vander(points, count, True), np.eye(count)[-1]]) for count in (side, 3))
+    g[:-1] /= np.array([[np.prod(point - rest)] for point, rest in zip(points, others, strict=True)])
+    return _Matrices(a.T, np.array(b), g)
 
 
-def suits_winograd(sweep: Sweep, groups: int, channels: int, width: int, dtype: Any) -> bool:
-    """It does not depend on the batch, so neither do an image's results."""
-    if (groups, sweep.window, sweep.strides, sweep.dilations) != (1, (3, 3), (1, 1), (1, 1)):
-        return False
-    patches = -(-sweep.positions[0] // 2) * -(-sweep.positions[1] // 2)
-    is_wide = channels >= _FEWEST_CHANNELS and width == 2 * simd.padded(1, dtype)
-    return is_wide and patches >= _FEWEST_PATCHES and min(sweep.positions) > 2
+def _combine(row: Array, vectors: Sequence[Lanes]) -> Lanes:
+    terms = [(float(number), vector) for number, vector in zip(row, vectors, strict=True) if number]
+    (first, total), *others = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if first == 1 else total * first
+    for number, vector in others:
+        total = total + vector if number == 1 else total - vector if number == -1 else fma(vector, number, total)
+    return total
 
 
-def _grid(sweep: Sweep, batch: int, channels: int) -> _Grid:
-    rows, columns = (-(-count // 2) for count in sweep.positions)
-    strip = max(1, _PATCHES // columns)
-    strips, most = (batch * rows + strip - 1) // strip, -(-strip * columns // ROWS) * ROWS
-    pitch = -(-channels // 16) * 16 + 16 * (channels % 64 == 0)  # or patches would compete for a few cache sets
-    top, left = sweep.before
-    return _Grid(rows, columns, top, left, strips, most, pitch, np.arange(most) * pitch, np.arange(channels))
+def _transform(matrix: Array, sources: Sequence[Pointer], lanes: int) -> Any:
+    """Yields the elements of `matrix @ square @ matrix.T`. Both squares are in row-major order."""
+    side, half = matrix.shape[1], []
+    for j in range(side):
+        column = [source.load(lanes) for source in sources[j::side]]
+        half.append([_combine(row, column) for row in matrix])
+    for line in zip(*half, strict=True):
+        yield from (_combine(row, line) for row in matrix)
 
 
-def _shares(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, panels: int, width: int) -> tuple[Any, ...]:
-    """The number of tasks, and the arguments that both kernels take. A unit of work is a panel on a strip."""
-    channels = x.shape[1]
-    grid = _grid(sweep, x.shape[0], channels)
-    band = (2 * grid.most // grid.columns + 2) * (2 * grid.columns + 2) * width
-    sizes = (16 * (grid.most * grid.pitch + 16), 16 * (grid.most * width + 16), 16 * (channels * width + 16))
-    tasks = task_count(y.size * (4 * channels + 24) + 24 * x.size, grid.strips * panels)
-    bands = [scratch(xp, tasks, band, x.dtype, 0.0) for _ in range(2)]
-    return tasks, x, y, grid, *[scratch(xp, tasks, n, x.dtype) for n in sizes], *bands, Span(grid.strips * panels)
+def transform_filters(xp: ArrayModule, panels: Array, side: int, lanes: int, backward: bool = False) -> Any:
+    """From [panels, 9, numbers] to [panels, elements of a patch, numbers], or for gradients the other way."""
+    result = xp.empty((panels.shape[0], 9 if backward else (side + 2) ** 2, panels.shape[2]), panels.dtype)
+    tasks = task_count(8 * (panels.size + result.size), panels.shape[0])
+    xp.launch(_of_filters(side=side, lanes=lanes, backward=backward), result, panels, tasks=tasks)
+    return result
 
 
-def convolve_winograd(xp: ArrayModule, x: Array, panels: Array, epilogue: Any, y: Array, sweep: Sweep) -> None:
-    """`panels` is [1, panels, channels * 9, width]."""
-    tasks, *arguments = _shares(xp, x, y, sweep, panels.shape[1], panels.shape[3])
-    xp.launch(_forward, panels, *epilogue, *arguments, tasks=tasks)
+@generated
+def _of_filters(code: Code, y: Pointer, x: Pointer, *, side: int, lanes: int, backward: bool) -> None:
+    matrix, length = _matrices(side).g.T if backward else _matrices(side).g, x.shape[2]
+    for panel in code.loop(*code.share(x.shape[0])):
+        for at in code.loop(0, length, lanes):
+            sources = [x + ((panel * x.shape[1] + k) * length + at) for k in range(matrix.shape[1] ** 2)]
+            for k, vector in enumerate(_transform(matrix, sources, lanes)):
+                (y + ((panel * y.shape[1] + k) * length + at)).store(vector)
 
 
-def filters_winograd(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, shape: tuple[int, ...]) -> Any:
-    """The gradient for the filters, in panels of this shape."""
-    tasks, *arguments = _shares(xp, x, y, sweep, shape[1], shape[3])
-    sums = xp.zeros((tasks, shape[1], 16, -(-x.shape[1] // ROWS) * ROWS + 1, shape[3]), x.dtype)
-    xp.launch(_filters, Each(sums), *arguments, tasks=tasks)
-    xp.launch(_finish_filters, panels := xp.empty(shape, x.dtype), reduce_sum(xp, sums, (0,))[0], x.shape[1])
-    return panels
+class _Images(NamedTuple):
+    """What both kernels need to find their patches."""
+
+    x: Any
+    zeros: Any  # a pixel of padding
+    before: tuple[Any, ...]
+    grid: tuple[Any, ...]  # the patches down and across an image
+    count: Any  # of all the images' patches
 
 
-@helper
-def _read_band(band: Pointer, pitch: int, x: Array, image: int, channel: int, top: int, rows: int, left: int) -> None:
-    """Rows of `pitch` pixels from `top` on, with a channel in each lane. The padding at the sides stays zero."""
-    (_, channels, height, length), width = x.shape, lanes(band)
-    start, stop = max(left, 0), min(left + length, pitch)
-    source = pointer(x) + ((image * channels + channel) * height * length + start - left)
-    for row in range(rows):
-        line = band + row * pitch * width
-        if 0 <= top + row < height:
-            live = min(width, channels - channel)
-            transpose(line + start * width, width, source + (top + row) * length, height * length, live, stop - start)
-        else:
-            for pixel in range(pitch):
-                store(line + pixel * width, zero(band))
+def _images(xp: ArrayModule, x: Array, sweep: Sweep, side: int, widest: int) -> _Images:
+    down, across = ((count + (side - 1)) // side for count in sweep.positions)
+    zeros = np.zeros(widest, x.dtype)
+    return _Images(xp.ascontiguousarray(x), zeros, sweep.before, (down, across), x.shape[0] * down * across)
 
 
-@helper
-def _strip(grid: _Grid, batch: int, strip: int) -> tuple[int, int]:
-    return batch * grid.rows * strip // grid.strips, batch * grid.rows * (strip + 1) // grid.strips
+def _square(x: Pointer, image: Int, top: Int, left: Int, side: int) -> list[tuple[Int, Int]]:
+    """For each pixel of a square, whether it is on the image, and its offset."""
+    _, height, width, channels = x.shape
+    rows = [((top + i).is_index_of(height), (image * height + top + i) * width * channels) for i in range(side)]
+    columns = [((left + j).is_index_of(width), (left + j) * channels) for j in range(side)]
+    return [(row[0] & column[0], row[1] + column[1]) for row, column in itertools.product(rows, columns)]
 
 
-@helper
-def _read_patches(patches: Pointer, band: Pointer, x: Array, grid: _Grid, first: int, last: int) -> None:
-    """Transform these rows of patches into 16 matrices of [patches, channels]."""
-    width, pitch, step = lanes(band), 2 * grid.columns + 2, grid.most * grid.pitch + 16
-    for image in range(first // grid.rows, (last - 1) // grid.rows + 1):
-        top, bottom = max(first, image * grid.rows), min(last, (image + 1) * grid.rows)
-        for channel in range(0, x.shape[1], width):
-            row = 2 * (top - image * grid.rows) - grid.top
-            _read_band(band, pitch, x, image, channel, row, 2 * (bottom - top) + 2, grid.left)
-            for i in range(bottom - top):
-                for j in range(grid.columns):
-                    target = patches + (((top - first + i) * grid.columns + j) * grid.pitch + channel)
-                    _of_patch(target, 4 * step, step, band + 2 * (i * pitch + j) * width, pitch * width, width)
+def _transform_patches(
+    code: Code, target: Pointer, images: _Images, first: Int, last: Int, side: int, lanes: int
+) -> None:
+    """Fill `target`, which is [elements of a patch, patches * (channels and a gap)]."""
+    x, channels = images.x, images.x.shape[3]
+    for patch in code.loop(first, last):
+        image, down, across = unravel(patch, images.grid)
+        square = _square(x, image, down * side - images.before[0], across * side - images.before[1], side + 2)
+        pixels = [code.choose(is_inside, x + offset, images.zeros) for is_inside, offset in square]
+        for channel in code.vectors(channels, lanes):
+            at = target + ((patch - first) * (channels + _GAP) + channel)
+            for vector in _transform(_matrices(side).b, [pixel + channel for pixel in pixels], lanes):
+                at.store(vector)
+                at += target.shape[1]
 
 
-@kernel
+def _scratch(xp: ArrayModule, tasks: Any, side: int, length: int, like: Array) -> Each:
+    return Each(xp.empty((tasks, (side + 2) ** 2, length + -length % (2 * _GAP) + _GAP), like.dtype))
+
+
+def convolve_winograd(xp: ArrayModule, x: Array, panels: Array, sweep: Sweep, y: Output, epilogue: Epilogue) -> None:
+    """`panels` is [panels, elements of a patch, channels, width], and the result fills its array."""
+    (count, elements, channels, width), filters = panels.shape, y.array.shape[-1]
+    side, tile = round(elements**0.5) - 2, tile_for(filters, x.dtype)
+    images, most = _images(xp, x, sweep, side, channels), _CHUNK * tile.rows
+    tasks = task_count(images.count * panels.size, (images.count + (most - 1)) // most * count)
+    scratch = [_scratch(xp, tasks, side, most * length, x) for length in (channels + _GAP, width)]
+    kernel = _forward(side=side, lanes=lanes_for(channels, x.dtype), tile=tile, epilogue=epilogue)
+    if xp.launch(kernel, images, panels, y, *scratch, tasks=tasks):
+        inverse = np.linalg.pinv(np.kron(_matrices(side).g, _matrices(side).g))
+        plain = (inverse @ panels.reshape(count, elements, -1)).astype(x.dtype)
+        convolve_directly(xp, x, plain.reshape(count, -1, width), sweep, 1, y, epilogue)
+
+
+@generated
 def _forward(
-    w: Array,
-    bias: Array,
-    low: float,
-    high: float,
-    x: Array,
-    y: Array,
-    grid: _Grid,
-    for_patches: Array,
-    for_products: Array,
-    for_filters: Array,
-    for_band: Array,
-    for_results: Array,
-    first: int,
-    last: int,
-) -> None:
-    (batch, filters, height, length), channels, panels = y.shape, x.shape[1], w.shape[1]
-    patches, products, weights = aligned(for_patches), aligned(for_products), aligned(for_filters)
-    results, blank, half, width = aligned(for_results), zero(patches), lanes(patches), 2 * lanes(patches)
-    patch_step, step, weight_step = grid.most * grid.pitch + 16, grid.most * width + 16, channels * width + 16
-    for unit in range(first, last):
-        panel, (start, stop) = unit % panels, _strip(grid, batch, unit // panels)
-        count, live = (stop - start) * grid.columns, min(width, filters - panel * width)
-        if panel == 0 or unit == first:
-            _read_patches(patches, aligned(for_band), x, grid, start, stop)
-        for i in range(2 * channels):
-            source = pointer(w) + ((panel * channels + i // 2) * 9 * width + i % 2 * half)
-            _of_filter(weights + i * half, 4 * weight_step, weight_step, source, 3 * width, width)
-        for k in range(16):
-            a, b = patches + k * patch_step, weights + k * weight_step
-            for row in range(0, count, ROWS):
-                c, rows = products + (k * step + row * width), pointer(grid.patches) + row
-                set_wide(c, a, rows, count - row, pointer(grid.channels), b, channels, 0)
-        for image in range(start // grid.rows, (stop - 1) // grid.rows + 1):
-            top, bottom = max(start, image * grid.rows), min(stop, (image + 1) * grid.rows)
-            row = 2 * (top - image * grid.rows)
-            pixels = min(2 * (bottom - top), height - row) * length
-            for lane in range(0, live, half):
-                for i in range(bottom - top):
-                    for j in range(grid.columns - 1, -1, -1):  # an odd row spills into the next, which comes later
-                        source = products + (((top - start + i) * grid.columns + j) * width + lane)
-                        _to_results(results + 2 * (i * length + j) * half, length * half, half, source, 4 * step, step)
-                shift = load_first(pointer(bias) + (panel * width + lane), live - lane, blank)
-                for at in range(0, pixels * half, half):
-                    store(results + at, minimum(high, maximum(low, load(results + at) + shift)))
-                target = pointer(y) + ((image * filters + panel * width + lane) * height + row) * length
-                transpose(target, height * length, results, half, pixels, min(half, live - lane))
+    code: Code, images: _Images, w: Pointer, y: Output, patches: Pointer, products: Pointer,
+    *, side: int, lanes: int, tile: Tile, epilogue: Epilogue,
+) -> None:  # fmt: skip
+    """A unit of work is one panel on one chunk of patches. It stops at a sum that is not finite."""
+    (panels, elements, channels, _), tiles = w.shape, (images.count + (tile.rows - 1)) // tile.rows
+    chunks = (tiles + (_CHUNK - 1)) // _CHUNK
+    start, stop = code.share(chunks * panels)
+    for unit in code.loop(start, stop):
+        chunk, panel = unravel(unit, [panels])
+        top, bottom = tiles * chunk // chunks, tiles * (chunk + 1) // chunks
+        first, last = top * tile.rows, code.smaller(bottom * tile.rows, images.count)
+        with code.when(panel.equals(0) | unit.equals(start)):
+            _transform_patches(code, patches, images, first, last, side, lanes)
+        pace = (tile.width - 1) // (bottom - top) + 1
+        for element in code.loop(0, elements):
+            matrix, weights = (
+                patches + element * patches.shape[1],
+                w + (panel * elements + element) * channels * tile.width,
+            )
+            for number in code.loop(0, bottom - top):
+                rows = [code.smaller(number * tile.rows + i, last - first - 1) for i in range(tile.rows)]
+                starts = [matrix + row * (channels + _GAP) for row in rows]
+                sums = multiply_tile(code, tile, starts, lambda k: k, weights, channels, (number, pace))
+                target = products + (element * products.shape[1] + number * (tile.rows * tile.width))
+                for index, total in enumerate(sums):
+                    (target + index * tile.lanes).store(total)
+        for patch in code.loop(first, last):
+            image, down, across = unravel(patch, images.grid)
+            square = _square(y.array, image, down * side, across * side, side)
+            for vector in code.loop(0, tile.vectors):
+                column = tile.column(code, panel, vector, y.array.shape[3])
+                source = products + ((patch - first) * tile.width + vector * tile.lanes)
+                sources = [source + k * products.shape[1] for k in range((side + 2) ** 2)]
+                results = list(_transform(_matrices(side).a, sources, tile.lanes))
+                probe = (results[0] + results[-1]) * 0  # every pixel of the patch reaches one of these corners
+                code.report_if(probe != probe)
+                for total, (is_inside, pixel) in zip(results, square, strict=True):
+                    with code.when(is_inside):
+                        finish(epilogue, y, total, pixel, column)
 
 
-@kernel
+def filters_winograd(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, side: int) -> Any:
+    """Each task's part of the gradient for the filters, as [tasks, panels, 9, channels and spare rows, width]."""
+    channels, filters = x.shape[-1], y.shape[-1]
+    tile, images = tile_for(filters, x.dtype), _images(xp, x, sweep, side, max(channels, filters))
+    panels, elements, depth = -(-filters // tile.width), (side + 2) ** 2, channels + -channels % tile.rows
+    tasks = task_count(images.count * elements * channels * filters, (images.count + (_SLAB - 1)) // _SLAB * panels)
+    sums = xp.zeros((tasks, panels, elements, depth, tile.width), x.dtype)
+    scratch = [_scratch(xp, tasks, side, _SLAB * length, x) for length in (channels + _GAP, tile.width)]
+    kernel = _filters(side=side, lanes=lanes_for(channels, x.dtype), tile=tile)
+    xp.launch(kernel, Each(sums), images, y, *scratch, tasks=tasks)
+    parts = transform_filters(xp, sums.reshape(tasks * panels, elements, depth * tile.width), side, tile.lanes, True)
+    return parts.reshape(tasks, panels, 9, depth, tile.width)
+
+
+@generated
 def _filters(
-    sums: Array,
-    x: Array,
-    y: Array,
-    grid: _Grid,
-    for_patches: Array,
-    for_products: Array,
-    for_filters: Array,
-    for_band: Array,
-    for_results: Array,
-    first: int,
-    last: int,
-) -> None:
+    code: Code, w: Pointer, images: _Images, y: Pointer, patches: Pointer, slopes: Pointer,
+    *, side: int, lanes: int, tile: Tile,
+) -> None:  # fmt: skip
     """The same formula, transposed. It adds up the gradients for the transformed filters."""
-    (batch, filters), channels, (panels, _, depth, _) = y.shape[:2], x.shape[1], sums.shape
-    patches, products, band = aligned(for_patches), aligned(for_products), aligned(for_results)
-    half, width, pitch = lanes(band), 2 * lanes(band), 2 * grid.columns
-    patch_step, step = grid.most * grid.pitch + 16, grid.most * width + 16
-    for unit in range(first, last):
-        panel, (start, stop) = unit % panels, _strip(grid, batch, unit // panels)
-        if panel == 0 or unit == first:
-            _read_patches(patches, aligned(for_band), x, grid, start, stop)
-        for image in range(start // grid.rows, (stop - 1) // grid.rows + 1):
-            top, bottom = max(start, image * grid.rows), min(stop, (image + 1) * grid.rows)
-            for lane in range(0, width, half):
-                channel = min(panel * width + lane, filters - 1)  # spare lanes only need to hold ordinary numbers
-                _read_band(
-                    band, pitch, y, image, channel, 2 * (top - image * grid.rows), 2 * (bottom - top), np.int64(0)
-                )
-                for i in range(bottom - top):
-                    for j in range(grid.columns):
-                        target = products + (((top - start + i) * grid.columns + j) * width + lane)
-                        _of_results(target, 4 * step, step, band + 2 * (i * pitch + j) * half, pitch * half, half)
-        for k in range(16):
-            a, b, count = patches + k * patch_step, products + k * step, (stop - start) * grid.columns
-            for row in range(0, channels, ROWS):
-                c = pointer(sums) + ((panel * 16 + k) * depth + row) * width
-                add_wide(c, a, pointer(grid.channels) + row, channels - row, pointer(grid.patches), b, count, 0)
-
-
-@kernel
-def _finish_filters(w: Array, sums: Array, channels: int) -> None:
-    (panels, _, depth, width), half = sums.shape, lanes(pointer(w))
-    for panel in range(panels):
-        for i in range(2 * channels):
-            target = pointer(w) + ((panel * w.shape[2] + i // 2 * 9) * width + i % 2 * half)
-            source = pointer(sums) + (panel * 16 * depth * width + i * half)
-            _to_filter(target, 3 * width, width, source, 4 * depth * width, depth * width)
+    (panels, elements, depth, _), channels = w.shape, images.x.shape[3]
+    slabs, pitch = (images.count + (_SLAB - 1)) // _SLAB, channels + _GAP
+    start, stop = code.share(slabs * panels)
+    for unit in code.loop(start, stop):
+        slab, panel = unravel(unit, [panels])
+        first, last = images.count * slab // slabs, images.count * (slab + 1) // slabs
+        with code.when(panel.equals(0) | unit.equals(start)):
+            _transform_patches(code, patches, images, first, last, side, lanes)
+        for patch in code.loop(first, last):
+            image, down, across = unravel(patch, images.grid)
+            square = _square(y, image, down * side, across * side, side)
+            pixels = [code.choose(is_inside, y + offset, images.zeros) for is_inside, offset in square]
+            for vector in code.loop(0, tile.vectors):
+                column = tile.column(code, panel, vector, y.shape[3])
+                at = slopes + ((patch - first) * tile.width + vector * tile.lanes)
+                for slope in _transform(_matrices(side).a.T, [pixel + column for pixel in pixels], tile.lanes):
+                    at.store(slope)
+                    at += slopes.shape[1]
+        for element in code.loop(0, elements):
+            matrix, factors = patches + element * patches.shape[1], slopes + element * slopes.shape[1]
+            for row in code.loop(0, depth, tile.rows):
+                starts = [matrix + code.smaller(row + i, channels - 1) for i in range(tile.rows)]
+                sums = multiply_tile(code, tile, starts, lambda k: k * pitch, factors, last - first)
+                add_to(w + ((panel * elements + element) * depth + row) * tile.width, sums, tile.lanes)

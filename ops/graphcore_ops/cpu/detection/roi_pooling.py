@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.convolution.pooling import _if_beats
-from graphcore_ops.cpu.convolution.windows import scratch
-from graphcore_ops.cpu.native.jit import Kernel, inline, kernel
+from graphcore_ops.cpu.native.jit import Kernel, inline, instruction, kernel
 from graphcore_ops.cpu.native.simd import Pointer, aligned, fma, lanes, load, padded, pointer, store, zero
 from graphcore_ops.cpu.native.tiles import transpose
-from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.arguments import Each, Span
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -32,7 +30,7 @@ def _by_blocks(xp: ArrayModule, run: Kernel, x: Array, y: Array, offsets: Array,
     room = width * (math.prod(x.shape[2:]) + math.prod(y.shape[2:]))
     units = len(x) * -(-x.shape[1] // width)
     tasks = task_count(_WORK_PER_ELEMENT * (x.size + y.size * taps), units)
-    xp.launch(run, x, y, offsets, *arrays, scratch(xp, tasks, room, x.dtype, 0.0), Span(units), tasks=tasks)
+    xp.launch(run, x, y, offsets, *arrays, Each(xp.zeros((tasks, room + width), x.dtype)), Span(units), tasks=tasks)
 
 
 def pool_taps(xp: ArrayModule, x: Array, offsets: Array, rows: Taps, columns: Taps) -> Any:
@@ -54,6 +52,12 @@ def bin_argmax(xp: ArrayModule, x: Array, offsets: Array, rows: Array, columns: 
     winners = xp.empty((len(rows), x.shape[1], rows.shape[1], columns.shape[1]), INDEX)
     _by_blocks(xp, _argmax, x, winners, offsets, 8, rows, columns)
     return winners
+
+
+@instruction(lambda challenger, *_: challenger, vectors=True)
+def _if_beats(builder: Any, challenger: Any, best: Any, then: Any, otherwise: Any) -> Any:
+    is_nan = builder.fcmp_unordered("uno", challenger, challenger)
+    return builder.select(builder.or_(builder.fcmp_ordered(">", challenger, best), is_nan), then, otherwise)
 
 
 @inline

@@ -19,15 +19,12 @@ from graphcore_ops.cpu.native.simd import (
     load,
     load_first,
     load_run,
-    padded,
     pointer,
     store,
     store_first,
     zero,
 )
-from graphcore_ops.cpu.nn.normalization_rows import backward_by_rows, forward_by_rows
 from graphcore_ops.cpu.tables.arguments import Span
-from graphcore_ops.cpu.tables.arrays import is_one
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.cpu.tensor.reduction import reduce_sum
 from graphcore_ops.ir.errors import OperandError
@@ -52,11 +49,6 @@ def _launch(xp: ArrayModule, function: Any, band: int, x: Array, *arguments: Any
     xp.launch(function, x, *arguments, Span(bands), tasks=tasks)
 
 
-def _has_short_runs(x: Array) -> bool:
-    """Whether a channel's runs are too short for vectors, and there may be several."""
-    return bool(x.size) and not is_one(x.shape[0]) and x.shape[2] < padded(1, x.dtype)
-
-
 def _require_scales(scale: Array, shift: Array, count: int) -> None:
     if not scale.shape[0] == shift.shape[0] == count:
         raise OperandError(f"there are {len(scale)} scales and {len(shift)} shifts for {count} channels")
@@ -72,10 +64,7 @@ def normalize(xp: ArrayModule, x: Array, scale: Array, shift: Array, *, epsilon:
     dtype = x.dtype
     x, scale, shift = _widened(xp, x, scale, shift)
     results = [xp.empty(shape, x.dtype) for shape in (x.shape, scale.shape, scale.shape)]
-    if _has_short_runs(x):
-        forward_by_rows(xp, x, scale, shift, float(epsilon), *results)
-    else:
-        _launch(xp, _forward, 1, x, scale, shift, False, float(epsilon), *results)
+    _launch(xp, _forward, 1, x, scale, shift, False, float(epsilon), *results)
     return tuple(result.astype(dtype, copy=False) for result in results)
 
 
@@ -85,10 +74,7 @@ def normalize_backward(
     _require_gradient(g, x)
     operands = _widened(xp, x, g, scale, mean, variance)
     results = [xp.empty(shape, operands[0].dtype) for shape in (x.shape, scale.shape, scale.shape)]
-    if _has_short_runs(x):
-        backward_by_rows(xp, operands, float(epsilon), results)
-    else:
-        _launch(xp, _backward, 1, *operands, False, float(epsilon), *results)
+    _launch(xp, _backward, 1, *operands, False, float(epsilon), *results)
     return tuple(result.astype(x.dtype, copy=False) for result in results)
 
 

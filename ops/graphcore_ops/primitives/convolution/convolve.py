@@ -115,18 +115,24 @@ convolve_filters.gradient(
 )
 
 
-def _is_pointwise(x: Value, w: Value, size: Shape, strides: Ints, before: Shape, groups: Dim, **_: Ints) -> bool:
-    """Whether it only mixes each pixel's channels. The gradient for w is no such product: it sums over images."""
-    return {*w.shape[2:], *strides, groups} == {1} and set(before) == {0} and size == x.shape[2:]
+def is_pointwise(
+    image: Shape, window: Shape, size: Shape, strides: Ints, before: Shape, groups: Dim, **_: Ints
+) -> bool:
+    """Whether it only mixes each pixel's channels."""
+    return {*window, *strides, groups} == {1} and set(before) == {0} and size == image
 
 
 @convolve.rewrite
 def _pointwise(x: Value, w: Value, size: Shape, **sweep: Any) -> Value | None:
-    if not _is_pointwise(x, w, size, **sweep):
+    if not is_pointwise(x.shape[2:], w.shape[2:], size, **sweep):
         return None
     return reshape(flatten(w, 1) @ flatten(x, 1, 2), (x.shape[0], w.shape[0], *size))
 
 
 @convolve_transposed.rewrite
 def _pointwise_transposed(y: Value, w: Value, size: Shape, **sweep: Any) -> Value | None:
-    return _pointwise(y, swap_axes(w, 0, 1), size, **sweep) if _is_pointwise(y, w, size, **sweep) else None
+    return (
+        _pointwise(y, swap_axes(w, 0, 1), size, **sweep)
+        if is_pointwise(y.shape[2:], w.shape[2:], size, **sweep)
+        else None
+    )

@@ -1,0 +1,130 @@
+"""Moving images about: from one layout to the other, and into padding. Tables of offsets then find their windows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from graphcore_ops.cpu.native.emitting import I8, call_named
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
+from graphcore_ops.cpu.native.simd import padded
+from graphcore_ops.cpu.native.tiles import _emit_transpose
+from graphcore_ops.cpu.tables.arrays import dense_steps
+from graphcore_ops.cpu.tables.integers import Integer, expect_equal, is_known, key_of, larger
+from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.ir.dtypes import INDEX, is_single_or_double
+from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.convolution.channels_last import rotation
+from graphcore_ops.primitives.convolution.windows import Sweep
+
+_WORK_PER_ELEMENT = 8
+# A matrix is transposed in squares of this side, which stay in the cache.
+_SQUARE = 64
+
+
+def rotate_axes(xp: ArrayModule, x: Array, cut: int) -> Any:
+    view, rows, columns = x.transpose(rotation(x.ndim, cut)), math.prod(x.shape[1:cut]), math.prod(x.shape[cut:])
+    if not (is_single_or_double(x.dtype) and x.size) or (is_known(rows) and rows < padded(1, x.dtype) // 2):
+        return xp.copy(view) if view.flags.c_contiguous else xp.ascontiguousarray(view)
+    y, source = xp.empty(view.shape, x.dtype), xp.ascontiguousarray(x).reshape(x.shape[0], rows, columns)
+    xp.launch(_transpose(), y.ravel(), source, tasks=task_count(2 * _WORK_PER_ELEMENT * x.size, x.size))
+    return y
+
+
+@generated
+def _transpose(code: Code, y: Pointer, x: Pointer) -> None:
+    count, rows, columns = x.shape
+    grid = [(length + (_SQUARE - 1)) // _SQUARE for length in (rows, columns)]
+    for unit in code.loop(*code.share(count * grid[0] * grid[1])):
+        matrix, down, across = unravel(unit, grid)
+        start, top, left = matrix * rows * columns, down * _SQUARE, across * _SQUARE
+        target, source = y + (start + left * rows + top), x + (start + top * columns + left)
+        size = code.smaller(rows - top, _SQUARE), code.smaller(columns - left, _SQUARE)
+        _emit_transpose(code.builder, *[each.value for each in (target, rows, source, columns, *size)])
+
+
+def grid_offsets(xp: ArrayModule, start: Integer, counts: Sequence[Integer], steps: Sequence[Integer]) -> Any:
+    """`start + steps @ index`, for each index in row-major order."""
+    table = xp.empty((math.prod(counts),), INDEX)
+    xp.launch(_count(), table, start, tuple(counts), tuple(steps))
+    return table
+
+
+@generated
+def _count(code: Code, table: Pointer, start: Int, counts: Any, steps: Any) -> None:
+    def axis(number: int, place: Any, offset: Int) -> None:
+        if number == len(counts):
+            table[place] = offset
+            return
+        for index in code.loop(0, counts[number]):
+            axis(number + 1, place * counts[number] + index, offset + index * steps[number])
+
+    axis(0, 0, start)
+
+
+class Windows(NamedTuple):
+    """Channel c of tap k at position p is at `positions[p] + taps[k] + c * channel_step` in `pixels`."""
+
+    pixels: Any
+    positions: Any  # of all the images
+    taps: Any
+    channel_step: Any
+
+
+def _padding(sweep: Sweep) -> tuple[list[Integer], list[Integer]]:
+    """The pixels that must be added before and after each axis."""
+    leads, trails = [], []
+    for image, window, positions, stride, dilation, before in zip(*sweep, strict=True):
+        trail = larger(0, (positions - 1) * stride + (window - 1) * dilation + 1 - before - image)
+        if window == 1 and key_of(before) == 0 and not is_known(trail):  # hardly ever padded
+            expect_equal(trail, 0)
+            trail = 0
+        leads.append(larger(0, before))
+        trails.append(trail)
+    return leads, trails
+
+
+def windows_of(xp: ArrayModule, x: Array, sweep: Sweep, channels: int) -> Windows:
+    """`taps` runs through so many channels for each tap. An `x` that is stored channels first is read as it is."""
+    (leads, trails), planes = _padding(sweep), x.transpose(rotation(x.ndim, x.ndim - 1))
+    is_planar = planes.flags.c_contiguous and not x.flags.c_contiguous
+    x, depth = (planes, 1) if is_planar else (xp.ascontiguousarray(x), x.shape[-1])
+    extents = [lead + n + trail for lead, n, trail in zip(leads, sweep.image, trails, strict=True)]
+    images = math.prod(x.shape[: 1 + is_planar])
+    if any(key_of(side) != 0 for side in leads + trails):
+        target = xp.empty((images, *extents[:-1], extents[-1] * depth), x.dtype)
+        source = x.reshape(images, *sweep.image[:-1], sweep.image[-1] * depth)
+        tasks = task_count(_WORK_PER_ELEMENT * target.size, target.size)
+        xp.launch(_pad(itemsize=x.itemsize), target, source, (*leads[:-1], leads[-1] * depth), tasks=tasks)
+        pixels = target
+    else:
+        pixels = x
+    image_step, *steps, _ = dense_steps((images, *extents, depth))
+    image_step, channel_step = (image_step * x.shape[1], image_step) if is_planar else (image_step, 1)
+    start = sum((lead - before) * step for lead, before, step in zip(leads, sweep.before, steps, strict=True))
+    strides, dilations = (
+        [a * b for a, b in zip(each, steps, strict=True)] for each in (sweep.strides, sweep.dilations)
+    )
+    positions = grid_offsets(xp, start, (x.shape[0], *sweep.positions), (image_step, *strides))
+    taps = grid_offsets(xp, 0, (*sweep.window, channels), (*dilations, channel_step))
+    return Windows(pixels.ravel(), positions, taps, channel_step)
+
+
+def clear(code: Code, target: Pointer, size: Int) -> None:
+    """Set so many bytes to zero."""
+    start = code.builder.bitcast(target.value, I8.as_pointer())
+    call_named(code.builder, "llvm.memset.p0.i64", ir.VoidType(), start, I8(0), size.value, ir.IntType(1)(0))
+
+
+@generated
+def _pad(code: Code, y: Pointer, x: Pointer, leads: Any, *, itemsize: int) -> None:
+    for unit in code.loop(*code.share(math.prod(y.shape[:-1]))):
+        (row, *indices), line, length = unravel(unit, y.shape[1:-1]), y + unit * y.shape[-1], x.shape[-1]
+        for index, lead, count in zip(indices, leads, x.shape[1:], strict=False):
+            row, length = row * count + index - lead, code.choose((index - lead).is_index_of(count), length, 0)
+        clear(code, line, leads[-1] * itemsize)
+        clear(code, line + (leads[-1] + length), (y.shape[-1] - leads[-1] - length) * itemsize)
+        ends = [code.builder.bitcast(end.value, I8.as_pointer()) for end in (line + leads[-1], x + row * x.shape[-1])]
+        size = (length * itemsize).value
+        call_named(code.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *ends, size, ir.IntType(1)(0))

@@ -1,0 +1,212 @@
+"""Kernels that write their own LLVM code, for loops whose unrolling or epilogue differs from use to use.
+
+Such a kernel is a Python function that runs once, on stand-ins for its arguments whose operators emit instructions. So
+Python's own loops unroll, and `for i in code.loop(...)` is a loop in the machine code. It compiles in a fraction of the
+time that Numba takes. No optimiser runs, so a kernel hoists what it wants hoisted.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from graphcore_ops.cpu.elementwise.lanes import Lanes
+from graphcore_ops.cpu.native.emitting import I64, begin, emit_span, read, return_if
+from graphcore_ops.cpu.native.machine_code import ENTRY, Generated
+from graphcore_ops.cpu.native.simd import emit_fma, emit_store, filled, spread
+from graphcore_ops.cpu.native.target import VECTOR_BYTES
+from graphcore_ops.ir.dtypes import DType
+
+
+def _raw(x: Any) -> Any:
+    return I64(x) if isinstance(x, int) else x.value
+
+
+def _operator(name: str, *leading: str, reflected: bool = False) -> Callable[[Int, Any], Int]:
+    def emit(self: Int, other: Any) -> Int:
+        operands = (_raw(other), self.value) if reflected else (self.value, _raw(other))
+        return Int(self.builder, getattr(self.builder, name)(*leading, *operands))
+
+    return emit
+
+
+class Int:
+    """An int64, or the outcome of a comparison. `//` and `%` are for numbers that are not negative."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("udiv"), _operator("udiv", reflected=True)
+    __mod__, __and__, __or__ = _operator("urem"), _operator("and_"), _operator("or_")
+    __lt__, __le__ = _operator("icmp_signed", "<"), _operator("icmp_signed", "<=")
+    equals = _operator("icmp_signed", "==")
+
+    def is_index_of(self, length: Any) -> Int:
+        """`0 <= self < length`."""
+        return Int(self.builder, self.builder.icmp_unsigned("<", self.value, _raw(length)))
+
+    def spread(self, lanes: int) -> Lanes:
+        return Lanes(self.builder, spread(self.builder, self.value, lanes))
+
+    def __bool__(self) -> bool:
+        raise TypeError("use `code.when` or `code.choose`")
+
+
+class Pointer:
+    """An array's address. Only a kernel's own arguments have a `shape`."""
+
+    def __init__(self, builder: Any, value: Any, shape: Sequence[Int] = ()) -> None:
+        self.builder, self.value, self.shape, self.element = builder, value, shape, value.type.pointee
+
+    def __add__(self, count: Any) -> Pointer:
+        return Pointer(self.builder, self.builder.gep(self.value, [_raw(count)]))
+
+    def __getitem__(self, index: Any) -> Int:
+        number = self.builder.load((self + index).value)
+        return Int(self.builder, number if self.element == I64 else self.builder.sext(number, I64))
+
+    def __setitem__(self, index: Any, number: Any) -> None:
+        self.builder.store(_raw(number), (self + index).value)
+
+    def load(self, lanes: int) -> Lanes:
+        at = self.builder.bitcast(self.value, ir.VectorType(self.element, lanes).as_pointer())
+        return Lanes(self.builder, self.builder.load(at, align=1))
+
+    def spread(self, lanes: int) -> Lanes:
+        """One element, in every lane."""
+        return Lanes(self.builder, spread(self.builder, self.builder.load(self.value), lanes))
+
+    def filled(self, lanes: int, number: float) -> Lanes:
+        """A constant vector of this array's type."""
+        return Lanes(self.builder, filled(ir.VectorType(self.element, lanes), number))
+
+    def store(self, x: Lanes) -> None:
+        emit_store(self.builder, self.value, x.vector)
+
+
+def fma(a: Lanes, b: Lanes | float, c: Lanes) -> Lanes:
+    return Lanes(a.builder, emit_fma(a.builder, a.vector, a.like(b).vector, c.vector))
+
+
+def lanes_for(count: int, dtype: DType) -> int:
+    """The widest vector that fits so many elements. The last one overlaps the one before, so none needs a mask."""
+    return min(VECTOR_BYTES // dtype.itemsize, 1 << (max(count, 1).bit_length() - 1))
+
+
+class Code:
+    """The function that a kernel is writing."""
+
+    def __init__(self, module: ir.Module) -> None:
+        self.builder, self._frame, self._task, self._tasks = begin(module, ENTRY, 3)
+        self._words = itertools.count()
+
+    def loop(self, start: Any, stop: Any, step: Any = 1, carrying: list[Lanes] | None = None) -> Iterator[Int]:
+        """Like `range`. The body may replace the vectors in `carrying`, which stay in registers."""
+        builder, carried = self.builder, [] if carrying is None else carrying
+        entry, body, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        builder.cbranch(builder.icmp_signed("<", _raw(start), _raw(stop)), body, done)
+        builder.position_at_end(body)
+        firsts = [_raw(start), *[x.vector for x in carried]]
+        index, *current = inside = [builder.phi(x.type) for x in firsts]
+        carried[:] = [Lanes(builder, x) for x in current]
+        yield Int(builder, index)
+        lasts, end = [builder.add(index, _raw(step), flags=["nsw"]), *[x.vector for x in carried]], builder.block
+        builder.cbranch(builder.icmp_signed("<", lasts[0], _raw(stop)), body, done)
+        builder.position_at_end(done)
+        after = [builder.phi(x.type) for x in firsts]
+        for phis in (inside, after):
+            for phi, first, last in zip(phis, firsts, lasts, strict=True):
+                phi.add_incoming(first, entry)
+                phi.add_incoming(last, end)
+        carried[:] = [Lanes(builder, x) for x in after[1:]]
+
+    def vectors(self, count: Int, lanes: int) -> Iterator[Int]:
+        """A loop over the starts of vectors that cover `count` elements. The last may overlap the one before."""
+        last = count - lanes
+        for start in self.loop(0, count, lanes):
+            yield self.smaller(start, last)
+
+    def share(self, units: Any) -> tuple[Int, Int]:
+        """This task's even share of `range(units)`."""
+        first, last = emit_span(self.builder, _raw(units), self._task, self._tasks)
+        return Int(self.builder, first), Int(self.builder, last)
+
+    def when(self, condition: Int) -> Any:
+        return self.builder.if_then(condition.value)
+
+    def report_if(self, condition: Lanes) -> None:
+        """Stop with the status 1 if it holds in any lane."""
+        bits = self.builder.bitcast(condition.vector, ir.IntType(condition.vector.type.count))
+        return_if(self.builder, self.builder.icmp_unsigned("!=", bits, bits.type(0)), 1)
+
+    def either(self, condition: Int) -> Iterator[bool]:
+        """Emits its body twice: as the branch for True, and as that for False."""
+        with self.builder.if_else(condition.value) as branches:
+            for outcome, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    yield outcome
+
+    def choose(self, condition: Int, a: Any, b: Any) -> Any:
+        kind = Pointer if isinstance(a, Pointer) else Int
+        return kind(self.builder, self.builder.select(condition.value, _raw(a), _raw(b)))
+
+    def smaller(self, a: Int, b: Any) -> Any:
+        return self.choose(a < b, a, b)
+
+    def larger(self, a: Int, b: Any) -> Any:
+        return self.choose(a < b, b, a)
+
+    def argument(self, kind: Any) -> Any:
+        """The next one in the frame; see `tables.arguments`."""
+        if kind == "int64":
+            return Int(self.builder, read(self.builder, self._frame, next(self._words)))
+        if kind[0] == "tuple":
+            items = [self.argument(each) for each in kind[2:]]
+            return getattr(sys.modules[kind[1][0]], kind[1][1])(*items) if kind[1] else tuple(items)
+        element = {"f": ir.FloatType(), "d": ir.DoubleType()}.get(kind[1]) or ir.IntType(8 * np.dtype(kind[1]).itemsize)
+        start = Pointer(self.builder, read(self.builder, self._frame, next(self._words), element.as_pointer()))
+        shape = [self.argument("int64") for _ in range(kind[2])]
+        if kind[0] == "each":
+            start += math.prod(shape, start=Int(self.builder, self._task))
+        return Pointer(self.builder, start.value, shape)
+
+
+def unravel(index: Int, shape: Sequence[Any]) -> list[Int]:
+    """The row-major indices of an element, the first for an outer axis that `shape` leaves out."""
+    indices = []
+    for length in reversed(shape):
+        indices.append(index % length)
+        index //= length
+    return [index, *reversed(indices)]
+
+
+class _Specialised:
+    def __init__(self, write: Callable[..., None], **form: Any) -> None:
+        self._write, self._form = write, form
+
+    def code(self, signature: tuple[Any, ...]) -> Generated:
+        description = repr((self._write.__name__, self._form, signature))
+        return Generated(self._write.__module__, description, functools.partial(self._emit, signature))
+
+    def _emit(self, signature: tuple[Any, ...], module: ir.Module) -> None:
+        code = Code(module)
+        self._write(code, *map(code.argument, signature), **self._form)
+        code.builder.ret(I64(0))
+
+
+def generated(write: Callable[..., None]) -> Callable[..., _Specialised]:
+    """Mark `write(code, *arguments, **form)`. Called with a form, it gives a kernel for `xp.launch`.
+
+    Its arguments may be arrays, `Each`, integers and tuples of those. A form's `repr` must tell it from any other.
+    """
+    return functools.partial(_Specialised, write)
