@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run docs test lint wheel bench test-gpu bench-gpu
+.PHONY: run docs test lint wheel bench bench-inference test-gpu bench-gpu
 
 run: $(VENV)/examples-installed
 	$(BIN)/python examples/tag_sequences.py
@@ -28,6 +28,9 @@ wheel: $(VENV)/examples-installed
 bench: $(VENV)/examples-installed
 	benchmarks/peers.sh
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+bench-inference: $(VENV)/examples-installed
+	$(BIN)/python benchmarks/inference/run.py $(ARGS)
 
 # These two install nothing. They use the Python that has CuPy, and graphcore from this folder.
 test-gpu bench-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/ops:$(CURDIR)/runtime:$(PYTHONPATH)
