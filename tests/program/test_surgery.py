@@ -254,3 +254,12 @@ def test_files_are_written_and_read_by_ops_but_never_by_a_saved_model(tmp_path):
     layers.tanh(main_block().var("x"))
     with pytest.raises(ValueError, match="not supported: save"):
         fluid.Program.parse_from_string(main_block().program.desc.serialize_to_string().replace(b"tanh", b"save"))
+
+
+def test_the_last_declaration_of_a_shared_parameter_says_how_it_trains():
+    ids = fluid.data("ids", [None], "int64")
+    fluid.embedding(ids, [4, 2], param_attr=fluid.ParamAttr("table", trainable=False))
+    vectors = fluid.embedding(ids, [4, 2], is_sparse=True, is_distributed=True, param_attr="table")
+    ((_, gradient),) = fluid.backward.append_backward(layers.reduce_sum(vectors))
+    assert gradient.type == fluid.core.VarDesc.VarType.LOD_TENSOR
+    assert started().run(feed={"ids": [2]}, fetch_list=[gradient])[0].sum(1).tolist() == [0, 0, 2, 0]
