@@ -50,7 +50,11 @@ GAPS = [
     Gap(
         "the API of Paddle 2",
         "build a Program with fluid.layers, and run it with fluid.Executor",
-        {"paddle": "device disable_static distribution nn optimizer to_tensor"},
+        {
+            "paddle": "Model Tensor amp disable_static distribution io jit load nn no_grad optimizer save to_tensor"
+            " vision",
+            "paddle.static": "InputSpec amp data nn save_inference_model",
+        },
         importable=False,
     ),
     Gap(
@@ -63,6 +67,11 @@ GAPS = [
         },
     ),
     Gap("mixed precision", "train in float32, with the optimizer as it is", {"fluid.contrib": "mixed_precision"}),
+    Gap(
+        "predictors of lower precision, or on other accelerators",
+        "run the model as it was saved, on the CPU or with enable_use_gpu",
+        {"paddle.inference": "XpuConfig convert_to_mixed_precision"},
+    ),
     Gap(
         "the profiler's binary files",
         "read the table or the trace that fluid.profiler writes",
@@ -117,7 +126,7 @@ GAPS = [
     Gap(
         "other accelerators",
         "use fluid.CPUPlace or fluid.CUDAPlace",
-        {"fluid": "XPUPlace", "fluid.core": "XPUPlace"},
+        {"fluid": "XPUPlace", "fluid.core": "XPUPlace", "paddle": "CustomPlace IPUPlace XPUPlace"},
         importable=False,
     ),
 ]

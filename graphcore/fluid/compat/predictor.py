@@ -16,6 +16,7 @@ from graphcore.fluid.compat.predictor_config import AnalysisConfig, NativeConfig
 from graphcore.fluid.executor import Executor
 from graphcore.fluid.io.inference import load_model
 from graphcore.program.program import Program
+from graphcore.program.variable import Variable
 from graphcore_ops.ir.primitive import Array
 from graphcore_runtime.cuda import CUDAPlace
 from graphcore_runtime.places import CPUPlace
@@ -92,8 +93,8 @@ class PaddleTensor:
 class ZeroCopyTensor:
     """A handle on one input or output of a predictor, for `zero_copy_run`."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._tensor = name, LoDTensor()
+    def __init__(self, variable: Variable) -> None:
+        self._variable, self._tensor = variable, LoDTensor()
         self._shape: list[int] | None = None
 
     def reshape(self, shape: Sequence[int]) -> None:
@@ -105,14 +106,16 @@ class ZeroCopyTensor:
         self._tensor.set(array.reshape(shape) if shape and array.ndim == 1 and min(shape) >= 0 else array)
 
     def copy_to_cpu(self) -> Array:
-        self._tensor._array()  # which fails if there is no data yet
+        if not self._tensor._is_initialized():
+            raise fail(f"{self._variable.name!r} has not been given a value, by copy_from_cpu or by a run")
         return np.array(self._tensor)
 
     def shape(self) -> list[int]:
         return self._shape or self._tensor.shape()
 
     def type(self) -> PaddleDType:
-        return PaddleDType(np.asarray(self._tensor).dtype)
+        tensor = self._tensor
+        return PaddleDType(tensor.contents[0].dtype if tensor._is_initialized() else self._variable.layout.dtype)
 
     def lod(self) -> list[list[int]]:
         return self._tensor.lod()
@@ -124,16 +127,32 @@ class ZeroCopyTensor:
 class AnalysisPredictor:
     """Threads may share a predictor for `run`. For `zero_copy_run`, each needs a `clone`."""
 
-    def __init__(self, config: AnalysisConfig) -> None:
+    def __init__(self, config: AnalysisConfig, handle_type: type[ZeroCopyTensor] = ZeroCopyTensor) -> None:
+        self._handle_type = handle_type
         self._executor = Executor(CUDAPlace(config.gpu_device_id()) if config.use_gpu() else CPUPlace())
         self._scope, self._by_name = Scope(), config.specify_input_name()
         self._program = load_model(*config._files(), self._scope)
         self._new_handles()
 
     def _new_handles(self) -> None:
-        self._inputs = {name: ZeroCopyTensor(name) for name in self._program.feed_names}
-        self._outputs = {name: ZeroCopyTensor(name) for name in self._program.fetch_names}
+        self._inputs = {name: self._new_handle(name) for name in self._program.feed_names}
+        self._outputs = {name: self._new_handle(name) for name in self._program.fetch_names}
         self._latest_feed: dict[str, LoDTensor] | None = None
+
+    def _new_handle(self, name: str) -> ZeroCopyTensor:
+        return self._handle_type(self._program.global_block().var(name))
+
+    def clear_intermediate_tensor(self) -> None:
+        """Empty the handles. Nothing else outlives a run."""
+        self._latest_feed = None
+        for handle in (*self._inputs.values(), *self._outputs.values()):
+            handle._tensor = LoDTensor()
+
+    def try_shrink_memory(self) -> int:
+        """Also give back the memory that is kept for later runs, which those then have to ask for again."""
+        self.clear_intermediate_tensor()
+        self._executor.close()
+        return 0
 
     def clone(self) -> AnalysisPredictor:
         """A predictor that shares this one's parameters and plans."""
@@ -144,8 +163,7 @@ class AnalysisPredictor:
     def run(self, inputs: Sequence[PaddleTensor]) -> list[PaddleTensor]:
         """The outputs for one tensor for each input, in the order of `get_input_names()`."""
         names = [given.name for given in inputs] if self._by_name else self._program.feed_names
-        if len(inputs) != len(self._inputs):
-            raise fail(f"the model takes the inputs {self.get_input_names()}, but was given {len(inputs)}")
+        self._require_all(inputs)
         feed = {}
         for name, given in zip(names, inputs, strict=True):
             feed[name] = LoDTensor((_shaped(name, given.data._array, given.shape), ()))
@@ -163,7 +181,11 @@ class AnalysisPredictor:
         self._latest_feed = {name: LoDTensor(tensor.contents) for name, tensor in feed.items()}
         return True
 
-    def _run(self, feed: dict[str, LoDTensor], names: list[str]) -> zip[tuple[str, LoDTensor]]:
+    def _require_all(self, inputs: Sequence[object]) -> None:
+        if len(inputs) != len(self._inputs):
+            raise fail(f"the model takes the inputs {self.get_input_names()}, but was given {len(inputs)}")
+
+    def _run(self, feed: dict[str, Any], names: list[str]) -> zip[tuple[str, LoDTensor]]:
         results = self._executor.run(self._program, feed, names, scope=self._scope, return_numpy=False)
         return zip(names, results, strict=True)
 
@@ -179,7 +201,7 @@ class AnalysisPredictor:
     def get_output_tensor(self, name: str) -> ZeroCopyTensor:
         """A handle on an output, or on any other variable of the model, which later runs then compute too."""
         if name not in self._outputs and self._program.global_block().has_var(name):
-            self._outputs[name] = handle = ZeroCopyTensor(name)
+            self._outputs[name] = handle = self._new_handle(name)
             if self._latest_feed is not None:
                 ((_, handle._tensor),) = self._run(self._latest_feed, [name])
         return _handle(self._outputs, name)

@@ -4,46 +4,82 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import os
+import re
 from typing import Any
 
 from graphcore.errors import fail, unsupported
+from graphcore.fluid.compat.refused import refused
+from graphcore.fluid.io.inference import files_with_prefix
 from graphcore.formats.folders import PathLike
+from graphcore.tables import table
 
 # Each of these picks among Paddle's implementations, logs or optimizations, and changes no result.
-_TUNING = [
-    "delete_pass",
-    "disable_glog_info",
-    "enable_memory_optim",
-    "enable_mkldnn",
-    "enable_profile",
-    "set_cpu_math_library_num_threads",
-    "set_mkldnn_cache_capacity",
-    "set_mkldnn_op",
-    "set_optim_cache_dir",
-    "switch_ir_debug",
-    "switch_ir_optim",
-    "switch_use_feed_fetch_ops",
-]
-_ENGINES = ["enable_lite_engine", "enable_quantizer", "enable_tensorrt_engine", "set_trt_dynamic_shape_info"]
+_TUNING = (
+    "delete_pass disable_mkldnn_fc_passes disable_onnxruntime enable_memory_optim enable_new_executor enable_new_ir"
+    " enable_onnxruntime enable_ort_optimization enable_profile exp_disable_mixed_precision_ops"
+    " exp_disable_tensorrt_ops exp_enable_use_cutlass set_mkldnn_cache_capacity set_mkldnn_op set_optim_cache_dir"
+    " set_optimization_level switch_ir_debug"
+)
+# So do these, which can be read back. For each: the method that reads it, and the value that it sets by default.
+_SWITCHES = {
+    "disable_glog_info": ("glog_info_disabled", True),
+    "disable_mkldnn": ("mkldnn_enabled", False),
+    "enable_mkldnn": ("mkldnn_enabled", True),
+    "set_cpu_math_library_num_threads": ("cpu_math_library_num_threads", 1),
+    "switch_ir_optim": ("ir_optim", True),
+    "switch_use_feed_fetch_ops": ("use_feed_fetch_ops_enabled", True),
+}
+# What a new config says of itself.
+_SETTINGS = {"cpu_math_library_num_threads": 1, "ir_optim": True} | dict.fromkeys(
+    "glog_info_disabled lite_engine_enabled mkldnn_enabled mkldnn_int8_enabled onnxruntime_enabled"  # noqa: SIM905
+    " shape_range_info_collected tensorrt_dla_enabled tensorrt_dynamic_shape_enabled tensorrt_engine_enabled"
+    " tuned_tensorrt_dynamic_shape use_feed_fetch_ops_enabled use_opencl use_xpu".split(),
+    False,
+)
+_OWN_PRECISION = "a model runs in the precision that it was saved in"
+# The rest, by a part of their names, with the reason.
+_REFUSED = {
+    "tensorrt|trt_|shape_range_info|lite_engine|dlnne": "graphcore runs a model with its own kernels",
+    "int8|bfloat16|quantizer|_precision": _OWN_PRECISION,
+    "[xi]pu|custom_device|opencl|nnadapter|dist_config": "a predictor runs on the CPU or on one CUDA device",
+    "save_optim_model": "write a model with fluid.io.save_inference_model",
+}
+
+
+class PassBuilder:
+    """Paddle's list of optimizations. graphcore has its own, so this one stays empty."""
+
+    def all_passes(self) -> list[str]:
+        return []
+
+    def _ignore(self, *args: object) -> None:
+        pass
+
+    append_pass = delete_pass = insert_pass = set_passes = turn_on_debug = _ignore
 
 
 class AnalysisConfig:
-    """Takes an inference model's folder, or the paths of its program and of its combined parameters."""
+    """Takes the paths of a program and of its combined parameters; a folder that has a `__model__`; or a folder
+    and the name that a .pdmodel and a .pdiparams in it share.
+    """
 
-    Precision = enum.Enum("Precision", "Float32 Int8 Half")
+    Precision = enum.Enum("Precision", "Float32 Int8 Half Bfloat16", start=0)
 
     def __init__(self, model: PathLike | AnalysisConfig = "", params_file: PathLike | None = None, /) -> None:
         self._folder = self._program = self._parameters = ""
         self._buffers: tuple[bytes, bytes] | None = None
         self._device_id: int | None = None
-        self._by_name = False
+        self._by_name, self._settings = False, _SETTINGS
         if isinstance(model, AnalysisConfig):
             vars(self).update(vars(model))
         else:
             self.set_model(model, params_file)
 
     def set_model(self, model: PathLike, params_file: PathLike | None = None, /) -> None:
+        if params_file and os.path.isdir(model):
+            model, params_file = files_with_prefix(os.path.join(model, params_file))
         paths = (model, "", "") if params_file is None else ("", model, params_file)
         self._folder, self._program, self._parameters = [os.fspath(path) for path in paths]
         self._buffers = None
@@ -69,7 +105,11 @@ class AnalysisConfig:
     def model_from_memory(self) -> bool:
         return self._buffers is not None
 
-    def enable_use_gpu(self, memory_pool_init_size_mb: int, device_id: int = 0) -> None:
+    def enable_use_gpu(
+        self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: Precision = Precision.Float32
+    ) -> None:
+        if precision_mode is not self.Precision.Float32:
+            raise unsupported(f"enable_use_gpu with {precision_mode}", _OWN_PRECISION)
         self._device_id = device_id
 
     def disable_gpu(self) -> None:
@@ -92,11 +132,28 @@ class AnalysisConfig:
         paths = self._folder, self._program, self._parameters
         return NativeConfig(*paths, self.use_gpu(), self.gpu_device_id(), specify_input_name=self._by_name)
 
+    def pass_builder(self) -> PassBuilder:
+        return PassBuilder()
+
+    def summary(self) -> str:
+        model = "in memory" if self._buffers else self._program or self._folder
+        device = f"gpu:{self._device_id}" if self.use_gpu() else "cpu"
+        return table(["Option", "Value"], [["model", model], ["parameters", self._parameters], ["device", device]])
+
+    def _switch(self, setting: str, default: int, *args: int, **kwargs: int) -> None:
+        # A new dict, since copies of this config share the old one.
+        self._settings = self._settings | {setting: [*args, *kwargs.values(), default][0]}
+
     def __getattr__(self, name: str) -> Any:
-        if name in _TUNING:
+        if name in _TUNING.split():
             return lambda *args, **kwargs: None
-        if name in _ENGINES:
-            raise unsupported(f"AnalysisConfig.{name}")
+        if name in _SWITCHES:
+            return functools.partial(self._switch, *_SWITCHES[name])
+        if name in _SETTINGS:
+            return lambda: self._settings[name]
+        for pattern, reason in _REFUSED.items():
+            if re.search(pattern, name):
+                return refused(f"AnalysisConfig.{name}", reason)
         raise AttributeError(f"AnalysisConfig has no attribute {name!r}")
 
     def _files(self) -> tuple[Any, Any]:

@@ -131,6 +131,14 @@ def load_inference_model(
     return [program, list(program.feed_names), list(map(program.global_block().var, program.fetch_names))]
 
 
+def files_with_prefix(prefix: PathLike) -> tuple[str, str]:
+    """The program and the parameters that Paddle 2 saves under a path prefix."""
+    stem = os.fspath(prefix)
+    # Paddle 3 writes a .json instead. Opening that gives the error that says what to do.
+    is_json = os.path.exists(stem + ".json") and not os.path.exists(stem + ".pdmodel")
+    return stem + (".json" if is_json else ".pdmodel"), stem + ".pdiparams"
+
+
 def load_model(model: Any, parameters: Any, scope: Scope) -> Program:
     """Each of `model` and `parameters` is bytes, or a folder and a name in it. No name means a file for each."""
     if not isinstance(model, tuple):
