@@ -11,7 +11,7 @@ from graphcore.errors import ProgramError, fail, shorten, without_site
 from graphcore.fluid._execution import state
 from graphcore.fluid.io.inference import MODEL_FILE, load_model
 from graphcore.formats.folders import Folder, reading
-from graphcore.formats.paddle.program_reader import is_supported, read_blocks, read_program
+from graphcore.formats.paddle.program_reader import is_supported, read_message, read_program, unknown_attributes
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 from graphcore.tables import printable, table
@@ -27,17 +27,27 @@ def summarize(path: Path, model_file: str | None, params_file: str | None) -> tu
     with reading(path) as folder:
         model_file = model_file or _find_program(folder)
         with folder.open(model_file) as opened:
-            blocks = read_blocks(opened)
+            blocks = (message := read_message(opened)).blocks
         counts = collections.Counter(op.type for block in blocks for op in block.ops)
         counts = collections.Counter({name: n for name, n in counts.items() if name not in ("feed", "fetch")})
-        if unknown := sorted(str(name) for name in counts if not (isinstance(name, str) and is_supported(name))):
+        if unknown := sorted(
+            str(name) for name in counts if not (isinstance(name, str) and is_supported(name, message))
+        ):
             problem: str | None = f"these op types are not supported: {', '.join(unknown)}"
         else:
             problem = _loading_problem(folder, model_file, params_file)
     declared = {variable.name: variable for variable in blocks[0].vars}
     stored = [v for v in declared.values() if v.persistable and v.type.kind == VarType.LOD_TENSOR]
     numbers = sum(math.prod(max(dim, 0) for dim in v.type.lod_tensor.tensor.dims[:32]) for v in stored)
-    ops = [[name, count, "not supported" * (str(name) in unknown)] for name, count in counts.most_common()]
+    lacking = (
+        {name: ", ".join(sorted(attrs)) for name, attrs in unknown_attributes(message).items() if attrs}
+        if problem
+        else {}
+    )
+    remarks = {name: f"not supported: {attrs}" for name, attrs in lacking.items()} | dict.fromkeys(
+        unknown, "not supported"
+    )
+    ops = [[name, count, shorten(remarks.get(str(name), ""), 200)] for name, count in counts.most_common()]
     sections = [
         _variables("Inputs", _ends(blocks[0], "feed", declared)),
         _variables("Outputs", _ends(blocks[0], "fetch", declared)),
@@ -55,10 +65,14 @@ def _find_program(folder: Folder) -> str:
     return MODEL_FILE if MODEL_FILE in names else names[0]
 
 
-def _find_parameters(folder: Folder, variables: Sequence[Variable]) -> str | None:
+def _find_parameters(folder: Folder, model_file: str, variables: Sequence[Variable]) -> str | None:
     """The file that holds them all, unless each has its own."""
     is_combined = variables and not folder.has(variables[0].name)
-    return next(filter(folder.has, _USUAL_PARAMETER_FILES), None) if is_combined else None
+    return (
+        next(filter(folder.has, [f"{Path(model_file).stem}.pdiparams", *_USUAL_PARAMETER_FILES]), None)
+        if is_combined
+        else None
+    )
 
 
 def load(path: Path, model_file: str | None, params_file: str | None, scope: Scope) -> Program:
@@ -69,7 +83,7 @@ def load(path: Path, model_file: str | None, params_file: str | None, scope: Sco
         model_file = model_file or _find_program(folder)
         with folder.open(model_file) as opened:
             variables = read_program(opened, folder.label(model_file)).list_vars()
-        params_file = params_file or _find_parameters(folder, list(filter(state.is_persistable, variables)))
+        params_file = params_file or _find_parameters(folder, model_file, list(filter(state.is_persistable, variables)))
     return load_model((path, model_file), (path, params_file), scope)
 
 
@@ -79,7 +93,7 @@ def _loading_problem(folder: Folder, model_file: str, params_file: str | None) -
             program = read_program(opened, folder.label(model_file))
         variables = state.in_file_order(filter(state.is_persistable, program.list_vars()))
         if program.fetch_names and variables:  # a training program's state is in files of another kind
-            state.read_files(folder, variables, params_file or _find_parameters(folder, variables))
+            state.read_files(folder, variables, params_file or _find_parameters(folder, model_file, variables))
     except ProgramError as error:
         return without_site(error)
     return None

@@ -109,7 +109,8 @@ def _check(variable: Variable, tensor: LoDTensor, check_shape: bool, verb: str) 
 def layout_of(variable: Variable, contents: Contents) -> Layout:
     """What a plan may assume of these contents: only the dimensions that are both declared and true."""
     array, lod = contents
-    declared = variable.layout.shape if len(variable.layout.shape) == array.ndim else (None,) * array.ndim
+    declared = (1,) if variable.is_scalar else variable.layout.shape
+    declared = declared if len(declared) == array.ndim else (None,) * array.ndim
     shape = tuple([dim if dim == actual else None for dim, actual in zip(declared, array.shape, strict=True)])
     if lod:  # a reshape keeps a LoD only if it surely keeps the rows, which an axis of one element may decide
         shape = (shape[0], *[1 if actual == 1 else dim for dim, actual in zip(shape[1:], array.shape[1:], strict=True)])

@@ -20,7 +20,7 @@ from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator, Role
 from graphcore.program.pruning import Pruned, always_run, prune
 from graphcore_ops.ir.autodiff import backpropagate, is_differentiable
-from graphcore_ops.ir.graph import Builder, Size, Value
+from graphcore_ops.ir.graph import Builder, Size, TensorList, Value
 from graphcore_ops.ir.primitive import made_by
 from graphcore_ops.ir.sizes import to_size
 from graphcore_ops.primitives.control.lists import empty_list
@@ -62,7 +62,8 @@ def lower(
         lowering.checks = functools.partial(finite_checks, fed=feeds)
     fed = tuple((name, layout.placeholder()) for name, layout in feeds.items())
     lowering.reads.update((name, layout.placeholder()) for name, layout in state.items())
-    lowering.bindings.update([*fed, *lowering.reads.items()])
+    given = {name: block.vars[name].holding(x) for name, x in (*fed, *lowering.reads.items())}
+    lowering.bindings.update(given)
     with lowering.active(), blaming(lambda: lowering.origin):
         lowering.transitions = Transitions(block, pruned.ops, lowering.bindings)
         for op, used in pruned.ops.items():
@@ -71,7 +72,7 @@ def lower(
     writes = [
         (name, bound)
         for name, bound in lowering.bindings.items()
-        if block.vars[name].persistable and bound is not lowering.reads.get(name)
+        if block.vars[name].persistable and not (name in lowering.reads and bound is given.get(name))
     ]
     if lowering.random_step is not None:
         writes.append((RANDOM_STEP, LoDValue(lowering.random_step)))
@@ -153,7 +154,9 @@ class _Lowering(Builder):
         outputs: list[LoDValue | None] = []
         for slot, names in op.outputs.items():
             outputs += [*results.get(slot, ()), *[None] * len(names)][: len(names)]
-        return _Expansion(listed, outputs)
+        return _Expansion(
+            listed, [x and op.block.var(name).holding(x) for name, x in zip(op.output_arg_names, outputs, strict=True)]
+        )
 
     def _lower_sub_block(self, op: Operator, given: Bindings, index: Size) -> tuple[Bindings, list[Value]]:
         """The bindings after the ops of a sub-block, and their effects."""
@@ -177,6 +180,7 @@ class _Lowering(Builder):
             forward = _Expansion(*self._recomputations[segment].again(*forward))
         incoming = [None if name == EMPTY else self._read(op, name) for name in op.inputs["Output@GRAD"]]
         seeds = [(y.value, g.value) for y, g in zip(forward.outputs, incoming, strict=True) if y and g]
+        seeds = [(y, g if y.ndim or isinstance(y, TensorList) else reshape(g, ())) for y, g in seeds]
         # A gradient that is fed has sizes of its own, which would keep its uses from fusing.
         seeds = [(y, expect_shape(g, y.shape) if made_by(g, placeholder) else g) for y, g in seeds]
         wanted = [x if name in used else None for x, name in zip(forward.inputs, op.output_arg_names, strict=True)]

@@ -37,6 +37,10 @@ _SWITCHED_OFF: dict[str, Any] = {
     **dict.fromkeys(["Scale_in", "Scale_in_eltwise", "Scale_out"], 1.0),
     **dict.fromkeys(["fuse_alpha", "fuse_beta", "trainer_id"], 0),
     **{name: [] for name in ("epmap", "height_sections", "table_names")},
+    **{f"fused_{move}_{slot}": [] for move in ("reshape", "transpose") for slot in ("X", "Y", "Out")},
+    **dict.fromkeys(["Scale_x", "Scale_y"], 1.0),
+    "mkldnn_data_type": "float32",
+    "onednn_data_type": "",
     "Scale_weights": [1.0],
     "fuse_activation": "",
     "fuse_brelu_threshold": 6.0,
@@ -101,13 +105,14 @@ class OpType:
                 self.slots.append(_Slot(name, parameter.default is parameter.empty, many, with_lod))
         self._known = self.attributes | self.inert | {slot.name for slot in self.slots}
 
+    def unknown(self, named: Mapping[str, Any]) -> list[str]:
+        """The attributes and slots among these that would be refused."""
+        return [name for name, attr in named.items() if name not in self._known and not is_switched_off(name, attr)]
+
     def lower(self, inputs: Slots, attrs: Mapping[str, Any], key: Callable[[], Key]) -> dict[str, list[Any]]:
         """The op's outputs by slot. `key` is asked for only if the op draws random numbers."""
         arguments = {name + "_" * iskeyword(name): attr for name, attr in attrs.items() if name in self.attributes}
-        named = (*attrs, *filter(inputs.get, inputs))
-        if unknown := [
-            name for name in named if name not in self._known and not is_switched_off(name, attrs.get(name))
-        ]:
+        if unknown := self.unknown({**attrs, **dict.fromkeys(filter(inputs.get, inputs))}):
             raise OperandError(f"{unknown[0]} is not supported")
         for slot in self.slots:
             given = [each if slot.with_lod else each.value for each in inputs.get(slot.name, ())]

@@ -205,7 +205,7 @@ class Block:
         layouts: dict[Variable, Layout] = {}
         for slot, names in op.outputs.items():
             for name, result in zip(names, results.get(slot, ()), strict=False):
-                variable, layout = self.var(name), Layout.of(result)
+                layout = Layout.of((variable := self.var(name)).holding(result))
                 if not isinstance(variable, Parameter):
                     layouts[variable] = layout
                 elif layout.dtype != variable.layout.dtype or not variable.layout.admits(layout.shape):

@@ -11,7 +11,9 @@ from graphcore.errors import caller, fail, unsupported, wrong_type
 from graphcore.program import names, python_operators
 from graphcore.program.desc import VarDesc
 from graphcore.program.python_operators import binary_operator
-from graphcore_runtime.computation import Layout
+from graphcore_ops.ir.graph import TensorList
+from graphcore_ops.primitives.tensor.shaping import reshape
+from graphcore_runtime.computation import Layout, LoDValue
 
 if TYPE_CHECKING:
     from graphcore.program.block import Block
@@ -52,6 +54,8 @@ class Variable:
         self.stop_gradient, self.is_data, self.need_check_feed = stop_gradient, is_data, need_check_feed
         self.error_clip, self.belong_to_optimizer = error_clip, belong_to_optimizer
         self.op: Operator | None = None
+        # Fluid's scalars have shape [1]. Those in a model of Paddle 2.5 or later have no axes.
+        self.is_scalar = False
         self._persistable = bool(persistable)
         dims = () if shape is None else self._dimensions(shape)
         is_list = type == VarType.LOD_TENSOR_ARRAY
@@ -64,6 +68,12 @@ class Variable:
             if given is not None and getattr(old, feature) != getattr(self, feature):
                 raise fail(f"{self.to_string()} clashes with the earlier {old.to_string()}")
         self.block.program.changed()
+
+    def holding(self, x: LoDValue) -> LoDValue:
+        """`x` as this variable's value."""
+        if not self.is_scalar or type(x.value) is TensorList or x.value.shape != (1,):
+            return x
+        return LoDValue(reshape(x.value, ()))
 
     @property
     def desc(self) -> VarDesc:

@@ -17,7 +17,7 @@ from graphcore.formats.folders import PathLike
 from graphcore.formats.paddle.checksums import sign_program
 from graphcore.formats.paddle.program_reader import parse_program, read_program
 from graphcore.formats.paddle.program_writer import serialize
-from graphcore.formats.paddle.upgrades import restate_for_fluid
+from graphcore.formats.paddle.restating import restate_for_fluid
 from graphcore.formats.source import Damaged
 from graphcore.optypes.registry import OP_TYPES
 from graphcore.program import names

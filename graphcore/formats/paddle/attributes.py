@@ -5,7 +5,7 @@ import json
 import numbers
 import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,20 @@ from graphcore.optypes.registry import OP_TYPES
 from graphcore.program.block import Block
 
 # The field that holds an attribute, by the number of its type.
-_FIELDS = ("int", "float", "string", "ints", "floats", "strings", "bool", "bools", "block", "long", "blocks", "longs")
+_FIELDS = (
+    *("int", "float", "string", "ints", "floats", "strings", "bool", "bools", "block", "long", "blocks", "longs"),
+    *("doubles", "variable", "variables", "double", "scalar", "scalars"),  # since Paddle 2
+)
 # Each of these can stand in for those before it.
 _NUMBERS = {"bool": bool, "int": int, "long": int, "float": float}
 # What an attribute with each annotation may hold.
 _SCALARS = {bool: (bool, int), int: (int, float), float: (int, float), str: (str,)}
+
+
+class FromVariables(NamedTuple):
+    """An attribute whose value is in one variable, or whose items are in several."""
+
+    names: list[str]
 
 
 def read_attribute(message: Any, sub_block: Callable[[int], Block]) -> Any:
@@ -32,7 +41,17 @@ def read_attribute(message: Any, sub_block: Callable[[int], Block]) -> Any:
     stored = getattr(message, field)
     if field.startswith("block"):
         return sub_block(stored) if field == "block" else list(map(sub_block, stored))
+    if field.startswith("variable"):
+        return FromVariables([stored] if field == "variable" else list(stored))
+    if field.startswith("scalar"):
+        return _number(stored) if field == "scalar" else list(map(_number, stored))
     return list(stored) if field.endswith("s") else stored
+
+
+def _number(scalar: Any) -> Any:
+    if not 1 <= scalar.type <= 3:
+        raise Damaged("complex numbers are not supported")
+    return (scalar.bool, scalar.long, scalar.double)[scalar.type - 1]
 
 
 def check_attributes(op_type: str, attrs: dict[str, Any]) -> None:

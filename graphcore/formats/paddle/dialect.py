@@ -58,7 +58,10 @@ LONG = {
 }
 
 # These are dropped on reading, whatever they hold.
-NOTES = {"grad_inplace", "op_callstack", "op_device", "op_namescope", "op_role", "op_role_var", "remote_prefetch"}
+NOTES = {
+    *("grad_inplace", "op_callstack", "op_device", "op_namescope", "op_role", "op_role_var", "remote_prefetch"),
+    *("place_type", "use_addto", "use_onednn", "with_quant_attr"),
+}
 
 # Marks an activation that Fluid would silently replace by another, so that it refuses the model instead.
 _OURS_ALONE = " (graphcore only)"

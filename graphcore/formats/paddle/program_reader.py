@@ -1,6 +1,8 @@
 """A Program from a `__model__` or .pdmodel file. Each op is checked as if a layer had appended it."""
 
 import collections
+import contextlib
+import functools
 import io
 import math
 import re
@@ -8,17 +10,19 @@ from typing import Any
 
 from graphcore.dtypes import VarType
 from graphcore.errors import ProgramError, caller, shorten, without_site, wrong_type
-from graphcore.formats.paddle.attributes import check_attributes, read_attribute
+from graphcore.formats.paddle.attributes import read_attribute
 from graphcore.formats.paddle.checksums import check_program
-from graphcore.formats.paddle.dialect import imported_attributes
 from graphcore.formats.paddle.schema import parse_message
 from graphcore.formats.paddle.tensors import MAX_LOD_LEVELS, element_type
+from graphcore.formats.paddle.upgrades.stated import UPGRADES, Slots, StatedOp
+from graphcore.formats.paddle.upgrades.versions import check_versions, is_paddle_2
 from graphcore.formats.source import MAX_RANK, Damaged, Source, reading_from
 from graphcore.optypes.registry import OP_TYPES
 from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator, role_of
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_float
 
 MAX_PROGRAM_BYTES = 64 * 2**20
 MAX_BLOCK_DEPTH = 32
@@ -26,7 +30,6 @@ MAX_BLOCK_DEPTH = 32
 _HARMLESS_SIZE = 2**22
 _GRAD = "@GRAD"
 _KINDS = {kind.value: kind for kind in VarType}
-Slots = dict[str, list[str]]
 
 
 def parse_program(data: bytes, label: str) -> Program:
@@ -36,33 +39,46 @@ def parse_program(data: bytes, label: str) -> Program:
         return read_program(source, label)
 
 
-def read_blocks(source: Source) -> Any:
-    """The blocks as the file describes them, unchecked."""
+def read_message(source: Source) -> Any:
+    """The program as the file describes it, unchecked."""
     if source.size > MAX_PROGRAM_BYTES:
         raise Damaged(f"it has {source.size} bytes, and the limit for a program is {MAX_PROGRAM_BYTES}")
     check_program(data := source.read(source.size))
-    blocks = parse_message("Program", data).blocks
-    if not blocks:
+    if not (message := parse_message("Program", data)).blocks:
         raise Damaged("it holds no program")
-    return blocks
+    return message
 
 
-def is_supported(op_type: str) -> bool:
+def is_supported(op_type: str, message: Any) -> bool:
+    if is_paddle_2(message):
+        return op_type in OP_TYPES or op_type in UPGRADES
     return _forward_type(op_type) in OP_TYPES
 
 
+def unknown_attributes(message: Any) -> dict[str, set[str]]:
+    """By op type, the attributes that we would refuse, as far as the program can be read without them."""
+    found: dict[str, set[str]] = collections.defaultdict(set)
+    with contextlib.suppress(Damaged, ProgramError):
+        _Reader(message, found)
+    return found
+
+
 def read_program(source: Source, label: str) -> Program:
-    blocks = read_blocks(source)
-    types = {_text(op.type) for block in blocks for op in block.ops} - {"feed", "fetch"}
-    if unknown := sorted(shorten(name, 60) for name in types if not is_supported(name)):
+    message = read_message(source)
+    types = {_text(op.type) for block in message.blocks for op in block.ops} - {"feed", "fetch"}
+    if unknown := sorted(shorten(name, 60) for name in types if not is_supported(name, message)):
         listed = shorten(", ".join(unknown), 10_000)  # room for every type that Fluid has
         raise ProgramError(f"cannot load {label}: it uses op types that are not supported: {listed}\n  at {caller()}")
-    return _Reader(blocks).program
+    check_versions(message, types)
+    return _Reader(message).program
 
 
 class _Reader:
-    def __init__(self, described: Any) -> None:
-        self.program, self._described = Program(), described
+    def __init__(self, message: Any, unknown: dict[str, set[str]] | None = None) -> None:
+        """If `unknown` is given, it gets the attributes that are not supported, and those and such ops are skipped."""
+        self._unknown, self._is_supported = unknown, functools.partial(is_supported, message=message)
+        self.program, self._described = Program(), (described := message.blocks)
+        self._version, self._upgrades = message.version.version, is_paddle_2(message)
         self._ends: dict[str, list[tuple[int, str]]] = {"feed": [], "fetch": []}
         self._ops: dict[tuple[int, ...], Operator] = {}  # by block, and position in it
         self._writers: dict[str, list[Operator]] = collections.defaultdict(list)
@@ -73,11 +89,13 @@ class _Reader:
             if index:
                 self.program.blocks.append(Block(self.program, index, block.parent_idx))
             for variable in block.vars:
-                _add_variable(self.program.blocks[index], variable)
+                _add_variable(self.program.blocks[index], variable, self._upgrades)
         self._add_ops(self.program.global_block(), 0)
         self.program.feed_names, self.program.fetch_names = map(self._ordered, self._ends)
         for name in self.program.feed_names:
             self.program.global_block().vars[name].is_data = True
+        if self._upgrades:
+            _mark_parameters(self.program)
 
     def _add_ops(self, block: Block, depth: int) -> None:
         def sub_block(index: int) -> Block:
@@ -92,7 +110,7 @@ class _Reader:
 
         for op in self._described[block.idx].ops:
             try:
-                is_gradient = op.type not in OP_TYPES and op.type not in self._ends
+                is_gradient = not self._upgrades and op.type not in OP_TYPES and op.type not in self._ends
                 wanted = [attr for attr in op.attrs if not is_gradient or attr.name in ("forward_op", "op_role")]
                 attrs = {_text(attr.name): read_attribute(attr, sub_block) for attr in wanted}
                 self._add_op(block, op.type, _slots(op.inputs), _slots(op.outputs), attrs)
@@ -108,15 +126,19 @@ class _Reader:
             (name,) = outputs["Out"] if op_type == "feed" else inputs["X"]
             self._ends[op_type].append((int(attrs["col"]), self.program.global_block().var(name).name))
             return
+        if not self._is_supported(op_type):
+            return
         role, name_scope = role_of(attrs.get("op_role", 0)), attrs.get("op_namescope", "").rstrip("/")
-        if op_type in OP_TYPES:
+        if op_type in OP_TYPES or self._upgrades:
             if "forward_op" in attrs or not isinstance(attrs.get("sub_block", block), Block):
                 raise Damaged(f"its op {op_type!r} has a forward_op or sub_block that it cannot have")
-            check_attributes(op_type, attrs)
             written = [block.var(name) for names in outputs.values() for name in names if name != EMPTY]
             stated = [(variable, variable.layout.shape) for variable in written]
             operands = [block.var(name) for names in inputs.values() for name in names if name != EMPTY]
-            op = block.append_op(op_type, inputs, outputs, imported_attributes(op_type, attrs, operands))
+            described = StatedOp(block, self._version, op_type, inputs, outputs, attrs)
+            if self._upgrades:
+                described.upgrade()
+            op = described.append(operands, None if self._unknown is None else self._unknown[op_type])
             for variable, shape in stated:
                 if variable.layout.shape != shape:
                     _check_size(variable, tuple(-1 if dim is None else dim for dim in shape))
@@ -153,7 +175,7 @@ class _Reader:
         return [name for _, name in ends]
 
 
-def _add_variable(block: Block, variable: Any) -> None:
+def _add_variable(block: Block, variable: Any, has_scalars: bool) -> None:
     name, kind = _text(variable.name), (type_ := variable.type).kind
     if kind in (VarType.FEED_MINIBATCH, VarType.FETCH_LIST):
         return
@@ -165,7 +187,7 @@ def _add_variable(block: Block, variable: Any) -> None:
         raise Damaged(f"its variable {name!r} is over the limit of {MAX_RANK} axes or {MAX_LOD_LEVELS} LoD levels")
     # Fluid gives some of its internal outputs no element type, or a kind of variable in its place.
     is_typed = tensor.HasField("data_type") and tensor.data_type != VarType.LOD_TENSOR
-    block.create_var(
+    added = block.create_var(
         name=name,
         type=VarType.LOD_TENSOR if kind == VarType.SELECTED_ROWS else _KINDS[kind],  # sparse gradients are tensors
         shape=[None if dim < 0 else dim for dim in dims],
@@ -174,6 +196,16 @@ def _add_variable(block: Block, variable: Any) -> None:
         persistable=variable.persistable,
         need_check_feed=variable.need_check_feed,
     )
+    added.is_scalar = variable.is_scalar or (has_scalars and kind == VarType.LOD_TENSOR and not dims)
+
+
+def _mark_parameters(program: Program) -> None:
+    """So that `minimize` fine-tunes the model. The file does not say which of its stored tensors were trained."""
+    block = program.global_block()
+    statistics = {name for op in block.ops for slot in ("Mean", "Variance") for name in op.input(slot)}
+    for each in list(block.vars.values()):
+        if each.persistable and is_float(each.layout.dtype) and min(each.shape, default=0) > 0:
+            block.create_parameter(each.shape, each.dtype, each.name, trainable=each.name not in statistics)
 
 
 def _check_size(variable: Variable, stated: tuple[int, ...]) -> None:

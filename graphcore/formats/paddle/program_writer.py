@@ -77,7 +77,7 @@ def _variable(variable: Variable) -> Any:
         tensor = {"data_type": variable.dtype, "dims": variable.shape}
         described[LOD_FIELDS[variable.type]] = {"tensor": tensor, "lod_level": variable.lod_level}
     flags = {"persistable": bool(variable.persistable), "need_check_feed": variable.need_check_feed or None}
-    return new_message("Var", name=variable.name, type=described, **flags)
+    return new_message("Var", name=variable.name, type=described, is_scalar=variable.is_scalar or None, **flags)
 
 
 def _with_internal_outputs(block: Any, op: Operator) -> dict[str, list[str]]:

@@ -11,10 +11,18 @@ from graphcore.formats.source import Damaged
 
 # For each field: its number and its type, marked `!` if it is required and `*` if it is repeated.
 _MESSAGES = {
-    "Program": {"blocks": (1, "Block*"), "version": (4, "Version")},
+    "Program": {"blocks": (1, "Block*"), "version": (4, "Version"), "op_versions": (5, "OpVersions")},
+    "OpVersions": {"pairs": (1, "OpVersion*")},
+    "OpVersion": {"op_type": (1, "string"), "version": (2, "Version")},
     "Version": {"version": (1, "int64")},
     "Block": {"idx": (1, "int32!"), "parent_idx": (2, "int32!"), "vars": (3, "Var*"), "ops": (4, "Op*")},
-    "Var": {"name": (1, "string!"), "type": (2, "Type!"), "persistable": (3, "bool"), "need_check_feed": (4, "bool")},
+    "Var": {
+        "name": (1, "string!"),
+        "type": (2, "Type!"),
+        "persistable": (3, "bool"),
+        "need_check_feed": (4, "bool"),
+        "is_scalar": (1000, "bool"),
+    },
     "Type": {"kind": (1, "int32!"), "rows": (2, "Tensor"), "lod_tensor": (3, "LoDTensor"), "array": (4, "LoDTensor")},
     "LoDTensor": {"tensor": (1, "Tensor!"), "lod_level": (2, "int32")},
     "Tensor": {
@@ -40,8 +48,15 @@ _MESSAGES = {
         "long": (13, "int64"),
         "blocks": (14, "int32*"),
         "longs": (15, "int64*"),
+        "doubles": (16, "double*"),
+        "variable": (17, "string"),
+        "variables": (18, "string*"),
+        "double": (19, "double"),
+        "scalar": (20, "Scalar"),
+        "scalars": (21, "Scalar*"),
         "exact": (1000, "string"),
     },
+    "Scalar": {"type": (1, "int32"), "bool": (2, "bool"), "long": (3, "int64"), "double": (4, "double")},
 }
 
 

@@ -29,6 +29,7 @@ def _define(op_type: str, rank: int, transposed: bool) -> None:
         padding_algorithm: str = "EXPLICIT",
         data_format: str = "NCHW",
         output_size: Sequence[int] = (),
+        output_padding: Sequence[int] | None = None,
         fuse_relu_before_depthwise_conv: bool = False,
     ) -> Value:
         require_dtype("f", Input, Filter)
@@ -46,6 +47,10 @@ def _define(op_type: str, rank: int, transposed: bool) -> None:
         sweep = {"strides": tuple(strides), "dilations": tuple(dilations), "before": before, "groups": groups}
         if transposed:
             least = tuple((n - 1) * stride + overhang + 1 for n, overhang, stride in axes)
+            if output_padding and not output_size:
+                fits = all(0 <= extra < stride for extra, stride in zip(output_padding, strides, strict=True))
+                require(fits, f"output_padding {list(output_padding)} must be less than the strides")
+                least = tuple(n + extra for n, extra in zip(least, output_padding, strict=True))
             y = _transposed(x, w, least, output_size, sweep)
         else:
             size = tuple(

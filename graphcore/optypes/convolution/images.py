@@ -1,6 +1,7 @@
-"""Padding, resizing and rearranging images, and the rectifier with a learned slope."""
+"""Resizing and rearranging images, and the rectifier with a learned slope."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,42 +11,12 @@ from graphcore.optypes.tensor.runtime_integers import read_integers
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
-from graphcore_ops.ir.sizes import larger, require_dtype, to_size
-from graphcore_ops.primitives.elementwise.basic import absolute, cast, floor, keep, maximum, minimum, where
-from graphcore_ops.primitives.tensor.creation import arange, from_sizes
-from graphcore_ops.primitives.tensor.shaping import WHOLE, embed, flatten, reshape, swap_axes, transpose
+from graphcore_ops.ir.sizes import larger, require_dtype, static_size, to_size
+from graphcore_ops.primitives.elementwise.basic import cast, floor, keep, maximum, minimum, where
+from graphcore_ops.primitives.tensor.creation import arange, constant, from_sizes
+from graphcore_ops.primitives.tensor.shaping import flatten, reshape, split, swap_axes, transpose
 
 _SINGLE, _DOUBLE = np.dtype("float32"), np.dtype("float64")
-
-
-@fluid_op("pad2d", lod="X")
-def _pad2d(
-    X: Value,
-    Paddings: Value | None = None,
-    *,
-    paddings: Sequence[int] = (0, 0, 0, 0),
-    mode: str = "constant",
-    pad_value: float = 0.0,
-    data_format: str = "NCHW",
-) -> Value:
-    require(mode in ("constant", "reflect", "edge"), f"mode must be 'constant', 'reflect' or 'edge', not {mode!r}")
-    x, sides = channels_first(X, data_format, 2), read_integers(paddings, Paddings, ())
-    require(len(sides) == 4, f"paddings must be [top, bottom, left, right], not {list(sides)}")
-    require(all(side >= 0 for side in sides if isinstance(side, int)), f"paddings {list(sides)} must not be negative")
-    axes = list(zip(x.shape[2:], sides[::2], sides[1::2], strict=True))
-    if mode == "constant":
-        spans = (WHOLE, WHOLE, *[(before, before + n, 1) for n, before, _ in axes])
-        shape = (*x.shape[:2], *[n + before + after for n, before, after in axes])
-        return in_format(embed(x, spans, shape, fill=pad_value), data_format)
-    for axis, (n, before, after) in enumerate(axes, 2):
-        pixels, last = arange(n + before + after, INDEX) - before, n - 1
-        if mode == "edge":
-            x = take_along(x, minimum(maximum(pixels, 0), last), axis)
-        else:
-            excess = larger(before, after) - last
-            require(not isinstance(excess, int) or excess <= 0, f"{n} pixels can reflect at most {last}")
-            x = take_along(x, where(pixels < 0, -pixels, last - absolute(pixels - last)), axis)
-    return in_format(x, data_format)
 
 
 def _scaled(size: Dim, scale: float | Value) -> Dim:
@@ -63,12 +34,14 @@ def _cubic_weights(fraction: Value) -> list[Value]:
     return [far[0], *near, far[1]]
 
 
-def _resize_axis(x: Value, axis: int, count: Dim, method: str, align_corners: bool, half_pixel: bool) -> Value:
+def _resize_axis(
+    x: Value, axis: int, count: Dim, method: str, align_corners: bool, half_pixel: bool, given_step: Value | None
+) -> Value:
     pixels, nearest = x.shape[axis], method == "nearest"
     # Single precision decides which pixel is nearest, so it has to be Fluid's.
     dtype = _SINGLE if nearest else _DOUBLE
     step = from_sizes((pixels - align_corners,), dtype) / larger(count - align_corners, 1)
-    step = keep(from_sizes((count,), INDEX) > 1, step)
+    step = keep(from_sizes((count,), INDEX) > 1, step if given_step is None else cast(given_step, dtype))
     if nearest:
         sources = cast(cast(arange(count, dtype) * step, _DOUBLE) + 0.5 * align_corners, INDEX)
         return take_along(x, minimum(sources, pixels - 1), axis)
@@ -86,18 +59,34 @@ def _resize_axis(x: Value, axis: int, count: Dim, method: str, align_corners: bo
     return low * (1 - share) + high * share
 
 
-def _define_resize(method: str, rank: int) -> None:
+def _elements(vector: Value) -> tuple[Value, ...]:
+    return split(flatten(vector), 0, [1] * (static_size(vector.shape) or 1))
+
+
+def _by_factors(x: Value, factors: Sequence[Any]) -> tuple[Shape, list[Value]]:
+    """Paddle 2's size for these factors, and its steps, which come from the factors unless the size stays."""
+    factors = list(factors) * (x.ndim - 2) if len(factors) == 1 else factors
+    require(len(factors) == x.ndim - 2, f"there must be one scale factor, or {x.ndim - 2}")
+    size = tuple(map(_scaled, x.shape[2:], factors))
+    change = sum(larger(new - old, old - new) for new, old in zip(size, x.shape[2:], strict=True))
+    steps = [1 / (cast(each, _SINGLE) if isinstance(each, Value) else constant(each, _SINGLE)) for each in factors]
+    return size, [where(from_sizes((change,), INDEX) > 0, step, 1) for step in steps]
+
+
+def _define_resize(method: str, usual_rank: int) -> None:
     @fluid_op(f"{method}_interp", lod="X")
     def lower(
         X: Value,
         OutSize: Value | None = None,
         SizeTensor: Sequence[Value] = (),
         Scale: Value | None = None,
+        Scales: Value | None = None,
         *,
         out_d: int = -1,
         out_h: int = -1,
         out_w: int = -1,
         scale: float = 0.0,
+        scales: Sequence[float] | None = None,
         interp_method: str = method,
         align_corners: bool = True,
         align_mode: int = 1,
@@ -105,9 +94,13 @@ def _define_resize(method: str, rank: int) -> None:
     ) -> Value:
         require(interp_method == method, f"interp_method {interp_method!r} does not match the op")
         require(align_mode in (0, 1), f"align_mode must be 0 or 1, not {align_mode!r}")
-        x, nearest = channels_first(X, data_layout, rank), method == "nearest"
-        size: Shape
-        if OutSize is None and not SizeTensor and (Scale is not None or scale > 0):
+        rank = 3 if (nearest := method == "nearest") and X.ndim == 5 and scales is not None else usual_rank
+        x = channels_first(X, data_layout, rank)
+        steps: Sequence[Value | None] = [None] * rank
+        if OutSize is None and not SizeTensor and (Scales is not None or scales):
+            size, exact = _by_factors(x, (scales or ()) if Scales is None else _elements(Scales))
+            steps = steps if align_corners else exact
+        elif OutSize is None and not SizeTensor and (Scale is not None or scale > 0):
             size = tuple(_scaled(n, scale if Scale is None else Scale) for n in x.shape[2:])
         else:
             size = read_integers([out_d, out_h, out_w][-rank:], None if SizeTensor else OutSize, SizeTensor)
@@ -117,7 +110,7 @@ def _define_resize(method: str, rank: int) -> None:
             x = cast(x, _SINGLE) if x.dtype == "uint8" else widened(x)
         half_pixel = (align_mode == 0 or method == "bicubic") and not align_corners
         for axis, count in enumerate(size, 2):
-            x = _resize_axis(x, axis, count, method, bool(align_corners), half_pixel)
+            x = _resize_axis(x, axis, count, method, bool(align_corners), half_pixel, steps[axis - 2])
         if X.dtype == "uint8" and not nearest:
             x = minimum(maximum(x, 0), 255) + 0.5  # cubics overshoot, and the cast truncates
         return in_format(cast(x, X.dtype), data_layout)
@@ -126,6 +119,7 @@ def _define_resize(method: str, rank: int) -> None:
 RESAMPLING_RANKS = {"BICUBIC": 2, "BILINEAR": 2, "NEAREST": 2, "TRILINEAR": 3}
 for _resample, _rank in RESAMPLING_RANKS.items():
     _define_resize(_resample.lower(), _rank)
+_define_resize("linear", 1)
 
 
 def _channels_per_group(x: Value, groups: int) -> Dim:
@@ -143,6 +137,15 @@ def _pixel_shuffle(X: Value, *, upscale_factor: int = 1) -> Value:
     batch, _, height, width = X.shape
     blocks = transpose(reshape(X, (batch, channels, factor, factor, height, width)), (0, 1, 4, 2, 5, 3))
     return reshape(blocks, (batch, channels, height * factor, width * factor))
+
+
+@fluid_op("pixel_unshuffle")
+def _pixel_unshuffle(X: Value, *, downscale_factor: int = 1) -> Value:
+    require(X.ndim == 4 and downscale_factor > 0, "it needs [N, C, H, W] images, and a positive factor")
+    (batch, channels, *size), factor = X.shape, downscale_factor
+    height, width = (n // factor for n in size)
+    blocks = transpose(reshape(X, (batch, channels, height, factor, width, factor)), (0, 1, 3, 5, 2, 4))
+    return reshape(blocks, (batch, channels * factor**2, height, width))
 
 
 @fluid_op("shuffle_channel")

@@ -112,6 +112,7 @@ def _define(rank: int) -> None:
         ceil_mode: bool = False,
         exclusive: bool = True,
         data_format: str = "NCHW",
+        divisor_ends_with_padding: bool = False,
     ) -> dict[str, Value]:
         require(pooling_type in ("max", "avg"), f"the pooling type must be 'max' or 'avg', not {pooling_type!r}")
         x, window = widened(channels_first(X, data_format, rank)), (1,) * rank if global_pooling else tuple(ksize)
@@ -127,6 +128,10 @@ def _define(rank: int) -> None:
             if pooling_type == "avg":
                 area = product(map(smaller, window, x.shape[2:]) if exclusive else window)
                 count = maximum(_pixels_covered(x, *sweep), 1) if exclusive and overhangs else area
+                if divisor_ends_with_padding and overhangs and not exclusive:
+                    # Paddle 2 takes the padding after an axis to be like that before it.
+                    frame = full((1, 1, *[n + 2 * b for n, b in zip(x.shape[2:], before, strict=True)]), 1, x.dtype)
+                    count = _pixels_covered(frame, *sweep[:3], (0,) * rank)
                 y, choice = _window_sums(x, *sweep) / count, []
             else:
                 y, *choice = max_pool(x, size, window=window, strides=tuple(strides), before=before)

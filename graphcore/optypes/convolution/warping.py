@@ -4,13 +4,14 @@ import itertools
 from collections.abc import Sequence
 
 from graphcore.optypes.convolution.patches import tap_pixels
+from graphcore.optypes.elementwise.activations import rounded
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_shape
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import Value
+from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import larger, require_dtype
-from graphcore_ops.primitives.elementwise.basic import cast, floor, keep
+from graphcore_ops.primitives.elementwise.basic import absolute, cast, floor, fmod, keep, maximum, minimum
 from graphcore_ops.primitives.tensor.creation import arange, full
 from graphcore_ops.primitives.tensor.rows import take_rows
 from graphcore_ops.primitives.tensor.shaping import (
@@ -46,22 +47,39 @@ def _bilinear(images: Value, rows: Value, columns: Value) -> Value:
 
 
 @fluid_op("affine_grid", output="Output")
-def _affine_grid(Theta: Value, OutputShape: Value | None = None, *, output_shape: Sequence[int] = ()) -> Value:
+def _affine_grid(
+    Theta: Value, OutputShape: Value | None = None, *, output_shape: Sequence[int] = (), align_corners: bool = True
+) -> Value:
     shape = read_shape(output_shape, OutputShape) if OutputShape is not None else (0, *output_shape[1:])
     require(len(shape) == 4 and Theta.ndim == 3, "theta must be [N, 2, 3], and out_shape [N, C, H, W]")
     height, width = shape[2:]
-    x, y = (arange(n, Theta.dtype) * 2 / larger(n - 1, 1) - 1 for n in (width, height))
+    x, y = (
+        arange(n, Theta.dtype) * 2 / larger(n - 1, 1) - 1 if align_corners else (arange(n, Theta.dtype) * 2 + 1) / n - 1
+        for n in (width, height)
+    )
     planes = reshape(x, (width, 1)), reshape(y, (height, 1, 1)), full((), 1, Theta.dtype)
     points = flatten(concatenate(tuple(broadcast_to(plane, (height, width, 1)) for plane in planes), 2), 2)
     return reshape(points @ swap_axes(expect_shape(Theta, (Theta.shape[0], 2, 3))), (Theta.shape[0], height, width, 2))
 
 
 @fluid_op("grid_sampler", output="Output", lod="X")
-def _grid_sampler(X: Value, Grid: Value) -> Value:
+def _grid_sampler(
+    X: Value, Grid: Value, *, align_corners: bool = True, mode: str = "bilinear", padding_mode: str = "zeros"
+) -> Value:
+    def position(share: Value, pixels: Dim) -> Value:
+        """-1 and 1 are the centres of the end pixels, or else their outer edges."""
+        if padding_mode == "reflection":
+            share = 1 - absolute(fmod(absolute(share + 1), 4) - 2)
+        place = (share + 1) * 0.5 * (pixels - 1) if align_corners else (share + 1) * 0.5 * pixels - 0.5
+        place = place if padding_mode == "zeros" else minimum(maximum(place, 0), pixels - 1)
+        return rounded(place) if mode == "nearest" else place
+
+    require(mode in ("bilinear", "nearest"), f"there is no mode {mode!r}")
+    require(padding_mode in ("zeros", "border", "reflection"), f"there is no padding_mode {padding_mode!r}")
     require(X.ndim == Grid.ndim == 4, "x must be [N, C, H, W], and the grid [N, H, W, 2]")
     require_dtype("f", X, Grid)
     x, y = split(flatten(expect_shape(Grid, (X.shape[0], *Grid.shape[1:3], 2)), 1, 3), 2, (1, 1))
-    read = _bilinear(X, (y + 1) * 0.5 * (X.shape[2] - 1), (x + 1) * 0.5 * (X.shape[3] - 1))
+    read = _bilinear(X, position(y, X.shape[2]), position(x, X.shape[3]))
     return reshape(read, (*X.shape[:2], *Grid.shape[1:3]))
 
 

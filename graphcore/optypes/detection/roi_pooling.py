@@ -132,10 +132,11 @@ def _roi_align(
     pooled_width: int = 1,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
+    aligned: bool = False,
 ) -> Value:
     def taps(axis: _Axis) -> Taps:
-        step = maximum(axis.end - axis.start, 1) / axis.bins
-        origin = axis.start + axis.number * step
+        step = (axis.end - axis.start if aligned else maximum(axis.end - axis.start, 1)) / axis.bins
+        origin = axis.start - 0.5 * aligned + axis.number * step
         if sampling_ratio > 0:
             positions = origin + constant(np.arange(sampling_ratio) + 0.5, X.dtype) * step / sampling_ratio
             counted, share = positions >= -1, constant(1 / sampling_ratio, X.dtype)

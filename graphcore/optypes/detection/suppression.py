@@ -22,6 +22,7 @@ from graphcore_ops.primitives.detection.suppression import (
     suppress_overlaps,
 )
 from graphcore_ops.primitives.elementwise.basic import cast, equal, floor_divide, fmod, where
+from graphcore_ops.primitives.sequence.offsets import sequence_lengths
 from graphcore_ops.primitives.sequence.row_indices import padded_rows
 from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.creation import arange, constant
@@ -84,7 +85,8 @@ class _Candidates:
         rows = self.box_rows(chosen)
         leading = (expand_dims(x, 1) for x in (cast(self.labels(chosen), scores.dtype), scores))
         table = concatenate((*leading, take_rows(self.boxes, rows)), 1)
-        return {"Out": LoDValue(table, (images,)), "Index": LoDValue(expand_dims(cast(rows, INT32), 1), (images,))}
+        index, counts = expand_dims(cast(rows, INT32), 1), cast(sequence_lengths(images), INT32)
+        return {"Out": LoDValue(table, (images,)), "Index": LoDValue(index, (images,)), "RoisNum": LoDValue(counts)}
 
 
 def _rising(x: Value) -> Value:
@@ -145,6 +147,13 @@ def _multiclass_nms(
     found = _Candidates(BBoxes, Scores, background_label)
     how = {"threshold": nms_threshold, "eta": nms_eta, "normalized": normalized}
     return _marked(_suppressed(found, score_threshold, nms_top_k, keep_top_k, **how)["Out"], BBoxes)
+
+
+@fluid_op("nms", output="KeepBoxesIdxs")
+def _nms(Boxes: Value, *, iou_threshold: float = 1.0) -> Value:
+    """The boxes that no earlier one overlaps by more than that."""
+    boxes, how = stop_gradient(Boxes), {"threshold": iou_threshold, "eta": 1.0, "normalized": True}
+    return suppress_overlaps(boxes, equal_groups(1, boxes.shape[0]), limit=-1, **how)[0]
 
 
 @fluid_op("locality_aware_nms")

@@ -61,7 +61,8 @@ class _Head:
         self.x = expect_shape(x, (self.images, len(anchors) * self.entries, self.height, self.width))
         self.places = self.height * self.width
         self.shape = (self.images, len(anchors), self.places)
-        self.input_size = self.height * stride  # Fluid takes the input to be square, whatever the width
+        self.input_size, self.stride = self.height * stride, stride
+        self.grid = self.height, self.height  # Fluid takes the input to be square, whatever the width
 
     def entry(self, number: int) -> Value:
         """One entry of every cell."""
@@ -79,9 +80,9 @@ class _Head:
         centres, sizes = [], []
         for axis, spot in enumerate(spots):
             within = ew.sigmoid(entries[axis]) * self.stretch + -0.5 * (self.stretch - 1)
-            centres.append((ew.cast(spot, within.dtype) + within) / self.height)
+            centres.append((ew.cast(spot, within.dtype) + within) / self.grid[axis])
             anchor = _take(constant(self.anchors[:, axis], within.dtype), anchors)
-            sizes.append(ew.exp(entries[2 + axis]) * anchor / self.input_size)
+            sizes.append(ew.exp(entries[2 + axis]) * anchor / (self.grid[axis] * self.stride))
         return _corners(*centres, *sizes)
 
 
@@ -106,8 +107,10 @@ def _yolo_box(
     downsample_ratio: int = 32,
     clip_bbox: bool = True,
     scale_x_y: float = 1.0,
+    is_square: bool = True,
 ) -> dict[str, Value]:
     head = _Head(X, _pairs(anchors), class_num, downsample_ratio, scale_x_y)
+    head.grid = head.grid if is_square else (head.width, head.height)
     require_dtype("iu", ImgSize)
     confidence = flatten(ew.sigmoid(head.entry(_OBJECTNESS)), 1)
     cells, _ = unmasked_rows(ew.logical_not(confidence < conf_thresh))

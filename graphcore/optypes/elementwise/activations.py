@@ -15,7 +15,7 @@ def _activation(op_type: str, *inert: str) -> Callable[[Callable[..., Value]], C
     return fluid_op(op_type, lod="X", inert=["is_test", *inert])
 
 
-def _unary_op(op_type: str, lowering: Callable[[Value], Value]) -> None:
+def unary_op(op_type: str, lowering: Callable[[Value], Value]) -> None:
     @_activation(op_type)
     def lower(X: Value) -> Value:
         return lowering(X)
@@ -27,30 +27,30 @@ def rounded(x: Value) -> Value:
     return ew.sign(x) * (whole + ew.cast(ew.absolute(x) - whole >= 0.5, x.dtype))
 
 
-_unary_op("abs", ew.absolute)
-_unary_op("acos", ew.arccos)
-_unary_op("asin", ew.arcsin)
-_unary_op("atan", ew.arctan)
-_unary_op("ceil", ew.ceil)
-_unary_op("cos", ew.cos)
-_unary_op("erf", special.erf)
-_unary_op("exp", ew.exp)
-_unary_op("floor", ew.floor)
-_unary_op("log", lambda x: normalizing.past_the_floor(ew.log(x), x))
-_unary_op("logsigmoid", lambda x: -special.softplus(-x))
-_unary_op("reciprocal", lambda x: 1 / x)
-_unary_op("relu", lambda x: ew.maximum(x, 0))
-_unary_op("round", rounded)
-_unary_op("rsqrt", lambda x: 1 / ew.sqrt(x))
-_unary_op("sigmoid", ew.sigmoid)
-_unary_op("sign", ew.sign)
-_unary_op("sin", ew.sin)
-_unary_op("softplus", special.softplus)
-_unary_op("softsign", lambda x: x / (1 + ew.absolute(x)))
-_unary_op("sqrt", ew.sqrt)
-_unary_op("square", ew.square)
-_unary_op("tanh", ew.tanh)
-_unary_op("tanh_shrink", lambda x: x - ew.tanh(x))
+unary_op("abs", ew.absolute)
+unary_op("acos", ew.arccos)
+unary_op("asin", ew.arcsin)
+unary_op("atan", ew.arctan)
+unary_op("ceil", ew.ceil)
+unary_op("cos", ew.cos)
+unary_op("erf", special.erf)
+unary_op("exp", ew.exp)
+unary_op("floor", ew.floor)
+unary_op("log", lambda x: normalizing.past_the_floor(ew.log(x), x))
+unary_op("logsigmoid", lambda x: -special.softplus(-x))
+unary_op("reciprocal", lambda x: 1 / x)
+unary_op("relu", lambda x: ew.maximum(x, 0))
+unary_op("round", rounded)
+unary_op("rsqrt", lambda x: 1 / ew.sqrt(x))
+unary_op("sigmoid", ew.sigmoid)
+unary_op("sign", ew.sign)
+unary_op("sin", ew.sin)
+unary_op("softplus", special.softplus)
+unary_op("softsign", lambda x: x / (1 + ew.absolute(x)))
+unary_op("sqrt", ew.sqrt)
+unary_op("square", ew.square)
+unary_op("tanh", ew.tanh)
+unary_op("tanh_shrink", lambda x: x - ew.tanh(x))
 
 
 @_activation("log1p")
@@ -69,13 +69,14 @@ def _relu6(X: Value, *, threshold: float = 6.0) -> Value:
 
 
 @_activation("leaky_relu")
-def _leaky_relu(X: Value, *, alpha: float = 0.02) -> Value:
-    return ew.maximum(X, alpha * X)
+def _leaky_relu(X: Value, *, alpha: float = 0.02, by_sign: bool = False) -> Value:
+    """Fluid takes the larger of the two, which differs from Paddle 2 if alpha is above 1."""
+    return ew.where(X > 0, X, alpha * X) if by_sign and alpha > 1 else ew.maximum(X, alpha * X)
 
 
 @_activation("elu")
-def _elu(X: Value, *, alpha: float = 1.0) -> Value:
-    require(alpha >= 0, f"alpha cannot be negative, but is {alpha:.7g}")
+def _elu(X: Value, *, alpha: float = 1.0, by_sign: bool = False) -> Value:
+    require(by_sign or alpha >= 0, f"alpha cannot be negative, but is {alpha:.7g}")
     positive = X > 0
     return ew.where(positive, X, alpha * special.expm1(ew.where(positive, 0, X)))  # an overflow would spoil the slope
 

@@ -28,7 +28,7 @@ def align(x: Value, y: Value, axis: int) -> tuple[Value, Value]:
     return x, reshape(y, shape + (1,) * (x.ndim - axis - len(shape)))
 
 
-def _binary_op(op_type: str, lowering: Callable[[Value, Value], Value]) -> None:
+def binary_op(op_type: str, lowering: Callable[[Value, Value], Value]) -> None:
     @fluid_op(op_type, lod="X", inert=["x_data_format", "y_data_format"])
     def lower(X: Value, Y: Value, *, axis: int = -1) -> Value:
         return lowering(*align(X, Y, axis))
@@ -38,12 +38,19 @@ def _divisor(y: Value) -> Value:
     return validated(y, ew.not_equal(y, 0), problem="integers cannot be divided by {}")
 
 
-def _remainder(x: Value, y: Value) -> Value:
-    """It has the sign of `x` for integers, as in C, and of `y` for floats, as in Python."""
-    if not is_float(x.dtype):
-        return ew.fmod(x, _divisor(y))
-    rest = ew.fmod(x, y)
+def _floored_remainder(x: Value, y: Value) -> Value:
+    """It has the sign of `y`, as in Python."""
+    rest = ew.fmod(x, y if is_float(x.dtype) else _divisor(y))
     return ew.where(ew.not_equal(rest, 0) & ew.not_equal(rest < 0, y < 0), rest + y, rest)
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    """In Fluid, that of integers has the sign of `x`, as in C."""
+    return _floored_remainder(x, y) if is_float(x.dtype) else ew.fmod(x, _divisor(y))
+
+
+def _floored_quotient(x: Value, y: Value) -> Value:
+    return ew.floor_divide(x, y if is_float(x.dtype) else _divisor(y))
 
 
 def _quotient(x: Value, y: Value) -> Value:
@@ -66,15 +73,17 @@ def _power(x: Value, y: Value) -> Value:
     return ew.keep((y >= 0) | ew.equal(ew.absolute(x), 1), x ** ew.absolute(y))
 
 
-_binary_op("elementwise_add", ew.add)
-_binary_op("elementwise_sub", ew.subtract)
-_binary_op("elementwise_mul", ew.multiply)
-_binary_op("elementwise_div", divide)
-_binary_op("elementwise_mod", _remainder)
-_binary_op("elementwise_floordiv", _quotient)
-_binary_op("elementwise_pow", _power)
-_binary_op("elementwise_max", ew.maximum)
-_binary_op("elementwise_min", ew.minimum)
+binary_op("elementwise_add", ew.add)
+binary_op("elementwise_sub", ew.subtract)
+binary_op("elementwise_mul", ew.multiply)
+binary_op("elementwise_div", divide)
+binary_op("elementwise_mod", _remainder)
+binary_op("floored_remainder", _floored_remainder)
+binary_op("elementwise_floordiv", _quotient)
+binary_op("floored_quotient", _floored_quotient)
+binary_op("elementwise_pow", _power)
+binary_op("elementwise_max", ew.maximum)
+binary_op("elementwise_min", ew.minimum)
 
 
 def _setting(name: str, number: float, tensor: Value | None, x: Value) -> Value | float:

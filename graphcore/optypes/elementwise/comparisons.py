@@ -26,14 +26,26 @@ _comparison_op("equal", ew.equal)
 _comparison_op("not_equal", ew.not_equal)
 
 
-@fluid_op("allclose")
-def _allclose(Input: Value, Other: Value, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Value:
+def _everywhere(holds: Value) -> Value:
+    return ew.logical_not(any_along(flatten(ew.logical_not(holds)), (0,)))
+
+
+@fluid_op("isclose")
+def _isclose(Input: Value, Other: Value, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Value:
     require_dtype("f", Input, Other)
     x, y = Input, expect_shape(Other, Input.shape)
     close = ew.equal(x, y) | (ew.absolute(x - y) <= atol + rtol * ew.absolute(y)) & (ew.absolute(y) < math.inf)
-    if equal_nan:
-        close = close | ew.not_equal(x, x) & ew.not_equal(y, y)
-    return ew.logical_not(any_along(flatten(ew.logical_not(close)), (0,)))
+    return close | ew.not_equal(x, x) & ew.not_equal(y, y) if equal_nan else close
+
+
+@fluid_op("allclose")
+def _allclose(Input: Value, Other: Value, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Value:
+    return _everywhere(_isclose(Input, Other, rtol=rtol, atol=atol, equal_nan=equal_nan))
+
+
+@fluid_op("equal_all")
+def _equal_all(X: Value, Y: Value) -> Value:
+    return _everywhere(ew.equal(X, expect_shape(Y, X.shape)))
 
 
 def _logical_op(op_type: str, lowering: Callable[[Value, Value], Value]) -> None:

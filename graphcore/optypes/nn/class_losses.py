@@ -103,6 +103,21 @@ def _softmax_with_cross_entropy(
     }
 
 
+@fluid_op("nll_loss")
+def _nll_loss(
+    X: Value, Label: Value, Weight: Value | None = None, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Value:
+    require(reduction in ("none", "sum", "mean"), f"reduction is 'none', 'sum' or 'mean', not {reduction!r}")
+    logs, labels = _rows(X, Label, 1)
+    labels = ew.keep(counted := ew.not_equal(labels, ignore_index), labels)
+    weights = ew.cast(counted, X.dtype) if Weight is None else ew.keep(counted, take_rows(Weight, labels))
+    losses = ew.keep(counted, -pick_labelled(logs, labels) * weights)
+    if reduction == "none":
+        return flatten(_unflattened(losses, X, 1), *[1, *range(3, X.ndim)][: X.ndim - 2])
+    total = reduce_sum(weights, (0,))
+    return reduce_sum(losses, (0,)) / (ew.where(ew.equal(total, 0), 1, total) if reduction == "mean" else 1)
+
+
 @fluid_op("bpr_loss", output="Y", lod="X")
 def _bpr_loss(X: Value, Label: Value) -> Value:
     scores, labels = _rows(X, Label)

@@ -34,6 +34,12 @@ def _log_loss(Predicted: Value, Labels: Value, *, epsilon: float = 1e-4) -> Valu
     return -label * ew.log(Predicted + epsilon) - (1 - label) * ew.log(1 - Predicted + epsilon)
 
 
+@fluid_op("bce_loss", lod="X")
+def _bce_loss(X: Value, Label: Value) -> Value:
+    label, (yes, no) = constant_like(X, Label), (ew.maximum(ew.log(p), -100) for p in (X, 1 - X))
+    return -label * yes - (1 - label) * no
+
+
 @fluid_op("kldiv_loss", output="Loss")
 def _kldiv_loss(X: Value, Target: Value, *, reduction: str = "mean") -> Value:
     target = constant_like(X, Target)

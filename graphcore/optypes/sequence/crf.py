@@ -7,12 +7,18 @@ from graphcore.optypes.sequence.crf_batches import Chains
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.ir.sizes import require_dtype
+from graphcore_ops.ir.sizes import require_dtype, to_size
 from graphcore_ops.primitives.control.validation import validated
-from graphcore_ops.primitives.elementwise.basic import cast, equal, maximum, not_equal, where
+from graphcore_ops.primitives.elementwise.basic import cast, equal, keep, maximum, not_equal, where
+from graphcore_ops.primitives.nn.labels import pick_labelled
 from graphcore_ops.primitives.sequence.crf import NO_PATH, best_paths, crf_cost, crf_cost_backward, viterbi
+from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count
+from graphcore_ops.primitives.sequence.row_indices import neighbour_rows
+from graphcore_ops.primitives.sequence.segments import copy_rows, sum_rows
 from graphcore_ops.primitives.tensor.creation import full
-from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, narrow
+from graphcore_ops.primitives.tensor.reduction import reduce_max
+from graphcore_ops.primitives.tensor.rows import take_rows
+from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, flatten, narrow
 from graphcore_runtime.computation import LoDValue
 
 MAX_PATHS = 10_000
@@ -72,3 +78,27 @@ def _crf_nbest(
     paths, lags = best_paths(chains.scores, Transition, chains.offsets, k)
     best_cost = crf_cost(chains.scores, Transition, flatten(narrow(paths, 1, 0, 1)), chains.offsets)[0]
     return {"Paths": chains.unpack(paths), "LogProbs": -(expand_dims(best_cost, 1) + cast(lags, best_cost.dtype))}
+
+
+@fluid_op("viterbi_decode")
+def _viterbi_decode(
+    Input: Value, Transition: Value, Length: Value, *, include_bos_eos_tag: bool = True
+) -> dict[str, Value]:
+    """Paddle 2's decoder. The last row of its square matrix may hold start weights, and the one before end weights."""
+    tags, chains = Transition.shape[0], Chains(LoDValue(Input), Length, None)
+    start, end = (
+        narrow(Transition, 0, tags - k, 1) if include_bos_eos_tag else full((1, tags), 0, Input.dtype) for k in (1, 2)
+    )
+    path = viterbi(chains.scores, weights := concatenate((start, end, Transition), 0), chains.offsets)
+    scores = _path_scores(chains.scores, weights, flatten(path), chains.offsets)
+    longest = to_size(reduce_max(flatten(Length), (0,)), 0)
+    return {"Scores": scores, "Path": narrow(chains.unpack(path, squeeze=True).value, 1, 0, longest)}
+
+
+def _path_scores(emission: Value, weights: Value, path: Value, starts: Value) -> Value:
+    rows, tags = emission.shape
+    earlier, later = (flatten(neighbour_rows(starts, rows, step, 1)) for step in (-1, 1))
+    source = where(earlier < 0, 0, copy_rows(path, earlier) + 2)  # the row of weights that each step reads
+    moves, ends = (take_rows(flatten(weights), row * tags + path) for row in (source, 1))
+    steps = pick_labelled(emission, path) + moves + keep(later < 0, ends)
+    return sum_rows(steps, row_owners(starts, rows), sequence_count(starts))

@@ -1,16 +1,17 @@
 """Ranges, grids, and diagonal and triangular matrices."""
 
 from graphcore.dtypes import VarType, numpy_type
+from graphcore.optypes.convolution.image_layout import take_along
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_shape
 from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.ir.sizes import larger, to_size
+from graphcore_ops.ir.sizes import larger, positive_axis, smaller, to_size
 from graphcore_ops.primitives.control.validation import validated
-from graphcore_ops.primitives.elementwise.basic import cast, ceil, equal, floor_divide, keep, not_equal
+from graphcore_ops.primitives.elementwise.basic import cast, ceil, equal, floor_divide, keep, not_equal, where
 from graphcore_ops.primitives.tensor.creation import arange as count_up
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, expect_shape, flatten, reshape
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, embed, expect_shape, flatten, reshape, transpose
 
 
 @fluid_op("range")
@@ -47,6 +48,25 @@ def _eye(*, num_rows: int, num_columns: int = -1, dtype: int = VarType.FP32) -> 
 def _diag(Diagonal: Value) -> Value:
     require(Diagonal.ndim == 1, "the diagonal must be a vector")
     return keep(_on_diagonal(*Diagonal.shape * 2), Diagonal)
+
+
+@fluid_op("diagonal")
+def _diagonal(Input: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    plane = positive_axis(axis1, Input.ndim), positive_axis(axis2, Input.ndim)
+    x = transpose(Input, (*[axis for axis in range(Input.ndim) if axis not in plane], *plane))
+    (*batch, rows, columns), top, left = x.shape, max(-offset, 0), max(offset, 0)
+    steps = count_up(larger(smaller(rows - top, columns - left), 0), INDEX)
+    return take_along(reshape(x, (*batch, rows * columns)), (steps + top) * columns + steps + left, len(batch))
+
+
+@fluid_op("diag_v2")
+def _diag_v2(X: Value, *, offset: int = 0, padding_value: float = 0.0) -> Value:
+    if X.ndim == 2:
+        return _diagonal(X, offset=offset)
+    side = (x := flatten(X)).shape[0] + abs(offset)
+    by_column = embed(x, ((max(offset, 0), max(offset, 0) + x.shape[0], 1),), (side,))
+    fill = padding_value if is_float(X.dtype) else int(padding_value)
+    return where(equal(_height_above_diagonal(side, side), offset), by_column, fill)
 
 
 @fluid_op("tril_triu", lod="X")

@@ -25,7 +25,7 @@ def _vector(index: Value) -> Value:
     return reshape(index, index.shape[:1])
 
 
-def _within(index: Value, limit: Dim | Value, problem: str) -> Value:
+def within(index: Value, limit: Dim | Value, problem: str) -> Value:
     require_dtype("iu", index)
     index = cast(index, INDEX)
     return validated(index, (index >= 0) & (index < limit), problem=problem)
@@ -48,7 +48,7 @@ def _addressed(x: Value, index: Value) -> tuple[Value, Value, tuple[Dim, ...]]:
     require(isinstance(depth, int) and depth <= x.ndim, f"the last axis of the index must be at most {x.ndim} long")
     assert isinstance(depth, int)
     outer, inner = x.shape[:depth], x.shape[depth:]
-    index = _within(index, from_sizes(outer, INDEX), "index {} is outside its axis")
+    index = within(index, from_sizes(outer, INDEX), "index {} is outside its axis")
     strides = from_sizes(tuple(product(outer[axis + 1 :]) for axis in range(depth)), INDEX)
     return reshape(x, (product(outer), *inner)), flatten(reduce_sum(index * strides, (-1,))), index.shape[:-1] + inner
 
@@ -60,7 +60,7 @@ def _gather_nd(X: Value, Index: Value) -> Value:
 
 
 @fluid_op("scatter")
-def _scatter(X: Value, Ids: Value, Updates: Value, *, overwrite: bool = True) -> Value:
+def scatter(X: Value, Ids: Value, Updates: Value, *, overwrite: bool = True) -> Value:
     ids, height = _vector(Ids), X.shape[0]
     updates, writers = expect_shape(Updates, (ids.shape[0], *X.shape[1:])), last_mentions(ids, height)
     written = copy_rows(updates, writers) if overwrite else spread_rows(updates, ids, height)
@@ -78,7 +78,7 @@ def _scatter_nd_add(X: Value, Index: Value, Updates: Value) -> Value:
 @fluid_op("multiplex")
 def _multiplex(Ids: Value, X: list[Value]) -> Value:
     height = X[0].shape[0]
-    choices = _within(expect_shape(_vector(Ids), (height,)), len(X), f"index {{}} is outside [0, {len(X)})")
+    choices = within(expect_shape(_vector(Ids), (height,)), len(X), f"index {{}} is outside [0, {len(X)})")
     choices, chosen = reshape(choices, (height, *[1] * (X[0].ndim - 1))), X[0]
     for number, x in enumerate(X[1:], 1):
         chosen = where(equal(choices, number), expect_shape(x, X[0].shape), chosen)
@@ -97,7 +97,7 @@ def _one_hot_v2(
     require_dtype("iu", X)
     (classes,) = read_shape([depth], depth_tensor)
     limit = classes if isinstance(classes, int) else "depth"
-    ids = cast(X, INDEX) if allow_out_of_range else _within(X, classes, f"id {{}} is outside [0, {limit})")
+    ids = cast(X, INDEX) if allow_out_of_range else within(X, classes, f"id {{}} is outside [0, {limit})")
     return cast(equal(expand_dims(ids, -1), arange(classes, INDEX)), numpy_type(dtype))
 
 
@@ -120,5 +120,5 @@ def _one_hot(
 @fluid_op("shard_index", lod="X")
 def _shard_index(X: Value, *, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Value:
     require(0 <= shard_id < nshards, f"shard_id {shard_id} is outside [0, {nshards})")
-    ids, size = _within(X, index_num, f"id {{}} is outside [0, {index_num})"), -(-index_num // nshards)
+    ids, size = within(X, index_num, f"id {{}} is outside [0, {index_num})"), -(-index_num // nshards)
     return cast(where(equal(floor_divide(ids, size), shard_id), ids - shard_id * size, ignore_value), X.dtype)

@@ -15,7 +15,14 @@ from graphcore_ops.ir.sizes import may_match, positive_axis, product, require_dt
 from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.primitives.tensor import reduction, scan
 from graphcore_ops.primitives.tensor.reduction import Axes, all_axes
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, expect_shape, flatten, reshape, stop_gradient
+from graphcore_ops.primitives.tensor.shaping import (
+    broadcast_to,
+    expect_shape,
+    flatten,
+    reshape,
+    stop_gradient,
+    swap_axes,
+)
 from graphcore_runtime.computation import LoDValue
 
 
@@ -81,6 +88,13 @@ def _cumsum(X: Value, *, axis: int = -1, exclusive: bool = False, reverse: bool 
     return (scan.remaining_sum if reverse else scan.running_sum)(X, axis, exclusive=exclusive)
 
 
+@fluid_op("cumprod", lod="X")
+def _cumprod(X: Value, *, dim: int = -1, exclusive: bool = False, reverse: bool = False) -> Value:
+    require(not exclusive and not reverse, "exclusive and reverse products are not supported")
+    x = swap_axes(X, positive_axis(dim, X.ndim), -1)
+    return swap_axes(scan.product_before(x) * x, dim, -1)
+
+
 def _squared_norm(x: Value, axes: Axes) -> Value:
     """In double precision, where the square of a large float32 does not overflow."""
     require_dtype("f", x)
@@ -95,19 +109,25 @@ def _norm(X: Value, *, axis: int, epsilon: float = 1e-10) -> dict[str, Value]:
     return {"Out": X / norm, "Norm": norm}
 
 
+@fluid_op("p_norm", inert=["epsilon"])  # which only guards Paddle's gradient
+def _p_norm(X: Value, *, porder: float = 2.0, axis: int = -1, keepdim: bool = False, asvector: bool = False) -> Value:
+    require_dtype("f", X)
+    axes, sizes = all_axes(X) if asvector else (positive_axis(axis, X.ndim),), ew.absolute(X)
+    norm = extreme = (reduction.reduce_max if porder > 0 else reduction.reduce_min)(sizes, axes)
+    if porder == 0:
+        norm = reduction.reduce_sum(ew.sign(sizes), axes)
+    elif not math.isinf(porder):
+        # In units of the extreme no power overflows. A zero is held constant, since its slope may be infinite.
+        unit = stop_gradient(ew.where(extreme > 0, extreme, 1))
+        ratios = ew.where(sizes > 0, sizes, stop_gradient(sizes)) / unit
+        norm = unit * reduction.reduce_sum(ratios**porder, axes) ** (1 / porder)
+    return norm if keepdim else reshape(norm, tuple(dim for k, dim in enumerate(X.shape) if k not in axes))
+
+
 @fluid_op("dist")
 def _dist(X: Value, Y: Value, *, p: float = 2.0) -> Value:
     require_dtype("f", X, Y)
-    gaps = ew.absolute(flatten(X - Y))
-    if p == 0:
-        return reduction.reduce_sum(ew.sign(gaps), (0,))
-    extreme = (reduction.reduce_max if p > 0 else reduction.reduce_min)(gaps, (0,))
-    if math.isinf(p):
-        return extreme
-    # In units of the extreme gap no power overflows. A gap of zero is held constant, since its slope may be infinite.
-    unit = stop_gradient(ew.where(extreme > 0, extreme, 1))
-    ratios = ew.where(gaps > 0, gaps, stop_gradient(gaps)) / unit
-    return unit * reduction.reduce_sum(ratios**p, (0,)) ** (1 / p)
+    return _p_norm(flatten(X - Y), porder=p, keepdim=True)
 
 
 @fluid_op("clip_by_norm", lod="X")

@@ -9,9 +9,9 @@ from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_shape
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import Value
+from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import positive_axis, product, require_dtype
-from graphcore_ops.primitives.elementwise.basic import cast
+from graphcore_ops.primitives.elementwise.basic import cast, minimum, where
 from graphcore_ops.primitives.tensor.creation import full, literal
 from graphcore_ops.primitives.tensor.reduction import reduce_max
 from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows, take_slices
@@ -23,7 +23,7 @@ from graphcore_ops.primitives.tensor.searching import (
     take_positions,
     true_coordinates,
 )
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, reshape, swap_axes, transpose
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, flatten, reshape, swap_axes, transpose
 
 
 def _register_extreme(op_type: str, largest: bool) -> None:
@@ -39,16 +39,34 @@ _register_extreme("arg_min", largest=False)
 
 
 @fluid_op("top_k", lod="X")
-def _top_k(X: Value, K: Value | None = None, *, k: int = 1) -> dict[str, Value]:
-    positions = sorted_positions(X, read_shape([k], K)[0], descending=True)
-    return {"Out": take_positions(X, positions), "Indices": positions}
+def _top_k(
+    X: Value, K: Value | None = None, *, k: int = 1, axis: int = -1, largest: bool = True, sorted: bool = True
+) -> dict[str, Value]:
+    """They always come sorted, which is one of the orders that `sorted=False` allows."""
+    return _first(X, read_shape([k], K)[0], axis, largest)
+
+
+def _first(x: Value, count: Dim, axis: int, descending: bool) -> dict[str, Value]:
+    rows = swap_axes(x, positive_axis(axis, x.ndim), -1)
+    positions = sorted_positions(rows, count, descending=descending)
+    return {"Out": swap_axes(take_positions(rows, positions), axis, -1), "Indices": swap_axes(positions, axis, -1)}
 
 
 @fluid_op("argsort", lod="X")
 def _argsort(X: Value, *, axis: int = -1, descending: bool = False) -> dict[str, Value]:
-    x = swap_axes(X, positive_axis(axis, X.ndim), -1)
-    positions = sorted_positions(x, x.shape[-1], descending=descending)
-    return {"Out": swap_axes(take_positions(x, positions), axis, -1), "Indices": swap_axes(positions, axis, -1)}
+    return _first(X, X.shape[positive_axis(axis, X.ndim)], axis, descending)
+
+
+@fluid_op("searchsorted")
+def _searchsorted(SortedSequence: Value, Values: Value, *, out_int32: bool = False, right: bool = False) -> Value:
+    """Bisection, with as many steps as the longest axis could need."""
+    length, low = SortedSequence.shape[-1], full(Values.shape, 0, INDEX)
+    for bit in reversed(range(length.bit_length() if isinstance(length, int) else 31)):
+        tried = minimum(low + 2**bit, length)
+        positions = flatten(tried) if SortedSequence.ndim == 1 else tried
+        last = reshape(take_positions(SortedSequence, positions - 1), Values.shape)
+        low = where(last > Values if right else last >= Values, low, tried)
+    return cast(low, np.dtype("int32")) if out_int32 else low
 
 
 @fluid_op("where_index")
@@ -63,6 +81,16 @@ def _unique(X: Value, *, dtype: int = VarType.INT32) -> dict[str, Value]:
     counts = spread_rows(full(X.shape, 1, INDEX), groups, firsts.shape[0])
     index_type = numpy_type(dtype)
     return {"Out": take_rows(X, firsts), "Index": cast(groups, index_type), "Count": cast(counts, index_type)}
+
+
+@fluid_op("sorted_unique")
+def _sorted_unique(X: Value, *, dtype: int = VarType.INT64) -> dict[str, Value]:
+    firsts, groups = first_appearances(x := flatten(X))
+    found, index_type = _unique(x, dtype=dtype), numpy_type(dtype)
+    order = sorted_positions(found["Out"], firsts.shape[0])
+    inverse = cast(take_rows(sorted_positions(order, order.shape[0]), groups), index_type)
+    listed = {"Out": found["Out"], "Indices": cast(firsts, index_type), "Counts": found["Count"]}
+    return {"Index": inverse} | {slot: take_rows(each, order) for slot, each in listed.items()}
 
 
 @fluid_op("similarity_focus", lod="X")

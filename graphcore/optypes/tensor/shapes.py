@@ -8,10 +8,10 @@ from graphcore.optypes.registry import Declared, fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_integers, read_shape
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
-from graphcore_ops.ir.sizes import larger, positive_axis, product, static_size
+from graphcore_ops.ir.sizes import broadcast_shapes, larger, positive_axis, product, static_size
 from graphcore_ops.primitives.tensor import shaping
 from graphcore_ops.primitives.tensor.creation import from_sizes, placeholder
-from graphcore_ops.primitives.tensor.integers import resolved_shape
+from graphcore_ops.primitives.tensor.integers import if_minus_one, resolved_shape
 from graphcore_runtime.computation import LoDValue
 
 
@@ -76,6 +76,13 @@ def _flatten(X: LoDValue, *, axis: int = 1) -> LoDValue:
     return _reshaped(X, shaping.flatten(X.value, axis).shape)
 
 
+@fluid_op("flatten_contiguous_range")
+def _flatten_range(X: LoDValue, *, start_axis: int = 1, stop_axis: int = 1) -> LoDValue:
+    dims = X.value.shape or (1,)
+    start, stop = positive_axis(start_axis, len(dims)), positive_axis(stop_axis, len(dims)) + 1
+    return _reshaped(X, (*dims[:start], product(dims[start:stop]), *dims[stop:]))
+
+
 @fluid_op("transpose", inert=["data_format", "use_quantizer"])
 @fluid_op("transpose2", inert=["data_format", "use_quantizer"])
 def _transpose(X: Value, *, axis: Sequence[int]) -> Value:
@@ -107,3 +114,36 @@ def _expand_as(X: Value, target_tensor: Value) -> Value:
     require(X.ndim == target_tensor.ndim, "the target must have as many axes as X")
     times = [whole // larger(part, 1) for whole, part in zip(target_tensor.shape, X.shape, strict=True)]
     return shaping.expect_shape(_tiled(X, times), target_tensor.shape)
+
+
+@fluid_op("tile")
+def _tile(
+    X: Value,
+    RepeatTimes: Value | None = None,
+    repeat_times_tensor: Sequence[Value] = (),
+    *,
+    repeat_times: Sequence[int] = (),
+) -> Value:
+    times = read_shape(repeat_times, RepeatTimes, repeat_times_tensor)
+    return _tiled(shaping.reshape(X, (1,) * (len(times) - X.ndim) + X.shape), (1,) * (X.ndim - len(times)) + times)
+
+
+@fluid_op("expand_v2")
+def _broadcast(
+    X: Value,
+    Shape: Value | None = None,
+    expand_shapes_tensor: Sequence[Value] = (),
+    Like: Value | None = None,
+    *,
+    shape: Sequence[int] = (),
+) -> Value:
+    """A size of -1 keeps the axis as it is."""
+    wanted = read_integers(shape, Shape, expand_shapes_tensor) if Like is None else Like.shape
+    require(len(wanted) >= X.ndim, f"{X} cannot be broadcast to fewer axes")
+    own = (1,) * (len(wanted) - X.ndim) + X.shape
+    return shaping.broadcast_to(X, wanted if Like is not None else tuple(map(if_minus_one, wanted, own)))
+
+
+@fluid_op("broadcast_tensors")
+def _broadcast_tensors(X: list[Value]) -> list[Value]:
+    return [shaping.broadcast_to(x, broadcast_shapes(*[each.shape for each in X])) for x in X]

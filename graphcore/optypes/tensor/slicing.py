@@ -13,6 +13,16 @@ from graphcore_ops.primitives.tensor.shaping import WHOLE, concatenate, embed, e
 from graphcore_runtime.computation import LoDValue
 
 
+def span_of(start: Dim, end: Dim, step: Dim, *, length: Dim, is_index: bool) -> tuple[Dim | None, Dim | None, Dim]:
+    """Paddle's bounds as Python's."""
+    if is_index and not isinstance(start, int):  # an index of -1 comes as the bounds -1 and 0
+        return (start := if_minus_one(start, length - 1)), start + 1, 1
+    if not isinstance(step, int) or step < 0:  # going backwards, an end of -1 lies before the first element
+        end = if_minus_one(end, smaller(step, 0) * length - 1)
+    is_whole = start == 0 and step == 1 and isinstance(end, int) and end >= 2**31 - 1
+    return WHOLE if is_whole else (start, end, step)
+
+
 @fluid_op("slice", inert=["infer_flags"])
 @fluid_op("strided_slice", inert=["infer_flags"])
 def _slice(
@@ -40,16 +50,14 @@ def _slice(
     require(all(len(each) == len(axes) for each in bounds), "there must be one start, end and stride for each axis")
     spans: list[tuple[Dim | None, Dim | None, Dim]] = [WHOLE] * x.ndim
     for axis, start, end, step in zip(axes, *bounds, strict=True):
-        if not isinstance(step, int) or step < 0:  # going backwards, an end of -1 lies before the first element
-            end = if_minus_one(end, smaller(step, 0) * x.shape[axis] - 1)
-            if count_from_end:  # Fluid steps forwards through the range, and then reverses what it took
-                direction, before = larger(smaller(step, 1), -1), (WHOLE,) * positive_axis(axis, x.ndim)
-                for span in (start, end, direction), (None, None, direction), (None, None, step * direction):
-                    x = window(x, (*before, span, *[WHOLE] * (x.ndim - len(before) - 1)))
-                spans[axis] = (None, None, direction)
-                continue
-        whole = start == 0 and step == 1 and isinstance(end, int) and end >= 2**31 - 1
-        spans[positive_axis(axis, x.ndim)] = WHOLE if whole else (start, end, step)
+        axis = positive_axis(axis, x.ndim)
+        spans[axis] = span_of(start, end, step, length=x.shape[axis], is_index=axis in decrease_axis)
+        if count_from_end and (not isinstance(step, int) or step < 0):
+            # Fluid steps forwards through the range, and then reverses what it took.
+            direction = larger(smaller(step, 1), -1)
+            for span in (*spans[axis][:2], direction), (None, None, direction), (None, None, step * direction):
+                x = window(x, (*[WHOLE] * axis, span, *[WHOLE] * (x.ndim - axis - 1)))
+            spans[axis] = (None, None, direction)
     part = window(x, tuple(spans))
     part = expect_shape(part, tuple(1 if axis in decrease_axis else dim for axis, dim in enumerate(part.shape)))
     part = reshape(part, tuple(dim for axis, dim in enumerate(part.shape) if axis not in decrease_axis))

@@ -5,7 +5,7 @@ import math
 from graphcore.errors import fail
 from graphcore.fluid.initializer import Initializer
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.optypes.sequence.stacked_lstm import weight_shapes
+from graphcore.optypes.sequence.stacked import weight_shapes
 from graphcore.program.variable import Variable
 
 

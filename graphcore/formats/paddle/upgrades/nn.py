@@ -1,0 +1,90 @@
+"""Upgrades of products, image layers, losses and detection."""
+
+from graphcore.formats.paddle.upgrades.stated import StatedOp, renamed, upgrade
+
+renamed("mv", "matmul", Vec="Y")
+
+
+@upgrade("matmul_v2")
+def _matmul(op: StatedOp) -> None:
+    op.rename("matmul", trans_x="transpose_X", trans_y="transpose_Y")
+    for slot in "XY":
+        op.attrs[f"transpose_{slot}"] = op.attrs.get(f"transpose_{slot}", False) and op.rank(slot) > 1
+
+
+@upgrade("dot")
+def _dot(op: StatedOp) -> None:
+    if op.rank("X") == 2 and len(op.output("Out").shape) == 1:  # since 2.5
+        op.after("Out", "reshape2", shape=[-1])
+
+
+@upgrade("multi_dot")
+def _multi_dot(op: StatedOp) -> None:
+    first, *middle, last = op.inputs["X"]
+    for name in middle:
+        (first,) = op.computed("matmul", {"X": [first], "Y": [name]})
+    op.type, op.inputs = "matmul", {"X": [first], "Y": [last]}
+
+
+@upgrade("pool2d", "pool3d")
+def _pool(op: StatedOp) -> None:
+    op.attrs["divisor_ends_with_padding"] = True
+
+
+@upgrade(*[f"{method}_interp_v2" for method in ("nearest", "linear", "bilinear", "trilinear", "bicubic")])
+def _resize(op: StatedOp) -> None:
+    op.rename(op.type.removesuffix("_v2"), scale="scales", Scale="Scales")
+    if "SizeTensor" in op.inputs:
+        op.attrs |= dict.fromkeys(["out_d", "out_h", "out_w"], -1)
+
+
+@upgrade("pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "temporal_shift", "prelu")
+def _in_either_layout(op: StatedOp) -> None:
+    is_last, last = op.attrs.pop("data_format", "NCHW").endswith("C"), op.rank("X") - 1
+    if is_last and op.attrs.get("mode", "channel") == "channel":
+        op.before("X", "transpose2", axis=[0, last, *range(1, last)])
+        op.after("Out", "transpose2", axis=[0, *range(2, last + 1), 1])
+    if op.type == "channel_shuffle":
+        op.rename("shuffle_channel", groups="group")
+
+
+@upgrade("batch_norm", "sync_batch_norm")
+def _batch_norm(op: StatedOp) -> None:
+    op.rename("batch_norm")
+    for slot, neutral in (("Scale", 1.0), ("Bias", 0.0)):
+        if slot not in op.inputs:
+            op.inputs[slot] = op.computed("fill_any_like", {"X": op.inputs["Mean"]}, value=neutral)
+
+
+@upgrade("lookup_table_v2")
+def _lookup_table(op: StatedOp) -> None:
+    op.drop(slot=0)
+
+
+@upgrade("softmax_with_cross_entropy")
+def _cross_entropy(op: StatedOp) -> None:
+    if not op.attrs.pop("use_softmax", True):
+        if op.attrs.pop("axis", -1) not in (-1, op.rank("Logits") - 1):
+            raise op.refuse("on probabilities along an axis other than the last")
+        op.attrs.pop("numeric_stable_mode", None)
+        op.rename("cross_entropy", Logits="X", Loss="Y")
+
+
+@upgrade("yolo_box")
+def _yolo_box(op: StatedOp) -> None:
+    op.attrs.pop("iou_aware_factor", None)
+    op.drop(iou_aware=False)
+    op.attrs["is_square"] = False
+
+
+@upgrade("roi_align", "roi_pool")
+def _roi_pooling(op: StatedOp) -> None:
+    if "RoisNum" in op.inputs:
+        op.before("RoisNum", "cumsum")
+        op.before("RoisNum", "pad", paddings=[1, 0])
+        op.rename(RoisNum="RoisLod")
+
+
+@upgrade("multiclass_nms3")
+def _multiclass_nms(op: StatedOp) -> None:
+    op.rename("multiclass_nms2", NmsRoisNum="RoisNum")

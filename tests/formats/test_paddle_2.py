@@ -1,0 +1,118 @@
+"""Models that Paddle 2.6 saved give its results, in its shapes and dtypes, or are refused by name."""
+
+import numpy as np
+import pytest
+from support import get
+from support.paddle_2 import load, recorded
+
+from graphcore import fluid, summary
+from graphcore.errors import ProgramError
+from graphcore.fluid import layers
+from graphcore.formats.paddle.schema import parse_message
+
+INPUTS, CALLS = recorded()
+REFUSED = {
+    "P.lgamma(p)": "lgamma",
+    "P.erfinv(p)": "erfinv",
+    "[i & j, i | j, i ^ j, ~i]": "'bitwise_and' is not supported on integers",
+    "P.logcumsumexp(x, 1)": "logcumsumexp",
+    "P.cummax(x, 1)": "cummax",
+    "P.bincount(ids)": "bincount",
+    "x.squeeze(0)": r"expected shape \[1, 3, 4\]",
+    "v + P.logspace(0, 1, 4)": "logspace",
+    "P.inverse(m[:, :3])": "inverse",
+    "P.linalg.det(m[:, :3])": "determinant",
+    "F.fold(F.unfold(image, 2), [7, 6], 2)": "fold",
+    "F.max_unpool2d(*F.max_pool2d(image, 2, return_mask=True), 2)": "unpool",
+}
+
+pytestmark = pytest.mark.cpu_only
+
+
+def results(exe, program, feed, outputs):
+    return [np.array(each) for each in exe.run(program, feed, outputs, return_numpy=False)]
+
+
+@pytest.mark.parametrize("call", [call for call in CALLS if call not in REFUSED])
+def test_a_call_gives_paddles_results(call):
+    exe = fluid.Executor()
+    for got, wanted in zip(results(exe, *load(call, exe)), CALLS[call][2], strict=True):
+        np.testing.assert_allclose(got, wanted, 1e-4, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize(("call", "reason"), REFUSED.items())
+def test_what_we_lack_is_named(call, reason):
+    exe = fluid.Executor()
+    with pytest.raises(ProgramError, match=reason):
+        results(exe, *load(call, exe))
+
+
+@pytest.mark.parametrize("call", ["F.softmax(P.stack([v[0], v[2]]))", "[s.sum(), s.mean(), s.max(0)]", "i % j"])
+def test_an_upgraded_model_is_saved_whole(call):
+    exe = fluid.Executor()
+    program, feed, _ = load(call, exe)
+    again, _, outputs = fluid.io.load_inference_model(None, exe, program.desc.serialize_to_string(), b"")
+    for got, wanted in zip(results(exe, again, feed, outputs), CALLS[call][2], strict=True):
+        np.testing.assert_allclose(got, wanted, 1e-6, strict=True)
+
+
+def edited(call, edit):
+    message = parse_message("Program", CALLS[call][0])
+    edit(message)
+    return message.SerializeToString()
+
+
+def test_the_files_version_decides_how_a_quotient_is_rounded():
+    old = edited("i // j", lambda message: setattr(message.version, "version", 2_004_002))
+    program, names, outputs = fluid.io.load_inference_model(None, exe := fluid.Executor(), old, b"")
+    (got,) = exe.run(program, {name: INPUTS[name] for name in names}, outputs)
+    np.testing.assert_array_equal(got, np.trunc(INPUTS["i"] / INPUTS["j"]))
+
+
+def add_attribute(message):
+    next(op for op in message.blocks[0].ops if op.type == "gelu").attrs.add(name="steepness", type=0, int=2)
+
+
+@pytest.mark.parametrize(
+    ("edit", "problem"),
+    [
+        (lambda message: setattr(message.version, "version", 4_001_000), "Paddle 4.1 saved it"),
+        (lambda message: message.op_versions.pairs.add(op_type="gelu", version={"version": 3}), "version 3 of .*gelu"),
+        (add_attribute, "steepness is not supported"),
+    ],
+)
+def test_an_unknown_version_or_attribute_is_refused(edit, problem):
+    with pytest.raises(ProgramError, match=problem):
+        fluid.io.load_inference_model(None, fluid.Executor(), edited("F.gelu(x, approximate=True)", edit), b"")
+
+
+def test_inspect_finds_the_weights_and_lists_unknown_attributes(tmp_path):
+    for suffix, data in zip(("pdmodel", "pdiparams"), CALLS["nn.Linear(4, 5)(x)"], strict=False):
+        (tmp_path / f"inference.{suffix}").write_bytes(data)
+    assert summary.summarize(tmp_path, None, None)[1]
+    (tmp_path / "inference.pdmodel").write_bytes(edited("F.gelu(x, approximate=True)", add_attribute))
+    report, loads = summary.summarize(tmp_path, None, None)
+    assert not loads and "gelu 1 not supported: steepness" in " ".join(report.split())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'nn.GRU(4, 3, 2, direction="bidirect")(x, sequence_length=lengths)',
+        "nn.SimpleRNN(4, 3, 2)(x)",
+        'tested(nn.TransformerDecoderLayer(4, 2, 8, activation="gelu", normalize_before=True))(x, y)',
+        'tested(nn.BatchNorm(4, act="relu"))(image)',
+    ],
+)
+def test_a_loaded_model_can_be_fine_tuned(call):
+    exe, startup = fluid.Executor(), fluid.Program()
+    program, feed, (first, *_) = load(call, exe)
+    before = {each.name: get(each.name) for each in program.all_parameters()}
+    with fluid.program_guard(program, startup):
+        fluid.optimizer.Adam(0.02).minimize(loss := layers.mean(layers.square(first - 0.5)))
+    exe.run(startup)
+    losses = [exe.run(program, feed, [loss])[0] for _ in range(15)]
+    assert losses[-1] < 0.7 * losses[0]
+    for each in program.all_parameters():
+        assert each.trainable or (get(each.name) == before[each.name]).all()
+    assert sum((get(name) != old).any() for name, old in before.items()) >= len(before) / 2

@@ -1,0 +1,103 @@
+"""Export each line of calls.txt as an inference model, and keep it with Paddle's results. Run it with Paddle 2.6."""
+
+import io
+import lzma
+import pathlib
+import sys
+import warnings
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.base.proto import framework_pb2
+
+HERE = pathlib.Path(__file__).parent
+rng = np.random.RandomState(0)
+
+
+def normal(*shape):
+    return rng.standard_normal(shape).astype("float32")
+
+
+INPUTS = {
+    "x": normal(2, 3, 4),
+    "y": normal(2, 3, 4),
+    "p": rng.uniform(0.1, 0.9, (2, 3, 4)).astype("float32"),
+    "holes": np.resize(np.array([1, np.nan, -2, np.inf, 0.5, -np.inf, 3], "float32"), (2, 3, 4)),
+    "i": rng.randint(-9, 10, (2, 3, 4)),
+    "j": rng.choice([-4, -3, -2, 2, 3, 5], (2, 3, 4)),
+    "b": rng.rand(2, 3, 4) < 0.5,
+    "c": rng.rand(2, 3, 4) < 0.5,
+    "signal": normal(2, 4, 7),
+    "image": normal(2, 4, 7, 6),
+    "volume": normal(2, 2, 3, 5, 4),
+    "lengths": np.array([2, 3]),
+    "counts": np.array([1, 2], "int32"),
+    "s": np.array(0.25, "float32"),
+    "v": normal(4),
+    "m": normal(3, 4),
+    "n": normal(4, 5),
+    "ids": np.array([2, 0, 1]),
+    "boxes": np.array([[0, 0, 4, 5], [1, 0.5, 4.5, 5], [3, 2, 5, 6]], "float32"),
+}
+
+
+def tested(layer):
+    layer.eval()
+    return layer
+
+
+def export(call):
+    main, startup = paddle.static.Program(), paddle.static.Program()
+    main.random_seed = startup.random_seed = 1
+    code = compile(call, "call", "eval")
+    used = [
+        name
+        for name in INPUTS
+        if name in str((code.co_names, [getattr(c, "co_names", ()) for c in code.co_consts])).split("'")
+    ]
+    with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
+        names = {"P": paddle, "F": nn.functional, "nn": nn, "np": np, "tested": tested}
+        names["setitem"] = lambda x, index, value: paddle.static.setitem(x + 0, index, value)
+        for name in used:  # a leading 2 is the batch, whose size the model does not know
+            shape = [None if (axis, dim) == (0, 2) else dim for axis, dim in enumerate(INPUTS[name].shape)]
+            names[name] = paddle.static.data(name, shape, INPUTS[name].dtype)
+        outputs = [each for each in paddle.utils.flatten(eval(code, names)) if each is not None]
+    exe, inputs = paddle.static.Executor(paddle.CPUPlace()), [names[name] for name in used]
+    with paddle.static.scope_guard(scope := paddle.static.Scope()):
+        exe.run(startup)
+        for parameter in main.all_parameters():  # or biases would be zero, and scales one
+            tensor = scope.find_var(parameter.name).get_tensor()
+            tensor.set(np.array(tensor) + np.abs(normal(*parameter.shape)) / 4, paddle.CPUPlace())
+        program = paddle.static.normalize_program(main, inputs, outputs)
+        weights = paddle.static.io._serialize_persistables(program, exe) or b""
+        _, feeds, fetches = program, program.desc.get_feed_target_names(), program.desc.get_fetch_target_names()
+        results = exe.run(program, {name: INPUTS[name] for name in feeds}, fetches)
+    message = framework_pb2.ProgramDesc.FromString(program.desc.serialize_to_string())
+    for attr in (attr for block in message.blocks for op in block.ops for attr in op.attrs):
+        if attr.name == "op_callstack":  # which would record this machine's paths
+            del attr.strings[:]
+    files = [np.frombuffer(data, "uint8") for data in (message.SerializeToString(), weights)]
+    return [*files, *results]
+
+
+def main():
+    paddle.enable_static()
+    warnings.simplefilter("ignore")
+    calls = [line for line in (HERE / "calls.txt").read_text().splitlines() if not line.startswith("#")]
+    stream = io.BytesIO()
+    np.savez(inputs := io.BytesIO(), **INPUTS)
+    np.save(stream, np.frombuffer(inputs.getvalue(), "uint8"))
+    for call in calls:
+        try:
+            arrays = export(call)
+        except Exception as error:
+            print(f"Paddle refuses {call}: {' '.join(str(error).split())[-200:]}", file=sys.stderr)
+            continue
+        for array in (np.array([call, str(len(arrays))]), *arrays):
+            np.save(stream, array)
+    (HERE / "calls.xz").write_bytes(lzma.compress(stream.getvalue()))
+
+
+if __name__ == "__main__":
+    main()
