@@ -243,7 +243,7 @@ def test_misspelt_names_get_a_suggestion():
         "pixles": lambda: exe.run(feed={"pixles": ONES["x"]}, fetch_list=[loss]),
         "mean_0.tmp_0": lambda: exe.run(feed={"pixels": ONES["x"]}, fetch_list=["mean_0.tmp0"]),
         "hidden_weight": lambda: layers.crf_decoding(loss, fluid.ParamAttr("hiden_weight")),
-        "tanh": lambda: layers.fc(fluid.data("y", [-1, 2]), 2, act="tahn"),
+        "sigmoid": lambda: layers.fc(fluid.data("y", [-1, 2]), 2, act="sigmod"),
         "FLAGS_check_nan_inf": lambda: fluid.set_flags({"FLAGS_check_nan": True}),
     }
     with pytest.warns(UserWarning, match="the closest name is 'hidden_weight'"):
