@@ -81,8 +81,7 @@ GAPS = [
         "parameter servers",
         "train on several processes with fluid.incubate.fleet.collective or fluid.distributed",
         {
-            "fluid": "DistributeTranspiler DistributeTranspilerConfig communicator distribute_lookup_table fleet"
-            " transpiler",
+            "fluid": "DistributeTranspiler DistributeTranspilerConfig communicator distribute_lookup_table fleet",
             "fluid.incubate.fleet": "parameter_server utils",
             "fluid.incubate.fleet.base": "fleet_base mode",
             "fluid.incubate.fleet.base.role_maker": "GeneralRoleMaker MPIRoleMaker MPISymetricRoleMaker"
@@ -90,6 +89,8 @@ GAPS = [
             "fluid.incubate.fleet.collective": "CollectiveOpBasedOptimizer DistFCConfig LambConfig",
             "fluid.dataset": "BoxPSDataset FileInstantDataset",
             "fluid.layers": "collective",
+            "fluid.transpiler": "DistributeTranspiler DistributeTranspilerConfig HashName RoundRobin collective details"
+            " distribute_transpiler geo_sgd_transpiler ps_dispatcher",
             "paddle": "incubate",
             "paddle.distributed": "cloud_utils fs_wrapper launch_ps utils",
         },
