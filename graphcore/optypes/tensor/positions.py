@@ -130,5 +130,11 @@ def _set_value(
         seen.insert(axis, 1)
     wanted = tuple(dim for dim in seen if dim is not None)
     updates = reshape(broadcast_to(ValueTensor, (1,) * (ValueTensor.ndim - len(wanted)) + wanted), shape)
+    if len(axes) == 1 and spans[axes[0]][2] == 1 and spans[axes[0]] != WHOLE:
+        # This takes one pass, which matters to a loop that does it at each step.
+        axis, start = axes[0] % Input.ndim, spans[axes[0]][0]
+        before = window(Input, (*[WHOLE] * axis, (None, start, 1)))
+        after = window(Input, (*[WHOLE] * axis, (before.shape[axis] + shape[axis], None, 1)))
+        return reshape(concatenate((before, cast(updates, Input.dtype), after), axis), Input.shape)
     is_set = embed(full(shape, True, np.dtype("bool")), tuple(spans), Input.shape)
     return where(is_set, embed(cast(updates, Input.dtype), tuple(spans), Input.shape), Input)

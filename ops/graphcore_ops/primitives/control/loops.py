@@ -30,7 +30,7 @@ from graphcore_ops.ir.graph import (
     symbols_in,
 )
 from graphcore_ops.ir.primitive import ArrayModule, made_by, primitive
-from graphcore_ops.ir.sizes import is_derived_size
+from graphcore_ops.ir.sizes import is_derived_size, product
 from graphcore_ops.primitives.control.lists import Items, item_or_zeros, join_items, lasting_type, list_length
 from graphcore_ops.primitives.elementwise.basic import add
 from graphcore_ops.primitives.matmul.product import matmul
@@ -92,9 +92,11 @@ def loop(
     rows, split = [], 1 + len(carried)
     indices = itertools.count() if count is None else range(count)[:: -1 if backwards else 1]
     given = [items.first(count or 0)[:: -1 if backwards else 1] for items in scanned]
-    for index, *items in zip(indices, *given, strict=False):
+    for step, (index, *items) in enumerate(zip(indices, *given, strict=False)):
         if not going:
             break
+        if step == 1:  # or kernels would copy a transposed weight at every step
+            captured = tuple(xp.ascontiguousarray(x) if getattr(x, "ndim", 0) > 1 else x for x in captured)
         results = body(index, *carried, *items, *captured)
         going, carried = results[0], results[1:split]
         if tapes:
@@ -155,7 +157,20 @@ class LoopBuilder:
         if symbol in self.scanned or made_by(symbol, placeholder):
             return True
         is_older = symbol.node.serial < self._start and not is_derived_size(symbol) and not made_by(symbol, literal)
-        return is_older or self._is_outer_view(symbol)
+        return is_older or self._is_outer_view(symbol) or (self._repeats and self._is_outer_product(symbol))
+
+    def _is_outer_product(self, symbol: Symbol) -> bool:
+        """Whether it projects the rows of an outer tensor by outer weights, as attention does at every step."""
+        if not made_by(symbol, matmul) or not self._is_outer_view(weights := symbol.node.args[1]):
+            return False
+        x: Any = symbol.node.args[0]
+        depth, rows = x.shape[-1], x.shape[:-1]
+        while x.node.serial > self._start and x.node.primitive in (identity, reshape) and x.node.args[0].ndim:
+            x = x.node.args[0]
+        is_outer = x.node.serial < self._start and x not in self.scanned
+        # It is done even if the loop takes no step, so the shapes must surely fit.
+        fits = x.shape[-1:] == weights.shape[:-1] == (depth,) and product(rows) == product(x.shape[:-1])
+        return bool(is_outer and fits)
 
     def _is_outer_view(self, symbol: Symbol) -> bool:
         """Whether it only rearranges an outer tensor of known shape. That cannot fail, so it is done just once."""
@@ -174,7 +189,7 @@ class LoopBuilder:
         backwards: bool = False,
     ) -> tuple[dict[Value, Value], dict[Symbol, Value]]:
         """The last value of each carried one, and the list of each collected. `going` is at first, and after a step."""
-        carried = tuple(self._initial)
+        carried, self._repeats = tuple(self._initial), going[1] is not False
         updated = tuple(self.updated[inner] for inner in carried)
         nodes, free = _trace((going[1], *updated, *collect), (self.index, *carried), self._is_input)
         scanned = tuple(symbol for symbol in free if symbol in self.scanned)

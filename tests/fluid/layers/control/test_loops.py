@@ -257,3 +257,18 @@ def test_an_array_takes_any_index_up_to_its_limit():
         assert (item == X).all() and count == max(2, place + 1)
     with pytest.raises(EnforceNotMet, match="index 100000000000 is too large"):
         exe.run(feed={"index": np.array([10**11]), "x": X}, fetch_list=fetches)
+
+
+@both_orders
+def test_a_projection_of_outer_values_is_done_once(order):
+    def build(x, w):
+        keys, w = layers.stack([x, x * 2]), layers.reshape(w, [3, 3])
+        return repeat(
+            3, lambda i, y: layers.sin(layers.reduce_sum(layers.elementwise_mul(layers.matmul(keys, w), y), 0)), x
+        )
+
+    check_gradients(build, order=order, x=X, w=W)
+    with fresh():
+        result = build(fluid.data("x", [-1, 3], "float64"), fluid.data("w", [3, 3], "float64"))
+        body, _, rest = started().plan_source(feed={"x": X, "w": W}, fetch_list=[result]).partition("def run(")
+    assert "matmul ->" in rest and "matmul ->" not in body
