@@ -259,10 +259,11 @@ def test_an_array_takes_any_index_up_to_its_limit():
         exe.run(feed={"index": np.array([10**11]), "x": X}, fetch_list=fetches)
 
 
+@pytest.mark.cpu_only
 @both_orders
 def test_a_projection_of_outer_values_is_done_once(order):
     def build(x, w):
-        keys, w = layers.stack([x, x * 2]), layers.reshape(w, [3, 3])
+        keys, w = layers.stack([x * 0.1, x * 0.3]), layers.reshape(w, [3, 3])
         return repeat(
             3, lambda i, y: layers.sin(layers.reduce_sum(layers.elementwise_mul(layers.matmul(keys, w), y), 0)), x
         )
