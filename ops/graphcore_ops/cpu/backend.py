@@ -56,6 +56,7 @@ _IN_TABLES = """
     assigned_rows match_greedily mean_average_precision merge_neighbours rank_groups score_decay thin_groups
     closest_truths draw_masks
     add_rows add_to_rows best_paths broadcast_to concatenate crf_cost crf_cost_backward embed expect_shape fused
+    copy_rows merge_rows segment_argmax sum_rows product_before running_sum
     lambda_position lambda_position_backward
     log_softmax matmul matmul_biased pick_labelled place_labelled recur reduce_sum reshape softmax softmax_loss
     softmax_loss_slope spread_rows spread_runs spread_slices sum_to take_rows take_runs take_slices ticket_for transpose

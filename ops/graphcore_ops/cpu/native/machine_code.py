@@ -109,7 +109,7 @@ _recent: collections.deque[MachineCode] = collections.deque(maxlen=256)
 
 
 def load(code: Code) -> MachineCode:
-    return _loaded.get(code.identity) or link([code])[code]
+    return kernels.get(code) or _loaded.get(code.identity) or link([code])[code]
 
 
 def link(codes: Iterable[Code]) -> dict[Code, MachineCode]:

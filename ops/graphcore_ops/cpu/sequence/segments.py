@@ -33,7 +33,7 @@ def copy_rows(xp: ArrayModule, x: Array, sources: Array, *, fill: Array | None =
     result, width = xp.empty(sources.shape + row, x.dtype), math.prod(row)
     filler = _ZEROS[x.itemsize] if fill is None or not width else as_bits(fill.copy())
     table, sources = as_bits(xp.ascontiguousarray(x)), xp.ascontiguousarray(sources).ravel()
-    operands = (table, len(x), width, sources, filler, as_bits(result))
+    operands = (table, x.shape[0], width, sources, filler, as_bits(result))
     xp.launch(_copy, *operands, Span(count), tasks=task_count(_WORK_PER_ELEMENT * result.size, count))
     return result
 
@@ -72,11 +72,13 @@ def sum_rows(xp: ArrayModule, x: Array, targets: Array, height: int) -> Any:
 
 def merge_rows(xp: ArrayModule, parts: tuple[Array, ...], targets: tuple[Array, ...]) -> Any:
     row = parts[0].shape[1:]
-    merged = xp.empty((sum(map(len, parts)), *row), parts[0].dtype)
+    merged = xp.empty((sum(part.shape[0] for part in parts), *row), parts[0].dtype)
     for part, rows in zip(parts, targets, strict=True):
         if part.shape[1:] != row:
             raise OperandError(f"cannot join rows of shapes {list(row)} and {list(part.shape[1:])}")
-        _place(as_bits(xp.ascontiguousarray(part)), xp.ascontiguousarray(rows), as_bits(merged), math.prod(row))
+        xp.launch(
+            _place, as_bits(xp.ascontiguousarray(part)), xp.ascontiguousarray(rows), as_bits(merged), math.prod(row)
+        )
     return merged
 
 
@@ -90,8 +92,8 @@ def _place(part: Array, targets: Array, merged: Array, width: int) -> None:
 
 def segment_argmax(xp: ArrayModule, x: Array, offsets: Array) -> Any:
     x = xp.ascontiguousarray(x.astype(np.float32) if x.dtype == np.float16 else x)
-    winners = xp.empty((len(offsets) - 1, x.shape[1]), INDEX)
-    _find_winners(x, xp.ascontiguousarray(offsets), np.empty(x.shape[1], x.dtype), winners)
+    winners = xp.empty((offsets.shape[0] - 1, x.shape[1]), INDEX)
+    xp.launch(_find_winners, x, xp.ascontiguousarray(offsets), xp.empty(x.shape[1:], x.dtype), winners)
     return winners
 
 

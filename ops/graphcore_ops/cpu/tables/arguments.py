@@ -6,16 +6,19 @@ word for its address and one for each axis.
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphcore_ops.cpu.tables.arrays import StagedArray
 from graphcore_ops.cpu.tables.integers import Integer, Staged
 
 # Where NumPy's PyArrayObject, whose layout is its C ABI, has its fields.
 DATA_FIELD = object.__basicsize__
 _DOUBLE, _WORD = struct.Struct("d"), struct.Struct("q")
+_FLOATS, _INTEGERS = (float, np.floating), (int, np.integer, Staged)
+_word_at = ctypes.c_int64.from_address
 
 
 class Span(NamedTuple):
@@ -48,40 +51,45 @@ TASK = object()
 
 def address_of(array: Any) -> int:
     """`array.ctypes.data`, several times faster."""
-    return ctypes.c_int64.from_address(id(array) + DATA_FIELD).value
+    return _word_at(id(array) + DATA_FIELD).value
 
 
-def lay_out(argument: Any, words: list[Any]) -> Any:
-    """Append an argument's words, in which an array stands for its address, and return its kind."""
+def lay_out(argument: Any, words: list[Any], located: Callable[[Any], Any]) -> Any:
+    """Append an argument's words, and return its kind. `located` gives the word for an array or for generated code."""
     kind = type(argument)
+    if kind is np.ndarray or kind is StagedArray:
+        words += located(_dense(argument)), *argument.shape
+        return "array", argument.dtype.char, argument.ndim
     if kind is int or kind is Staged or isinstance(argument, np.integer):
         words.append(argument)
         return "int64"
+    if kind is Span:
+        words.append(argument.units)
+        return "span"
     if kind is bool or kind is np.bool_:
         words.append(int(argument))
         return "boolean"
-    if isinstance(argument, float | np.floating):
+    if isinstance(argument, _FLOATS):
         words += _WORD.unpack(_DOUBLE.pack(argument))
         return "float32" if kind is np.float32 else "float64"
     if argument is TASK:
         return "task"
-    if not isinstance(argument, tuple):
-        words += _dense(argument), *argument.shape
-        return "array", argument.dtype.char, argument.ndim
-    if isinstance(argument, Span):
-        words.append(argument.units)
-        return "span"
-    if isinstance(argument, Each):
-        words += _dense(argument.array), *argument.array.shape[1:]
+    if kind is Each:
+        words += located(_dense(argument.array)), *argument.array.shape[1:]
         return "each", argument.array.dtype.char, argument.array.ndim - 1
-    if isinstance(argument, Words):
-        words += len(argument.items), *argument.items
+    if kind is Words:
+        words += (
+            len(argument.items),
+            *[item if isinstance(item, _INTEGERS) else located(item) for item in argument.items],
+        )
         return "words"
-    if isinstance(argument, Address):
-        words.append(_dense(argument.array))
+    if kind is Address:
+        words.append(located(_dense(argument.array)))
         return "address"
+    if not isinstance(argument, tuple):
+        return lay_out(np.asarray(argument), words, located)
     named = None if kind is tuple else (kind.__module__, kind.__name__)
-    return "tuple", named, *[lay_out(item, words) for item in argument]
+    return "tuple", named, *[lay_out(item, words, located) for item in argument]
 
 
 def _dense(array: Any) -> Any:

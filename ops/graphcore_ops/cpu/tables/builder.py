@@ -72,9 +72,13 @@ class TableBuilder:
         if key_of(tasks) == 0:
             return 0
         words: list[Any] = []
-        code = kernel.code(tuple([lay_out(argument, words) for argument in arguments]))
-        self.calls.append(Call(code, tasks, [self._staged(x) if isinstance(x, np.ndarray) else x for x in words]))
+        code = kernel.code(tuple([lay_out(argument, words, self._located) for argument in arguments]))
+        self.calls.append(Call(code, tasks, words))
         return 0
+
+    def _located(self, x: Any) -> Any:
+        """Staged arrays and generated code stand for their addresses until the table is finished."""
+        return self._staged(x) if isinstance(x, np.ndarray) else x
 
     def __getattr__(self, name: str) -> NoReturn:
         raise NeedsValues
