@@ -87,7 +87,7 @@ _FOR_STARTUP = Backend(
 CPU = dataclasses.replace(
     _FOR_STARTUP,
     kernels=_KERNELS,
-    passes=("simplify", "fold_scales", "put_channels_last", "attach_epilogues", "hoist", "fuse"),
+    passes=("simplify", "fold_scales", "put_channels_last", "pack_weights", "attach_epilogues", "hoist", "fuse"),
     packed_length=_lazy("convolution.convolve", "packed_length"),
     in_tables=frozenset(_IN_TABLES.split()),
     table_builder=_lazy("tables.builder", "TableBuilder"),

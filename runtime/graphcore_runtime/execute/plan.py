@@ -28,6 +28,7 @@ from graphcore_runtime.passes.hoisting import hoist
 from graphcore_runtime.passes.layout import put_channels_last
 from graphcore_runtime.passes.placement import place_values
 from graphcore_runtime.passes.simplify import simplify
+from graphcore_runtime.passes.weights import pack_weights
 from graphcore_runtime.places import Place
 from graphcore_runtime.state.buffers import POOL
 from graphcore_runtime.state.gate import Commit
@@ -44,7 +45,7 @@ Pass = Callable[[Computation, Backend], Computation]
 # Each backend lists the ones that suit it.
 PASSES: dict[str, Pass] = {
     each.__name__: each
-    for each in (simplify, fold_scales, put_channels_last, attach_epilogues, hoist, fuse, place_values)
+    for each in (simplify, fold_scales, put_channels_last, pack_weights, attach_epilogues, hoist, fuse, place_values)
 }
 
 
@@ -66,7 +67,11 @@ class Plan:
         if not (computation.feeds or computation.reads):
             place = place.for_startup()
         chosen = [PASSES[name] for name in place.backend.passes] if passes is None else passes
-        chosen = [each for each in chosen if not (observer and each in (fold_scales, attach_epilogues, hoist, fuse))]
+        chosen = [
+            each
+            for each in chosen
+            if not (observer and each in (fold_scales, pack_weights, attach_epilogues, hoist, fuse))
+        ]
 
         def optimise(graph: Computation) -> Computation:
             for transform in chosen:

@@ -19,7 +19,7 @@ from graphcore_ops.primitives.convolution.convolve import convolve
 from graphcore_ops.primitives.elementwise.basic import add, divide, maximum, minimum, multiply, subtract
 from graphcore_ops.primitives.matmul.epilogues import Channels, channel_axes, with_epilogue
 from graphcore_ops.primitives.tensor.creation import constant, known_number
-from graphcore_ops.primitives.tensor.shaping import flatten, reshape
+from graphcore_ops.primitives.tensor.shaping import broadcast_to, flatten, reshape
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.passes.hoisting import invariant_values
 from graphcore_runtime.passes.simplify import Simplifier
@@ -61,6 +61,8 @@ def fold_scales(computation: Computation, backend: Backend) -> Computation:
 
 
 def _is_per_channel(operand: Any, y: Value, channels: Channels) -> bool:
+    if isinstance(operand, Value) and static_size(operand.shape) == 1:
+        return True
     if not isinstance(operand, Value) or static_size(operand.shape) != channels.length:
         return False
     axes = [axis for axis in range(-operand.ndim, 0) if operand.shape[axis] == channels.length == y.shape[axis]]
@@ -117,7 +119,7 @@ class _Folder(Simplifier):
             if (operation := link.primitive) in _BOUNDS:
                 bounds = [_BOUNDS[operation](bound, float(other)) for bound in bounds]
                 continue
-            vector = flatten(self.rebuilt[other])
+            vector = broadcast_to(flatten(self.rebuilt[other]), (channels.length,))
             if operation in _SCALES:
                 scale = operation(1 if scale is None else scale, vector)
             if bias is not None or operation in _SHIFTS:

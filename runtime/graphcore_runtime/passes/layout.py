@@ -49,6 +49,20 @@ def put_channels_last(computation: Computation, backend: Backend) -> Computation
     return _Mover(backend).rebuild(computation, nodes) if any(n.primitive in _SOURCES for n in nodes) else computation
 
 
+def _convolved(backend: Backend, x: Value, w: Value, size: Shape, *, before: Shape, **sweep: Any) -> Value:
+    shape = w.shape
+    if static_size(shape) and not symbols_in(tuple(sweep.values())):  # a step of its own, which can be hoisted
+        w = last.pack_filters(w, backend.packed_length(shape, w.dtype, **sweep), **sweep)
+    return last.convolve_last(x, w, shape, size, (), epilogue=Epilogue(), before=before, **sweep)
+
+
+def mix_channels(backend: Backend, x: Value, w: Value) -> Value:
+    """`x @ w.T`, as a pointwise convolution."""
+    ones, zeros = ((number,) * (x.ndim - 2) for number in (1, 0))
+    filters = reshape(w, (*w.shape, *ones))
+    return _convolved(backend, x, filters, x.shape[1:-1], before=zeros, strides=ones, dilations=ones, groups=1)
+
+
 class _Twin(NamedTuple):
     """The channels are the original's axes from 1 up to `cut`. There are several while they are being shuffled."""
 
@@ -70,10 +84,6 @@ def _with_pixels(x: Value) -> Value:
     return source if source.ndim > 2 and (source.shape[0], source.shape[-1]) == (x.shape[0], x.shape[-1]) else x
 
 
-def _count(shape: Shape) -> Any:
-    return product(shape[:-1])
-
-
 class _Mover(Simplifier):
     """A rule takes a node's rebuilt arguments. It gives twins or plain values, or None to leave the node alone."""
 
@@ -81,13 +91,13 @@ class _Mover(Simplifier):
         super().__init__(backend)
         self._twins: dict[Value, _Twin] = {}
         self._rules: dict[Primitive[Any], Callable[..., Any]] = {
-            convolve: lambda x, w, size, **sweep: self._convolved(self._input(x, sweep["groups"]), w, size, **sweep),
+            convolve: self._convolve,
             convolve_transposed: self._convolve_transposed,
             convolve_filters: self._convolve_filters,
             max_pool: lambda x, size, **sweep: [*map(_Twin, last.max_pool_last(self._last(x), size, **sweep))],
             spread_chosen: lambda y, c, size: _Twin(last.spread_chosen_last(self._last(y), self._last(c), size)),
-            matmul: self._mix_channels,
-            matmul_biased: self._mix_channels,
+            matmul: self._multiply,
+            matmul_biased: self._multiply,
             normalize: self._normalize,
             normalize_backward: self._normalize_backward,
             concatenate: self._concatenate,
@@ -144,11 +154,8 @@ class _Mover(Simplifier):
         has_few = isinstance(x.shape[1], int) and 1 < x.shape[1] < _FEW and groups == 1
         return transpose(x, rotation(x.ndim, 2)) if has_few and self._known_last(x) is None else self._last(x)
 
-    def _convolved(self, x: Value, w: Value, size: Shape, *, before: Shape, **sweep: Any) -> _Twin:
-        shape = w.shape
-        if static_size(shape) and not symbols_in(tuple(sweep.values())):  # a step of its own, which can be hoisted
-            w = last.pack_filters(w, self._backend.packed_length(shape, w.dtype, **sweep), **sweep)
-        return _Twin(last.convolve_last(x, w, shape, size, (), epilogue=Epilogue(), before=before, **sweep))
+    def _convolve(self, x: Value, w: Value, size: Shape, **sweep: Any) -> _Twin:
+        return _Twin(_convolved(self._backend, self._input(x, sweep["groups"]), w, size, **sweep))
 
     def _convolve_transposed(self, y: Value, w: Value, size: Shape, **sweep: Any) -> _Twin:
         return _Twin(last.convolve_transposed_last(self._last(y), w, size, **sweep))
@@ -159,15 +166,12 @@ class _Mover(Simplifier):
         pixels, slopes = (flatten(self._last(each), x.ndim - 1) for each in (x, y))
         return reshape(swap_axes(slopes) @ pixels, (y.shape[1], x.shape[1], *size))
 
-    def _mix_channels(self, w: Value, x: Value, bias: Value | None = None, **bounds: float) -> _Twin | None:
+    def _multiply(self, w: Value, x: Value, bias: Value | None = None, **bounds: float) -> _Twin | None:
         """A matrix times each image is a pointwise convolution, which `simplify` has made a product of."""
         is_pointwise = (w.ndim, x.ndim) == (2, 3) and is_single_or_double(x.dtype) and static_size(w.shape)
         if not is_pointwise or x not in self._twins or (bias is not None and bias.shape != (w.shape[0], 1)):
             return None
-        source = _with_pixels(self._last(x))
-        ones, zeros = ((number,) * (source.ndim - 2) for number in (1, 0))
-        sweep = {"strides": ones, "dilations": ones, "groups": 1}
-        y = self._convolved(source, reshape(w, (*w.shape, *ones)), source.shape[1:-1], before=zeros, **sweep).value
+        y = mix_channels(self._backend, _with_pixels(self._last(x)), w)
         y = y if bias is None else bounded(y + flatten(bias), **bounds)
         return _Twin(reshape(y, (x.shape[0], x.shape[2], w.shape[0])))
 
@@ -193,7 +197,7 @@ class _Mover(Simplifier):
         if not self._is_better_last(x) or scale.shape != x.shape[1:2]:
             return None
         rows, inverse = self._rows(x), 1 / sqrt(variance + epsilon)
-        slopes, count = reshape(self._last(g), rows.shape), larger(_count(rows.shape), 1)
+        slopes, count = reshape(self._last(g), rows.shape), larger(product(rows.shape[:-1]), 1)
         total, along = last.channel_sums(slopes, rows, mean)
         d_x = (slopes - total / count - (rows - mean) * (along * inverse * inverse / count)) * (scale * inverse)
         return _Twin(reshape(d_x, _in_order(x.shape, 2))), along * inverse, total

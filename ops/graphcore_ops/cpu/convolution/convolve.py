@@ -70,7 +70,7 @@ class _Bank:
 @functools.lru_cache(256)
 def _bank(shape: Ints, dtype: DType, strides: Ints, dilations: Ints, groups: int) -> _Bank:
     filters, channels, *window = map(int, shape)
-    taps, is_plain = np.arange(math.prod(window)).reshape(window), {*strides, *dilations} == {1}
+    taps, is_plain = np.arange(math.prod(window)).reshape(window), {*strides, *dilations} <= {1}
     starts = np.arange(filters).reshape(int(groups), filters // int(groups)) * channels * taps.size
     return _Bank(starts, np.arange(channels) * taps.size, taps, dtype, is_plain)
 

@@ -12,7 +12,7 @@ from graphcore_ops.cpu.convolution.layout import Windows, grid_offsets, windows_
 from graphcore_ops.cpu.convolution.panels import Tile, add_to, multiply_tile, tile_for
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
 from graphcore_ops.cpu.tables.arguments import Each
-from graphcore_ops.cpu.tables.integers import key_of
+from graphcore_ops.cpu.tables.integers import at_least, key_of
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.channels_last import Epilogue
@@ -26,7 +26,7 @@ _WORK_PER_RESULT = 8
 
 
 def _is_pointwise(sweep: Sweep) -> bool:
-    is_plain = {*sweep.window, *sweep.strides} == {1} and {*map(key_of, sweep.before)} == {0}
+    is_plain = {*sweep.window, *sweep.strides} <= {1} and {*map(key_of, sweep.before)} <= {0}
     return is_plain and [*map(key_of, sweep.image)] == [*map(key_of, sweep.positions)]
 
 
@@ -47,8 +47,11 @@ def convolve_directly(
     tasks = task_count(
         count * (panels.size + _WORK_PER_RESULT * groups * filters) + 8 * panels.size, count * len(panels)
     )
-    kernel = _forward(tile=tile, epilogue=epilogue)
-    xp.launch(kernel, windows, panels, output, count, groups, channels, filters, tasks=tasks)
+    # A lone pixel, as after global pooling or in a product for one sample, gets a tile of one row.
+    is_lone = at_least(1, count) if {*map(key_of, sweep.positions)} <= {1} else 0
+    arguments = windows, panels, output, count, groups, channels, filters
+    xp.launch(_forward(tile=tile, epilogue=epilogue), *arguments, tasks=tasks * (1 - is_lone))
+    xp.launch(_forward(tile=tile._replace(rows=1), epilogue=epilogue), *arguments, tasks=tasks * is_lone)
 
 
 def _offset(table: Any, index: Int) -> Any:

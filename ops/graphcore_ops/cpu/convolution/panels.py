@@ -18,7 +18,7 @@ from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # The widths to choose from, in vectors, and how many vectors of sums leave room for one step's operands.
-_WIDTHS, _SUMS = ((4, 3, 2), 24) if REGISTERS == 32 else ((2, 3), 12)
+_WIDTHS, _SUMS = ((4, 3, 2), 24) if REGISTERS == 32 else ((3, 2), 12)
 # Each row's address takes an integer register.
 _MOST_ROWS = 8
 _WORK_PER_MOVE = 32

@@ -16,7 +16,8 @@ from graphcore_ops.cpu.tables.integers import is_known
 from graphcore_ops.ir.primitive import Array
 from graphcore_ops.primitives.convolution.windows import Sweep
 
-_TOGETHER = 4
+# Positions in a tile. Fewer would wait for their own sums, and more would leave too few registers.
+_TOGETHER = 7
 _WIDEST_UNROLLED = 11
 
 
@@ -37,7 +38,9 @@ def unrolled(x: Array, sweep: Sweep, output: Output) -> tuple[Unrolling, Sweep, 
     channels = int(x.shape[-1])
     lanes, last = lanes_for(channels, x.dtype), (sweep.window[-1], sweep.strides[-1], sweep.dilations[-1])
     if is_known(*last) and last[0] <= _WIDEST_UNROLLED:
-        return Unrolling(channels, *last, _TOGETHER, lanes), sweep, output
+        count = sweep.positions[-1] if is_known(sweep.positions[-1]) else _TOGETHER
+        tiles = -(-count // (_TOGETHER + 1))  # a row of known length is cut evenly
+        return Unrolling(channels, *last, -(-count // tiles), lanes), sweep, output
     longer = Sweep(*[(*field, extra) for field, extra in zip(sweep, (1, 1, 1, 1, 1, 0), strict=True)])
     return Unrolling(channels, 1, 1, 1, 1, lanes), longer, output._replace(steps=(*output.steps, 0))
 
