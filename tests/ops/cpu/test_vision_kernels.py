@@ -112,7 +112,8 @@ CONVOLUTIONS = {
     "direct": lambda x: layers.conv2d(x, 5, 2, 2, 1, act="relu"),
     "Winograd": lambda x: layers.conv2d(x, 32, 3, padding=1),
     "depthwise": lambda x: layers.conv2d(x, 24, 3, 2, groups=24),
-    "transposed, with gaps": lambda x: layers.conv2d_transpose(x, 3, filter_size=2, stride=3),
+    "transposed, with gaps": lambda x: layers.conv2d_transpose(x, 6, filter_size=2, stride=3),
+    "transposed, to few channels": lambda x: layers.conv2d_transpose(x, 3, filter_size=4, stride=2, padding=1),
     "average": lambda x: layers.pool2d(x, 3, "avg", 2, 1),
 }
 

@@ -12,6 +12,7 @@ import numpy as np
 from graphcore_ops.cpu.convolution.depthwise import convolve_depthwise, filters_depthwise
 from graphcore_ops.cpu.convolution.direct import convolve_directly, filters_directly
 from graphcore_ops.cpu.convolution.epilogue import Output
+from graphcore_ops.cpu.convolution.layout import fold
 from graphcore_ops.cpu.convolution.panels import Tile, gather, scatter, tile_for
 from graphcore_ops.cpu.convolution.winograd import convolve_winograd, filters_winograd, square_side, transform_filters
 from graphcore_ops.cpu.native.generating import lanes_for
@@ -22,6 +23,9 @@ from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.channels_last import Epilogue, rotation
 from graphcore_ops.primitives.convolution.convolve import Ints, convolved_shape, filters_shape, transposed_shape
 from graphcore_ops.primitives.convolution.windows import Sweep
+
+# A transposed convolution to fewer channels than this goes through a matrix of patches.
+_FEW = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +125,7 @@ def convolve_last(
     y, bank = xp.empty((x.shape[0], *size, shape[0]), x.dtype), _bank(shape, x.dtype, strides, dilations, groups)
     if y.size:
         panels = xp.ascontiguousarray(w).reshape(bank.packed_shape) if w.ndim == 1 else _packed(xp, w, bank)
-        output = Output(y, 0, dense_steps(y.shape)[:-1], tuple(xp.ascontiguousarray(each).ravel() for each in operands))
+        output = Output.filling(y, tuple(xp.ascontiguousarray(each).ravel() for each in operands))
         _convolve(
             xp, x, panels, bank, Sweep(x.shape[1:-1], shape[2:], size, strides, dilations, before), output, epilogue
         )
@@ -144,6 +148,13 @@ def convolve_transposed_last(
 ) -> Any:
     transposed_shape(_channels_first(y), w, size, groups)
     forward, ones = _bank(w.shape, w.dtype, strides, dilations, groups), (1,) * len(size)
+    if len(forward.filters) == 1 and len(forward.channels) < _FEW < forward.filters.size and w.size and y.size:
+        # So few channels would not fill a vector, but a whole window's do.
+        bank = _Bank(forward.rows[None], forward.filters[0], np.zeros(ones, int), w.dtype, False)
+        patches, positions = xp.empty((*y.shape[:-1], len(forward.rows)), y.dtype), y.shape[1:-1]
+        pointwise = Sweep(positions, ones, positions, ones, ones, (0,) * len(size))
+        _convolve(xp, y, _packed(xp, w, bank), bank, pointwise, Output.filling(patches), Epilogue())
+        return fold(xp, patches, Sweep(size, w.shape[2:], positions, strides, dilations, before), len(forward.channels))
     x = xp.empty((y.shape[0], *size, len(forward.filters) * len(forward.channels)), y.dtype)
     phases = list(itertools.product(*map(_phases, size, forward.taps.shape, strides, dilations, before)))
     if len(phases) < math.prod(strides) or not w.size:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from graphcore_ops.cpu.elementwise.lanes import Lanes, apply, select
 from graphcore_ops.cpu.native.generating import Int
+from graphcore_ops.cpu.tables.arrays import dense_steps
 from graphcore_ops.primitives.convolution.channels_last import Epilogue
 from graphcore_ops.primitives.elementwise.basic import divide, maximum, minimum
 
@@ -15,6 +16,10 @@ class Output(NamedTuple):
     start: Any
     steps: tuple[Any, ...]
     operands: tuple[Any, ...] = ()  # the epilogue's
+
+    @classmethod
+    def filling(cls, array: Any, operands: tuple[Any, ...] = ()) -> "Output":
+        return cls(array, 0, dense_steps(array.shape)[:-1], operands)
 
 
 def finish(epilogue: Epilogue, output: Output, sums: Lanes, pixel: Int, channel: Int) -> None:

@@ -111,6 +111,25 @@ def windows_of(xp: ArrayModule, x: Array, sweep: Sweep, channels: int) -> Window
     return Windows(pixels.ravel(), positions, taps, channel_step)
 
 
+def fold(xp: ArrayModule, patches: Array, sweep: Sweep, channels: int) -> Any:
+    """Images whose pixels are the sums of their entries in `patches`: [images, *positions, taps * channels]."""
+    batch, (leads, trails) = patches.shape[0], _padding(sweep)
+    windows = windows_of(xp, xp.zeros((batch, *sweep.image, channels), patches.dtype), sweep, channels)
+    xp.launch(_fold(), windows, patches.ravel(), batch, tasks=task_count(4 * _WORK_PER_ELEMENT * patches.size, batch))
+    axes = list(zip(leads, sweep.image, trails, strict=True))
+    images = windows.pixels.reshape(batch, *map(sum, axes), channels)
+    return xp.ascontiguousarray(images[(slice(None), *[slice(lead, lead + n) for lead, n, _ in axes])])
+
+
+@generated
+def _fold(code: Code, x: Windows, patches: Pointer, batch: Int) -> None:
+    count, depth, (first, last) = x.positions.shape[0] // batch, x.taps.shape[0], code.share(batch)
+    for p in code.loop(first * count, last * count):
+        corner, patch = x.pixels + x.positions[p], patches + p * depth
+        for k in code.loop(0, depth):
+            (at := corner + x.taps[k]).store(at.load(1) + (patch + k).load(1))
+
+
 def clear(code: Code, target: Pointer, size: Int) -> None:
     """Set so many bytes to zero."""
     start = code.builder.bitcast(target.value, I8.as_pointer())

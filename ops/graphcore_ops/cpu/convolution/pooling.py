@@ -11,7 +11,6 @@ from graphcore_ops.cpu.convolution.sliding import Tap, Unrolling, slide, unrolle
 from graphcore_ops.cpu.elementwise.lanes import Lanes, select
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated
 from graphcore_ops.cpu.native.simd import spread
-from graphcore_ops.cpu.tables.arrays import dense_steps
 from graphcore_ops.cpu.tables.integers import is_known
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.errors import require
@@ -30,7 +29,7 @@ def max_pool_last(
     choices = () if 1 in unused else (xp.empty(y.shape, choice_type(x.dtype)),)
     if y.size:
         sweep = Sweep(x.shape[1:-1], window, size, strides, (1,) * len(size), before)
-        form, sweep, output = unrolled(x, sweep, Output(y, 0, dense_steps(y.shape)[:-1], choices))
+        form, sweep, output = unrolled(x, sweep, Output.filling(y, choices))
         form = form._replace(positions=1) if choices or not is_known(*window) else form
         tasks = task_count(y.size * (_WORK_PER_TAP * math.prod(window) + _WORK_PER_ELEMENT), y.size)
         padding = np.full(form.lanes, -math.inf, x.dtype)
