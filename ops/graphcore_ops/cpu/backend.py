@@ -26,7 +26,7 @@ _KERNELS = {
     "elementwise.fused": "fused",
     "lambda_position.choice": "lambda_position lambda_position_backward",
     "matmul.product": "matmul_biased matmul",
-    "nn.moments": "channel_moments channel_sums",
+    "nn.moments": "channel_moments channel_sums sum_pixels",
     "nn.normalization": "normalize normalize_backward normalize_rows normalize_rows_backward",
     "nn.recommendation": "hash_rows tagged_rows tree_children distinct_choices",
     "nn.softmax": "softmax_loss softmax_loss_slope softmax log_softmax",
@@ -62,7 +62,7 @@ _IN_TABLES = """
     softmax_loss_slope spread_rows spread_runs spread_slices sum_to take_rows take_runs take_slices ticket_for transpose
     validated viterbi wide_dot window
     channel_moments channel_sums convolve_filters_last convolve_last convolve_transposed_last max_pool_last normalize
-    normalize_backward normalize_rows normalize_rows_backward pack_filters rotate_axes spread_chosen_last
+    normalize_backward normalize_rows normalize_rows_backward pack_filters rotate_axes spread_chosen_last sum_pixels
 """
 
 

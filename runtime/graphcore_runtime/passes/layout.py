@@ -109,7 +109,7 @@ class _Mover(Simplifier):
             expect_shape: self._stretch(expect_shape),
             broadcast_to: self._stretch(broadcast_to),
             sum_to: self._stretch(sum_to),
-            reduce_sum: lambda x, axes: _Twin(reduce_sum(x.value, tuple(self._axis(x, k) for k in axes)), x.cut),
+            reduce_sum: self._sum,
             take_slices: self._by_ids(take_slices),
             spread_slices: self._by_ids(spread_slices),
             window: lambda x, spans: _Twin(window(x.value, self._spans(x, spans)), x.cut),
@@ -242,6 +242,11 @@ class _Mover(Simplifier):
         return lambda x, shape: (
             _Twin(primitive(x.value, _in_order(shape, x.cut)), x.cut) if len(shape) == x.value.ndim else None
         )
+
+    def _sum(self, x: _Twin, axes: tuple[int, ...]) -> _Twin:
+        moved, value = tuple(sorted(self._axis(x, axis) for axis in axes)), x.value
+        is_pooling = moved == tuple(range(1, value.ndim - 1)) and is_single_or_double(value.dtype)
+        return _Twin(last.sum_pixels(value) if is_pooling else reduce_sum(value, moved), x.cut)
 
     def _by_ids(self, primitive: Primitive[Value]) -> Callable[..., _Twin | None]:
         return lambda x, ids, axis, *rest: (

@@ -29,7 +29,7 @@ def pack_weights(computation: Computation, backend: Backend) -> Computation:
         if node.args[1] in invariant and node.args[0] not in invariant:
             # `fc` restores its input's axes before its activation, which could not join the epilogue across that.
             (y,), (reader, *others) = node.outputs, readers[node.outputs[0]]
-            shape = reader.args[1] if reader and not others and reader.primitive is reshape else ()
+            shape: Any = reader.args[1] if reader and not others and reader.primitive is reshape else ()
             ends[reader if reader and len(shape) > 1 and shape[-1] == y.shape[-1] else node] = node
     return _Packer(backend, ends).rebuild(computation, nodes) if ends else computation
 

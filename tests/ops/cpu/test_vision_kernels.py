@@ -11,7 +11,7 @@ from graphcore_ops.cpu.convolution import convolve as tuned
 from graphcore_ops.cpu.convolution.pooling import max_pool_last, spread_chosen_last
 from graphcore_ops.cpu.matmul import product as matmul
 from graphcore_ops.cpu.nn import normalization
-from graphcore_ops.cpu.nn.moments import channel_moments
+from graphcore_ops.cpu.nn.moments import channel_moments, sum_pixels
 from graphcore_ops.cpu.tables import cores, threads
 from graphcore_ops.primitives.convolution import convolve as convolution
 from graphcore_ops.primitives.convolution import pooling
@@ -106,6 +106,20 @@ def test_statistics_survive_a_misleading_start(shape):
     x[:40, :, :40] += 300
     for found in normalization.normalize(XP, x, ones, ones, epsilon=0.0)[1:], channel_moments(XP, last(x)):
         np.testing.assert_allclose(found, [x.mean((0, 2), "float64"), x.var((0, 2), "float64")], rtol=5e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 15, 14, 37), (3, 1, 2, 1), (2, 0, 3, 5)])
+def test_global_sums(shape):
+    x = normal(*shape)
+    np.testing.assert_allclose(sum_pixels(XP, x), x.sum((1, 2), keepdims=True), atol=1e-4)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 13])
+def test_tasks_share_the_pixels_of_a_small_batch(batch):
+    x, scales = fluid.data("x", [-1, 7, 11]), fluid.data("scales", [-1, 1, 11])
+    feed = {"x": normal(batch, 7, 11), "scales": normal(batch, 1, 11)}
+    (got,) = started().run(feed=feed, fetch_list=[layers.relu(x * scales)])
+    np.testing.assert_array_equal(got, np.maximum(feed["x"] * feed["scales"], 0))
 
 
 CONVOLUTIONS = {

@@ -57,7 +57,7 @@ class _Bank:
         return np.add.outer(self.taps, self.channels).ravel()
 
     @functools.cached_property
-    def columns(self) -> Array:
+    def columns(self) -> Any:
         if self.is_depthwise:
             return self.filters.ravel()[Tile(1, 1, lanes_for(len(self.filters), self.dtype)).columns(len(self.filters))]
         return np.ascontiguousarray(self.filters[:, self.tile.columns(self.filters.shape[1])]).reshape(

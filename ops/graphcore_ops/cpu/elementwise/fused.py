@@ -40,6 +40,6 @@ def fused(
         _number(x, each.dtype) if each.varies is None else Address(xp.ascontiguousarray(x))
         for x, each in zip(operands, formula.inputs, strict=True)
     ]
-    tasks = task_count(_work_per_element(formula) * math.prod(loops), loops[0])
+    tasks = task_count(_work_per_element(formula) * math.prod(loops), math.prod(loops[:2]))
     xp.launch(FusedLoop(formula), *map(Address, results), *arguments, *loops, tasks=tasks)
     return results

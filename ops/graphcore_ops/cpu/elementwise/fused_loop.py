@@ -48,8 +48,17 @@ class FusedLoop:
         ]
         lengths, starts = [read(builder, frame, len(signature) - k) for k in range(depth, 0, -1)], [I64(0)] * len(rows)
         with contextlib.ExitStack() as nest:
+            # Tasks share out the outermost loop or, if that is short, as a batch of one is, the next.
+            is_short = builder.icmp_signed("<", lengths[0], builder.mul(tasks, I64(4 if depth > 1 else 0)))
+            shared = builder.zext(builder.and_(is_short, builder.icmp_signed(">", lengths[1 % depth], lengths[0])), I64)
             for level, length in enumerate(lengths):
-                first, last = (I64(0), length) if level else emit_span(builder, length, task, tasks)
+                first, last = I64(0), length
+                if level < 2:
+                    is_shared, span = (
+                        builder.icmp_signed("==", shared, I64(level)),
+                        emit_span(builder, length, task, tasks),
+                    )
+                    first, last = builder.select(is_shared, span[0], first), builder.select(is_shared, span[1], last)
                 index = nest.enter_context(for_range(builder, first, last)) if level < depth - 1 else I64(0)
                 starts = [
                     builder.add(builder.mul(start, length), index) if pattern[level] else start

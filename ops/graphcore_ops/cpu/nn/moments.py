@@ -1,4 +1,4 @@
-"""Batch normalization's sums over channels-last data. They are taken in double precision, in one pass."""
+"""Sums over channels-last images. Batch normalization's are taken in double precision, in one pass."""
 
 import math
 from typing import Any
@@ -15,6 +15,34 @@ from graphcore_ops.ir.primitive import Array, ArrayModule
 # So many rows are summed in registers, for one vector of channels after another.
 _BAND = 16
 _WORK_PER_ELEMENT = 12
+# Pooling adds up runs of this many pixels, so many vectors at a time, and then the runs.
+_RUN, _TOGETHER = 96, 4
+
+
+def sum_pixels(xp: ArrayModule, x: Array) -> Any:
+    (batch, *image, _), channels = x.shape, int(x.shape[-1])
+    if not x.size:
+        return xp.zeros((batch, *[1] * len(image), channels), x.dtype)
+    terms, kernel = xp.ascontiguousarray(x).reshape(batch, -1, channels), _sum_runs(lanes=lanes_for(channels, x.dtype))
+    for runs in (terms.shape[1] + (_RUN - 1)) // _RUN, 1:
+        sums = xp.empty((batch, runs, channels), x.dtype)
+        xp.launch(kernel, sums, terms, tasks=task_count(_WORK_PER_ELEMENT * terms.size, batch * runs))
+        terms = sums
+    return terms.reshape(batch, *[1] * len(image), channels)
+
+
+@generated
+def _sum_runs(code: Code, sums: Pointer, x: Pointer, *, lanes: int) -> None:
+    (batch, runs, channels), count = sums.shape, x.shape[1]
+    for run in code.loop(*code.share(batch * runs)):
+        first, last = count * run // runs * channels, count * (run + 1) // runs * channels
+        for start in code.loop(0, channels, _TOGETHER * lanes):
+            columns = [code.smaller(start + j * lanes, channels - lanes) for j in range(_TOGETHER)]
+            sources, totals = [x + column for column in columns], [x.filled(lanes, 0.0)] * _TOGETHER
+            for at in code.loop(first, last, channels, totals):
+                totals[:] = [total + (source + at).load(lanes) for total, source in zip(totals, sources, strict=True)]
+            for total, column in zip(totals, columns, strict=True):
+                (sums + (run * channels + column)).store(total)
 
 
 def channel_moments(xp: ArrayModule, x: Array) -> Any:

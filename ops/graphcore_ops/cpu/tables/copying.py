@@ -39,6 +39,8 @@ def copy_into(target: StagedArray, source: StagedArray) -> None:
         elif not is_one(length):
             loops.append((length, *steps))
     loops = loops or [(1, 1, 1)]
+    if len(loops) > 2 and key_of(loops[-1][0]) in (2, 3, 4):  # so short a loop is better on the outside
+        loops[-2:] = loops[-1], loops[-2]
     inner: Any = tuple(map(key_of, loops[-1][1:]))
     kernel = _Copy(target.itemsize, len(loops), inner if inner in ((1, 1), (1, 0)) else None)
     tasks = task_count(_WORK_PER_BYTE * target.itemsize * math.prod(loop[0] for loop in loops), loops[0][0])

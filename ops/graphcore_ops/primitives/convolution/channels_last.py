@@ -93,6 +93,11 @@ def spread_chosen_last(xp: ArrayModule, y: Array, choice: Array, size: Ints) -> 
     """Images of zeros, with each element of `y` added to its chosen pixel."""
 
 
+@primitive(infer=lambda x: TensorType((x.shape[0], *[1] * (x.ndim - 2), x.shape[-1]), x.dtype), abstract=True)
+def sum_pixels(xp: ArrayModule, x: Array) -> None:
+    """Each image's sums, as in global pooling."""
+
+
 def _per_channel(x: Value, *_: Value) -> list[TensorType]:
     return [TensorType(x.shape[-1:], x.dtype)] * 2
 
