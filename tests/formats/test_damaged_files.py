@@ -116,6 +116,18 @@ def test_pickles_without_a_checksum_fail_cleanly(tmp_path):
     assert refused > 50
 
 
+def test_state_dicts_of_paddle_2_give_their_arrays(tmp_path):
+    schedule = {"last_epoch": 3, "last_lr": 0.1, "milestones": [10, 20]}
+    states = {
+        "m.pdparams": {"fc.weight": np.ones(2), "StructuredToParameterName@@": {"fc.weight": "linear_0.w_0"}},
+        "m.pdopt": {"linear_0.w_0_moment1_0": np.zeros(()), "LR_Scheduler": schedule},
+    }
+    for file, state in states.items():
+        (tmp_path / file).write_bytes(pickle.dumps(state, 4))
+    loaded = {name: array.tolist() for name, array in fluid.load_program_state(tmp_path / "m").items()}
+    assert loaded == {"fc.weight": [1, 1], "linear_0.w_0_moment1_0": 0}
+
+
 def tensor_file(dims, lod=b"\0" * 8):
     described = new_message("Tensor", data_type=5, dims=dims).SerializeToString()
     return bytes(4) + lod + struct.pack("<Ii", 0, len(described)) + described + bytes(8)
@@ -138,12 +150,20 @@ FALSE_CLAIMS = {
     "offsets past the rows": ("w", tensor_file([2], struct.pack("<4Q", 1, 16, 0, 9)), "covers 9 rows"),
     "a call": ("m.pdparams", pickle.dumps({"w": Remover()}, 2), r"\.remove'"),
     "objects": ("m.pdparams", pickle.dumps({"w": np.array([None])}, 2), "unsupported type"),
-    "no dict": ("m.pdparams", pickle.dumps([1], 2), "opcode EMPTY_LIST"),
+    "no dict": ("m.pdparams", pickle.dumps([1], 2), "not a pickled dict"),
+    "a set": ("m.pdparams", pickle.dumps({"w": {1}}, 4), "opcode EMPTY_SET"),
+    "nested": ("m.pdparams", pickle.dumps({"model": {"w": np.zeros(2)}}, 4), "'model' is not an array"),
+    "split arrays": (
+        "m.pdparams",
+        pickle.dumps({"w@@.0": np.zeros(2), "UnpackBigParamInfor@@": {"w": {"slices": ["w@@.0"]}}}, 2),
+        "UnpackBigParamInfor@@.*protocol=4",
+    ),
     "long bytes": ("m.pdparams", b"\x80\x04\x8e" + struct.pack("<Q", 2**40), "bytes are due"),
     "far memo": ("m.pdparams", b"\x80\x02Nr\xff\xff\xff\x7f.", "damaged"),
     "large array": ("m.pdparams", ARRAY.replace(b"K\x02\x85", b"J\xff\xff\xff\x7f\x85"), "do not fit"),
     "doubling key": ("m.pdparams", b"\x80\x02}N" + b"q\x00h\x00\x86" * 99 + b"Ns.", "damaged"),
     "deep tuple": ("m.pdparams", b"\x80\x02}N" + b"\x85" * 20_000 + b"Ns.", "damaged"),
+    "one long key": ("m.pdparams", b"\x80\x02}T" + TEXT[1:] + b"q\x00Ns" + b"h\x00Ns" * 9, "more than its own size"),
     "copies": (
         "m.pdparams",
         b"\x80\x02c_codecs\nencode\nq\x00" + TEXT + b"U\x06latin1\x86q\x01" + b"h\x00h\x01R" * 10_000,

@@ -11,6 +11,7 @@ import pickle
 import pickletools
 import re
 import reprlib
+import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
@@ -29,7 +30,7 @@ MAX_OPCODES = 2_000_000
 
 _GLOBALS = re.compile(
     r"numpy (ndarray|dtype)|numpy\._?core\.(multiarray _reconstruct|numeric _frombuffer)"
-    r"|_codecs encode|(__builtin__|builtins) bytes|collections OrderedDict"
+    r"|_codecs encode|(__builtin__|builtins) (bytes|tuple)|collections OrderedDict"
 )
 # The opcodes that a dict of arrays needs. For each: what it does, and how many bytes its number takes.
 _OPCODES = {
@@ -41,6 +42,7 @@ _OPCODES = {
         "constant": {"NONE": 0, "NEWTRUE": 0, "NEWFALSE": 0, "EMPTY_TUPLE": 0},
         "integer": {"BININT1": 1, "BININT2": 2, "BININT": 4},
         "long": {"LONG1": 1},
+        "float": {"BINFLOAT": 8},
         "text": {"SHORT_BINUNICODE": 1, "BINUNICODE": 4, "BINUNICODE8": 8},
         "string": {"SHORT_BINSTRING": 1, "BINSTRING": 4},
         "bytes": {"SHORT_BINBYTES": 1, "BINBYTES": 4, "BINBYTES8": 8, "BYTEARRAY8": 8},
@@ -48,6 +50,8 @@ _OPCODES = {
         "tuple": {"TUPLE": 0, "TUPLE1": 0, "TUPLE2": 0, "TUPLE3": 0},
         "dict": {"EMPTY_DICT": 0},
         "set": {"SETITEM": 0, "SETITEMS": 0},
+        "list": {"EMPTY_LIST": 0},
+        "append": {"APPEND": 0, "APPENDS": 0},
         "global": {"GLOBAL": 0, "STACK_GLOBAL": 0},
         "call": {"REDUCE": 0},
         "build": {"BUILD": 0},
@@ -57,9 +61,12 @@ _OPCODES = {
 }
 _CONSTANTS = {pickle.NONE[0]: None, pickle.NEWTRUE[0]: True, pickle.NEWFALSE[0]: False, pickle.EMPTY_TUPLE[0]: ()}
 # How many items an opcode takes off the stack, unless it takes all since the last mark.
-_COUNTS = {pickle.TUPLE1[0]: 1, pickle.TUPLE2[0]: 2, pickle.TUPLE3[0]: 3, pickle.SETITEM[0]: 2}
+_COUNTS = {pickle.TUPLE1[0]: 1, pickle.TUPLE2[0]: 2, pickle.TUPLE3[0]: 3, pickle.SETITEM[0]: 2, pickle.APPEND[0]: 1}
 # Longer text is an array's data. It stays a view of the file until its use is known.
 _LONGEST_WORD = 256
+# What dynamic graphs save beside the arrays: a table of their names, and the numbers of a learning rate schedule.
+_NOT_ARRAYS = ("StructuredToParameterName@@", "LR_Scheduler")
+_SPLIT_ARRAYS = "UnpackBigParamInfor@@"
 
 
 @functools.lru_cache(1024, typed=True)
@@ -104,14 +111,29 @@ def read_arrays(source: Source) -> dict[str, Array]:
     check_pickle(data := source.read(source.size))
     try:
         (state,) = _Machine(data).run()
-        state.pop("StructuredToParameterName@@", None)  # a table of names that dynamic graphs add
+        arrays = _arrays(state)
         if not data.startswith(_OUR_START):
-            mark_foreign(*(pending.array for pending in state.values()))
-        return {name: pending.array for name, pending in state.items()}
+            mark_foreign(*arrays.values())
+        return arrays
     except Damaged:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, Warning):
         raise Damaged("it is damaged, or is not a pickled dict of arrays") from None
+
+
+def _arrays(state: dict[str, Any]) -> dict[str, Array]:
+    arrays = {}
+    for name, item in state.items():
+        if name == _SPLIT_ARRAYS:
+            raise Damaged(
+                f"Paddle split its arrays of over 1 GiB into pieces ({_SPLIT_ARRAYS}), which is not supported. Have"
+                " Paddle save it whole: paddle.save(paddle.load(path), path, protocol=4)"
+            )
+        if type(item) is _Pending:
+            arrays[name] = item.array
+        elif name not in _NOT_ARRAYS:
+            raise Damaged(f"its entry {name[:100]!r} is not an array. Have Paddle save each state dict by itself")
+    return arrays
 
 
 class _Global(str):
@@ -153,12 +175,14 @@ class _Machine:
                     stack.append(memo[number])
                 case "put":
                     memo[number if width else len(memo)] = stack[-1]
-                case "tuple" | "set":
+                case "tuple" | "set" | "append":
                     start = -_COUNTS[opcode] if opcode in _COUNTS else marks.pop()
                     items = tuple(stack[start:])
                     del stack[start:]
                     if action == "tuple":
                         stack.append(items)
+                    elif action == "append":
+                        stack[-1].extend(items)
                     else:
                         stack[-1].update(zip(map(self._text, items[::2]), items[1::2], strict=True))
                 case "integer":
@@ -177,6 +201,10 @@ class _Machine:
                     self._build(stack[-2], stack.pop())
                 case "dict":
                     stack.append({})
+                case "list":
+                    stack.append([])
+                case "float":
+                    stack.append(struct.unpack(">d", number.to_bytes(8, "little"))[0])
                 case "global" if opcode == pickle.GLOBAL[0]:
                     end = data.index(b"\n", data.index(b"\n", at, at + _LONGEST_WORD) + 1, at + _LONGEST_WORD)
                     stack.append(_global(*data[at:end].decode().split("\n")))
@@ -197,6 +225,8 @@ class _Machine:
                 return _Pending(code)
             case "bytes", ():
                 return b""
+            case "tuple", (tuple(items),):  # Paddle 2 pairs each tensor of a nested dict with its name
+                return items
             case "OrderedDict", ():
                 return {}
             case "_frombuffer", (data, dtype, shape, order):
@@ -218,8 +248,10 @@ class _Machine:
                 raise ValueError
 
     def _text(self, key: Any) -> str:
-        """Hashing anything but a string could take for ever."""
-        return key if isinstance(key, str) else str(self._spend(key), "utf-8")
+        """Hashing anything but a string could take for ever, and so could comparing a long one again and again."""
+        if len(key) > _LONGEST_WORD:
+            self._spend(key)
+        return key if isinstance(key, str) else str(key, "utf-8")
 
     def _spend(self, data: Any) -> Any:
         self._copy_budget -= len(data)
