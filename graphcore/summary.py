@@ -60,6 +60,9 @@ def summarize(path: Path, model_file: str | None, params_file: str | None) -> tu
 
 def _find_program(folder: Folder) -> str:
     names = [name for name in folder.names() if name in (MODEL_FILE, "model") or name.endswith(".pdmodel")]
+    if not names:  # Paddle 3's programs, of which the reader says what to do
+        stems = [name.removesuffix(".pdiparams") for name in folder.names() if name.endswith(".pdiparams")]
+        names = [stem + ".json" for stem in stems if folder.has(stem + ".json")]
     if MODEL_FILE not in names and len(names) != 1:
         raise fail(f"{folder.path!r} has no {MODEL_FILE}; name the program's file with --model")
     return MODEL_FILE if MODEL_FILE in names else names[0]

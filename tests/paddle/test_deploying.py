@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from saved_by_fluid import exchange
 from support import PLACE
+from support.paddle_2 import recorded
 
-from graphcore import fluid, paddle
+from graphcore import fluid, paddle, summary
 from graphcore.errors import ProgramError
 from graphcore.paddle import inference
 
@@ -86,6 +87,36 @@ def test_sequences_go_through_handles_and_through_run():
     with np.load(folder / "expected.npz") as recorded:
         assert handle.copy_to_cpu().tolist() == np.array(tags).tolist() == recorded["prediction"].tolist()
     assert handle.lod() == tags.lod() == words.lod()
+
+
+def test_tensors_of_rank_0_keep_their_rank():
+    inputs, calls = recorded()
+    program, weights, (expected, *_) = calls["F.softmax(s)"]
+    (config := placed(inference.Config())).set_model_buffer(program, len(program), weights, len(weights))
+    predictor = inference.create_predictor(config)
+    (scalar := predictor.get_input_handle("s")).copy_from_cpu(inputs["s"])
+    predictor.run()
+    output = predictor.get_output_handle(predictor.get_output_names()[0])
+    assert scalar.shape() == output.shape() == []
+    for found in (output.copy_to_cpu(), predictor.run([inputs["s"]])[0]):
+        np.testing.assert_allclose(found, expected, rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("text", ['{"base_code":{"magic":"pir"}}', '{\n    "base_code": {}\n}'])
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda folder: inference.create_predictor(inference.Config(folder / "m.json", folder / "m.pdiparams")),
+        lambda folder: inference.create_predictor(inference.Config(folder / "m.pdmodel", folder / "m.pdiparams")),
+        lambda folder: paddle.static.load_inference_model(folder / "m", fluid.Executor()),
+        lambda folder: summary.summarize(folder, None, None),
+    ],
+)
+def test_a_program_of_paddle_3_is_named_with_the_way_round_it(tmp_path, text, load):
+    (tmp_path / "m.json").write_text(text)
+    (tmp_path / "m.pdiparams").touch()
+    with pytest.raises(ProgramError, match=r"'m\.json'.*Paddle 3's JSON.*FLAGS_enable_pir_api=0"):
+        load(tmp_path)
 
 
 def test_each_predictor_of_a_pool_serves_a_thread(config):

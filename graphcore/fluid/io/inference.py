@@ -13,7 +13,7 @@ from graphcore.fluid.compiler import AnyProgram, plain_program
 from graphcore.fluid.executor import Executor
 from graphcore.fluid.io.checkpoints import scope_for
 from graphcore.fluid.layer_helper import Layer
-from graphcore.formats.folders import PathLike
+from graphcore.formats.folders import Folder, PathLike
 from graphcore.formats.paddle.checksums import sign_program
 from graphcore.formats.paddle.program_reader import parse_program, read_program
 from graphcore.formats.paddle.program_writer import serialize
@@ -133,10 +133,13 @@ def load_inference_model(
 
 def files_with_prefix(prefix: PathLike) -> tuple[str, str]:
     """The program and the parameters that Paddle 2 saves under a path prefix."""
-    stem = os.fspath(prefix)
-    # Paddle 3 writes a .json instead. Opening that gives the error that says what to do.
-    is_json = os.path.exists(stem + ".json") and not os.path.exists(stem + ".pdmodel")
-    return stem + (".json" if is_json else ".pdmodel"), stem + ".pdiparams"
+    return os.fspath(prefix) + ".pdmodel", os.fspath(prefix) + ".pdiparams"
+
+
+def _program_file(folder: Folder, name: str) -> str:
+    """Paddle 3 writes a .json in place of the .pdmodel. Reading that gives the error that says what to do."""
+    json = name.removesuffix(".pdmodel") + ".json"
+    return json if name.endswith(".pdmodel") and not folder.has(name) and folder.has(json) else name
 
 
 def load_model(model: Any, parameters: Any, scope: Scope) -> Program:
@@ -147,8 +150,8 @@ def load_model(model: Any, parameters: Any, scope: Scope) -> Program:
     else:
         with contextlib.ExitStack() as held:
             folder = held.enter_context(reading(model[0] or "."))
-            with folder.open(model[1]) as opened:
-                program = read_program(opened, folder.label(model[1]))
+            with folder.open(name := _program_file(folder, model[1])) as opened:
+                program = read_program(opened, folder.label(name))
                 if not program.fetch_names:
                     raise Damaged("it marks no outputs, so it is not an inference model")
             if os.path.realpath(parameters[0] or ".") != os.path.realpath(folder.path):

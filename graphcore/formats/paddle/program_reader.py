@@ -29,6 +29,7 @@ MAX_BLOCK_DEPTH = 32
 
 _HARMLESS_SIZE = 2**22
 _GRAD = "@GRAD"
+_PADDLE_3_JSON = re.compile(rb'\{\s*"base_code"')
 _KINDS = {kind.value: kind for kind in VarType}
 
 
@@ -44,6 +45,11 @@ def read_message(source: Source) -> Any:
     if source.size > MAX_PROGRAM_BYTES:
         raise Damaged(f"it has {source.size} bytes, and the limit for a program is {MAX_PROGRAM_BYTES}")
     check_program(data := source.read(source.size))
+    if _PADDLE_3_JSON.match(data):
+        raise Damaged(
+            "it is in Paddle 3's JSON format (PIR), which is not supported. Export the model again as a .pdmodel: with"
+            " Paddle 2.6, or with FLAGS_enable_pir_api=0 in Paddle 3's environment"
+        )
     if not (message := parse_message("Program", data)).blocks:
         raise Damaged("it holds no program")
     return message
