@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# Python compiles what is imported, once. That is far less than pip would compile.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run docs test lint wheel bench bench-inference test-gpu bench-gpu
 
@@ -49,5 +51,5 @@ $(VENV)/examples-installed: setup.cfg | $(BIN)/python
 	touch $@
 
 $(VENV)/dev-installed: setup.cfg | $(BIN)/python
-	$(BIN)/pip install -q -e ".[examples,dev]"
+	$(BIN)/pip install -q --no-compile -e ".[examples,dev]"
 	touch $@

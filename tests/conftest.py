@@ -3,6 +3,7 @@
 import os
 import random
 import secrets
+import signal
 import types
 
 import pytest
@@ -41,6 +42,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with Ctrl-C ignored
     for marker, places in PLACES_BY_MARKER.items():
         config.addinivalue_line("markers", f"{marker}: it runs only with --place {' or '.join(places)}")
     if config.option.place == "standin":

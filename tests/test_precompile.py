@@ -43,7 +43,7 @@ def test_a_model_needs_nothing_more_afterwards(monkeypatch, linked, model, files
 def test_without_a_model_the_common_networks_are_compiled(monkeypatch, linked):
     assert not compile_ahead(monkeypatch)
     families = {code.module.split(".")[2] for code in linked if isinstance(code, machine_code.Compiled)}
-    assert families >= {"convolution", "matmul", "nn", "sequence", "tensor"}
+    assert families >= {"lambda_position", "matmul", "nn", "sequence", "tensor"}
 
 
 def test_a_cache_that_cannot_be_written_is_an_error(monkeypatch, tmp_path):
