@@ -15,8 +15,9 @@ ifeq ($(shell uname -s),Linux)
 	$(BIN)/pytest -q -n auto --place standin $(ARGS)
 endif
 
-docs: $(VENV)/dev-installed
+docs: $(VENV)/docs-installed
 	$(BIN)/python tools/write_docs.py
+	$(BIN)/mkdocs build
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff format --check .
@@ -48,6 +49,11 @@ $(BIN)/python:
 
 $(VENV)/examples-installed: setup.cfg | $(BIN)/python
 	$(BIN)/pip install -q -e ".[examples]"
+	touch $@
+
+# The reference imports every module that it describes.
+$(VENV)/docs-installed: setup.cfg | $(BIN)/python
+	$(BIN)/pip install -q -e ".[docs,onnx,tagging,torch]"
 	touch $@
 
 $(VENV)/dev-installed: setup.cfg | $(BIN)/python

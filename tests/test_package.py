@@ -72,13 +72,14 @@ def test_a_model_is_read_without_the_public_api():
     assert python("-c", script, ROOT / "tests/saved_by_fluid/models/tagger/inference/__model__").stdout == "1 False\n"
 
 
-PAGES = [
-    path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in path.read_text()
-]
+def scripts_in_the_docs():
+    """A page's blocks run one after another, but each of the reference's examples stands alone."""
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+        for script in filter(None, blocks if page.name == "api.md" else ["\n".join(blocks)]):
+            yield pytest.param(page, script, id=page.name)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_the_code_in_the_docs_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    assert blocks
-    exec(compile("\n".join(blocks), str(page), "exec"), {"__name__": "docs"})
+@pytest.mark.parametrize(("page", "script"), list(scripts_in_the_docs()))
+def test_the_code_in_the_docs_runs(page, script):
+    exec(compile(script, str(page), "exec"), {"__name__": "docs"})
