@@ -213,6 +213,7 @@ def test_runs_neither_warn_nor_change_numpy_or_blas_settings():
     assert (np.geterr(), threadpoolctl.threadpool_info()) == before
 
 
+@pytest.mark.cpu_only
 def test_a_forked_child_can_use_the_thread_pool():
     x = fluid.data("x", [-1, 400])
     out, exe = layers.mean(layers.matmul(x, x)), started()

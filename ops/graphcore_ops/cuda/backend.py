@@ -5,13 +5,16 @@ from graphcore_ops.cuda.control.validation import Alarm as Alarm
 from graphcore_ops.cuda.elementwise.fused import can_fuse, pays_alone
 
 _KERNELS = {
+    "elementwise.exact": "fmod floor_divide cast",
     "elementwise.fused": "fused",
     "lambda_position": "lambda_position lambda_position_backward",
     "sequence.crf": "crf_cost crf_cost_backward",
+    "sequence.segments": "copy_rows sum_rows segment_argmax",
     "sequence.viterbi": "viterbi best_paths",
     "tensor.coin_flips": "coin_flips",
+    "tensor.extremes": "reduce_min extreme_position",
     "tensor.random": "uniform normal",
-    "tensor.rows": "spread_rows spread_slices distinct",
+    "tensor.rows": "spread_rows spread_slices",
 }
 
 # Nothing is hoisted, since other libraries may write to a GPU's tensors unnoticed.

@@ -144,8 +144,10 @@ class LoDTensor:
 
 def from_dlpack(given: Any) -> Any:
     """Another library's tensor as a NumPy or CuPy array on the same memory. Anything else is returned as it is."""
-    if isinstance(given, np.ndarray | LoDTensor) or not hasattr(given, "__dlpack__"):
+    if isinstance(given, np.ndarray | LoDTensor):
         return given
+    if not hasattr(given, "__dlpack__"):  # Numba's device arrays have only the older protocol
+        return cuda.import_cupy().asarray(given) if is_on_device(given) else given
     try:
         module = cuda.import_cupy() if given.__dlpack_device__()[0] in _CUDA_MEMORY else np
         return given if isinstance(given, module.ndarray) else module.from_dlpack(given)

@@ -2,6 +2,8 @@
 
 #define __global__
 #define __device__ inline
+#define __shared__ static  // blocks run one after another
+#define __launch_bounds__(threads)
 
 struct Coordinates { unsigned x; };
 extern "C" {

@@ -54,12 +54,22 @@ def _scheduler():
     return library
 
 
+def _cooperating(source):
+    """The functions and kernels that reach a barrier or a shuffle. Only those need a fiber for each thread."""
+    names = {"__syncthreads", "__shfl_xor_sync"}
+    for definition in re.split(r"__device__ |KERNEL ", source.replace("__launch_bounds__(", ""))[1:]:
+        name, *called = re.findall(r"(\w+)\(", definition) or [""]
+        names |= {name} if names.intersection(called) else set()
+    return names
+
+
 class Module:
     def __init__(self, source, options=()):
-        self._own = source[source.index("KERNEL ", source.index("#define FOR_EACH")) :]
-        self._cooperates = "__syncthreads" in self._own or "_over(" in self._own
-        exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"KERNEL (\w+)", self._own))
-        flags = ["-O1" if self._cooperates else "-O0", "-ffp-contract=off", "-nostdlib", "-Wl,-Bsymbolic-functions"]
+        kernels = re.findall(r"^KERNEL (?:__launch_bounds__\(\w+\) )?(\w+)", source, re.MULTILINE)
+        self._cooperating = _cooperating(source).intersection(kernels)
+        exports = "".join(f"EXPORT({name})\n" for name in kernels)
+        level = "-O0" if kernels[0].startswith("fused") else "-Og"
+        flags = [level, "-ffp-contract=off", "-nostdlib", "-Wl,-Bsymbolic-functions"]
         text = (HERE / "emulation.h").read_text() + source + exports
         _scheduler()
         self._library = ctypes.CDLL(_library(text, *flags, "-lm", check=lambda: compile_with_nvrtc(source, options)))
@@ -82,5 +92,5 @@ class Module:
         assert given.replace("l", "q") == declared.value.decode(), f"{name} takes {declared.value}, not {given}"
         with _one_grid_at_a_time:
             entry, pointer = self._library[f"call_{name}"], ctypes.c_void_p(slots.ctypes.data)
-            together = _scheduler().launch(entry, pointer, blocks, threads, self._cooperates)
+            together = _scheduler().launch(entry, pointer, blocks, threads, name in self._cooperating)
         assert together, f"the threads of {name} diverged at a barrier or a shuffle"

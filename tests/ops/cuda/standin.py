@@ -1,7 +1,8 @@
 """A strict stand-in for CuPy that needs no GPU.
 
 Its arrays refuse to mix with NumPy's. It offers a name only if the installed CuPy has it, holds each call
-to CuPy's own signature, and counts every transfer and every wait for the device. Kernels run in `emulation`.
+to CuPy's own signature, has CuPy's known departures from NumPy, and counts every transfer, launch and wait for the
+device. Kernels run in `emulation`.
 """
 
 import collections
@@ -9,6 +10,7 @@ import contextlib
 import functools
 import inspect
 import operator
+import os
 import re
 import types
 
@@ -16,12 +18,68 @@ import cupy as real
 import emulation
 import numpy as np
 
-# "upload", "download" (which waits too), "wait" and "launch".
+# "upload", "download" (which waits too), "wait", "launch" (of our kernels) and "library" (about what CuPy launches).
 counts = collections.Counter()
+_PROCESS = os.getpid()
 
 # CuPy reads a result's size back from the device in these.
 _WAITING = {"nonzero", "flatnonzero", "argwhere", "unique", "bincount", "compress", "extract", "item", "tolist"}
 _SCATTERED = {"add": "iefdIL", "maximum": "ifdIL", "minimum": "ifdIL"}
+
+
+def _fmod(x, y, out=None):
+    """Integers go through doubles."""
+    return np.positive(np.fmod(x, y, dtype="float64").astype(np.result_type(x, y)), out=out)
+
+
+def _floor_divide(x, y, out=None):
+    return np.floor(x / y, out=out) if np.result_type(x, y).kind == "f" else np.floor_divide(x, y, out=out)
+
+
+def _min(x, axis=None, out=None, keepdims=False):
+    if out is not None:
+        raise TypeError("CuPy's `min` takes `out` for a dtype")
+    return np.min(x, axis, keepdims=keepdims)
+
+
+def _at_last_nan(search):
+    def find(x, axis=None, keepdims=False):
+        unordered = np.isnan(x.ravel() if axis is None else x)
+        last = unordered.shape[axis or 0] - 1 - np.flip(unordered, axis).argmax(axis, keepdims=keepdims)
+        return np.where(unordered.any(axis, keepdims=keepdims), last, search(x, axis, keepdims=keepdims))
+
+    return find
+
+
+def _astype(x, dtype, *args, **kwargs):
+    """Floats saturate on their way to narrow integers."""
+    if x.dtype.kind == "f" and np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize < 4:
+        x = np.asarray(x.clip(np.iinfo(dtype).min, np.iinfo(dtype).max))
+    return x.astype(dtype, *args, **kwargs)
+
+
+_DEPARTURES = {"fmod": _fmod, "floor_divide": _floor_divide, "min": _min, "astype": _astype}
+_DEPARTURES |= {search.__name__: _at_last_nan(search) for search in (np.argmax, np.argmin)}
+
+
+def _count(kind, number=1):
+    if os.getpid() != _PROCESS:
+        raise RuntimeError("cudaErrorInitializationError: CUDA does not survive a fork")
+    counts[kind] += number
+
+
+def _launches(name, operands, result):
+    """A view takes none. Products copy what cuBLAS cannot read, and list the addresses of what they broadcast."""
+    if name in ("matmul", "__matmul__", "dot"):
+        x, y = operands[:2]
+        copies = sum(not (each.flags.c_contiguous or (result.ndim == 2 and each.flags.f_contiguous)) for each in (x, y))
+        return 1 + copies + 3 * (x.shape[:-2] != y.shape[:-2])
+    if name == "concatenate":
+        return len(operands[0])
+    if not isinstance(result, np.ndarray | np.generic):
+        return name in ("fill", "copyto")
+    may_be_view = name in ("astype", "ascontiguousarray") or result.base is not None
+    return not (may_be_view and isinstance(operands[0], np.ndarray) and np.may_share_memory(operands[0], result))
 
 
 def _unwrap(item):
@@ -52,6 +110,8 @@ def _signature(function):
 
 
 def _checked(name, genuine, function):
+    function = _DEPARTURES.get(name, function)
+
     def call(*args, **kwargs):
         _signature(genuine).bind(*args, **kwargs)
         counts["wait"] += name in _WAITING or (name == "where" and len(args) == 1)
@@ -59,7 +119,8 @@ def _checked(name, genuine, function):
             kwargs["mode"] = "wrap"
         if name in ("cumsum", "cumprod") and not args[0].size and args[0].shape[args[1]]:
             raise RuntimeError("CUDA_ERROR_INVALID_VALUE: CuPy launches a scan of no rows with no blocks")
-        result = function(*_unwrap(args), **{key: _unwrap(item) for key, item in kwargs.items()})
+        result = function(*(operands := _unwrap(args)), **{key: _unwrap(item) for key, item in kwargs.items()})
+        _count("library", _launches(name, operands, result))
         if name in ("item", "tolist", "result_type", "promote_types", "broadcast_shapes"):
             return result
         given = [each for each in (*args, *kwargs.values()) if isinstance(each, ndarray) and each._data is result]
@@ -80,6 +141,7 @@ class ndarray:
         for name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides")
     )
     T = property(lambda self: ndarray(self._data.T))
+    data = property(lambda self: types.SimpleNamespace(ptr=self._data.ctypes.data))
 
     @property
     def flags(self):
@@ -112,7 +174,7 @@ class ndarray:
         return types.MethodType(_checked(name, getattr(real.ndarray, name), getattr(np.ndarray, name)), self)
 
     def get(self):
-        counts["download"] += 1
+        _count("download")
         return self._data.copy()
 
     def _index(self, index):
@@ -129,6 +191,7 @@ class ndarray:
 
     def __getitem__(self, index):
         index = self._index(index)
+        _count("library", any(isinstance(part, np.ndarray) for part in index))
         return _wrap(self._data[index if any(part is ... for part in index) else (*index, ...)])
 
     def __setitem__(self, index, item):
@@ -136,6 +199,7 @@ class ndarray:
         if any(isinstance(part, np.ndarray) for part in index):  # CuPy then drops no leading axes of length one
             item = np.broadcast_to(item, self._data[index].shape)
         self._data[index] = item
+        _count("library")
 
     def __len__(self):
         return len(self._data)
@@ -153,6 +217,7 @@ class ndarray:
 def _operator(name):
     def apply(self, *others):
         result = getattr(self._data, name)(*_unwrap(others))
+        _count("library", _launches(name, _unwrap((self, *others)), result))
         return self if name.startswith("__i") and name != "__invert__" else _wrap(result)
 
     return apply
@@ -178,12 +243,18 @@ class _Ufunc:
         if table.dtype.char not in _SCATTERED.get(self._name, ""):
             raise TypeError(f"cupy.{self._name}.at does not support {table.dtype}")
         getattr(np, self._name).at(table._data, table._index(index), _unwrap(values))
+        _count("library")
+        if self._name != "add" and table.dtype == "float64":  # its atomic maximum and minimum round to float32
+            table._data[...] = table._data.astype("float32")
 
 
 def asarray(given, dtype=None):
     if isinstance(given, ndarray):
         return given.astype(dtype or given.dtype, copy=False)
-    counts["upload"] += 1
+    if hasattr(given, "__cuda_array_interface__"):
+        seen = types.SimpleNamespace(__array_interface__=given.__cuda_array_interface__, owner=given)
+        return asarray(ndarray(np.asarray(seen)), dtype)
+    _count("upload")
     return ndarray(np.array(given, dtype))
 
 
@@ -207,7 +278,7 @@ class RawModule:
 
     def get_function(self, name):
         def launch(grid, block, args):
-            counts["launch"] += 1
+            _count("launch")
             self._module.launch(name, *grid, *block, _unwrap(args))
 
         return launch

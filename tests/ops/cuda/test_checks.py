@@ -11,7 +11,6 @@ from graphcore import extend, fluid
 from graphcore.fluid import layers
 from graphcore_ops.cuda import launch
 from graphcore_ops.cuda.elementwise import fused
-from graphcore_ops.cuda.sequence import chains
 from graphcore_ops.ir.graph import PRIMITIVES
 from graphcore_ops.primitives.elementwise import basic as elementwise
 from graphcore_ops.primitives.elementwise import special
@@ -31,9 +30,8 @@ def compile_for_hardware(source):
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_every_source_compiles_to_machine_code(name):
-    prelude = launch.read_source("sequence/chains.cuh") if name.startswith("sequence/") else ""
-    for c_type in ["bool", "long long"] if name == "validation.cu" else ["float", "double"]:
-        compile_for_hardware(f"typedef {c_type} T;\n{prelude}{launch.read_source(name)}")
+    """Each dtype that the suite uses is compiled as far as PTX when it is used."""
+    compile_for_hardware(launch.typed_source(launch.read_source(name), np.dtype("float32")))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -106,10 +104,9 @@ def test_emulation_catches_a_fault_in_a_kernel(results, right, wrong, monkeypatc
     def faulty(name, read=launch.read_source):
         return re.sub(right, wrong, read(name))
 
-    for module, cached in ((launch, launch.kernels), (chains, chains._kernels)):
-        monkeypatch.setattr(module, "read_source", faulty)
-        monkeypatch.setattr(f"{module.__name__}.{cached.__name__}", cached.__wrapped__)
-    monkeypatch.setattr("graphcore_ops.cuda.lambda_position.kernels", launch.kernels)
+    monkeypatch.setattr(launch, "read_source", faulty)
+    for module in ("sequence.chains", "lambda_position"):
+        monkeypatch.setattr(f"graphcore_ops.cuda.{module}.kernels", launch.kernels.__wrapped__)
     with pytest.raises((AssertionError, ValueError)):
         assert_agree(*results())
 

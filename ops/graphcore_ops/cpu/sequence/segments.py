@@ -13,7 +13,6 @@ from graphcore_ops.cpu.tensor.rows import add_up
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.sequence import segments
 from graphcore_ops.primitives.sequence.segments import GAP
 
 # Moving one element takes about as long as this many multiply-adds.
@@ -59,8 +58,8 @@ def _copy(
 
 
 def sum_rows(xp: ArrayModule, x: Array, targets: Array, height: int) -> Any:
-    if x.dtype == np.float16:  # which Numba lacks
-        return segments.sum_rows.function(xp, x, targets, height)
+    if x.dtype == np.float16:  # which Numba lacks, and whose own sums would stop growing at 2,048
+        return sum_rows(xp, x.astype(np.float32), targets, height).astype(x.dtype)
     if x.shape[: targets.ndim] != targets.shape:
         raise OperandError(f"there are {list(targets.shape)} indices for rows of shape {list(x.shape)}")
     row = x.shape[targets.ndim :]

@@ -1,3 +1,5 @@
+#include "sequence/chains.cuh"
+
 // The workspace is three [rows, tags] planes of doubles. For each step and tag:
 //   alpha  the log weight of all paths that end there, less what earlier steps took out to keep it small
 //   top    the best single way in from the step before

@@ -22,7 +22,7 @@ def crf_cost(xp: ArrayModule, emission: Array, transition: Array, labels: Array 
     cost = xp.empty((len(offsets) - 1,), DOUBLE)
     workspace = xp.empty((workspace_size(emission, len(cost)),), emission.dtype)
     operands = (*_labelling(emission, labels, offsets), emission, transition, offsets)
-    run_chains(xp, "crf.cu", "forward", emission, offsets, *operands, cost, workspace.view(DOUBLE))
+    run_chains(xp, "crf", "forward", emission, offsets, *operands, cost, workspace.view(DOUBLE))
     return cost if labels is None else cost.astype(emission.dtype, copy=False), workspace
 
 
@@ -42,5 +42,5 @@ def crf_cost_backward(
     operands = (*_labelling(emission, labels, offsets), g, transition, offsets, workspace.view(DOUBLE))
     scratch = xp.empty(emission.shape, DOUBLE), xp.empty(emission.shape[:1], DOUBLE)
     results = d_emission, d_transition
-    run_chains(xp, "crf.cu", "backward", emission, offsets, *operands, int(1 not in unused), *scratch, *results)
+    run_chains(xp, "crf", "backward", emission, offsets, *operands, int(1 not in unused), *scratch, *results)
     return d_emission, d_transition.astype(emission.dtype, copy=False)

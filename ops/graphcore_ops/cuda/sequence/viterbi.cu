@@ -1,3 +1,5 @@
+#include "sequence/chains.cuh"
+
 // Keeps the best (score, choice) of each run of `lanes` threads. Ties go to the lower choice.
 template <class X> __device__ void best_over(int lanes, double& score, X& choice) {
     for (int distance = 1; distance < lanes; distance *= 2) {

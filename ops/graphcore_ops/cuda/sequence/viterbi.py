@@ -17,9 +17,7 @@ def best_paths(xp: ArrayModule, emission: Array, transition: Array, offsets: Arr
     rows, tags = emission.shape
     results = xp.empty((rows, k), INDEX), xp.empty((len(offsets) - 1, k), DOUBLE)
     scratch = [xp.empty((rows, width), dtype) for width in (tags, k) for dtype in (DOUBLE, np.int32)]
-    run_chains(
-        xp, "viterbi.cu", "decode", emission, offsets, tags, k, emission, transition, offsets, *scratch, *results
-    )
+    run_chains(xp, "viterbi", "decode", emission, offsets, tags, k, emission, transition, offsets, *scratch, *results)
     require(all_within(results[0], 0, tags), NO_PATH)
     return results
 

@@ -15,6 +15,11 @@ from graphcore_ops.primitives.tensor.rows import check_indices
 def spread_rows(xp: ArrayModule, rows: Array, ids: Array, height: int, *, sparse: bool = False) -> Any:
     require(len(ids) == len(rows), f"there are {len(ids)} indices for {len(rows)} rows")
     check_indices(ids, height)
+    return accumulated(xp, rows, ids, height)
+
+
+def accumulated(xp: ArrayModule, rows: Array, ids: Array, height: int) -> Any:
+    """`height` rows of zeros, with `rows[i]` added to row `ids[i]` if there is one."""
     wide = np.promote_types(rows.dtype, np.float32) if is_float(rows.dtype) else INDEX
     table = xp.zeros((height, *rows.shape[1:]), wide)
     operands = (xp.ascontiguousarray(x.astype(dtype, copy=False)) for x, dtype in ((rows, wide), (ids, INDEX)))
