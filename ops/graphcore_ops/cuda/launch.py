@@ -44,9 +44,13 @@ def compile_source(xp: ArrayModule, source: str, *options: str) -> Callable[[str
     return find
 
 
+def _with_headers(source: str) -> str:
+    return re.sub(r'#include "(.+)"', lambda line: _with_headers(read_source(line[1])), source)
+
+
 def typed_source(source: str, dtype: DType) -> str:
     """`source` with `T` as `dtype`. Headers are pasted in, so that CuPy's cache notices when one changes."""
-    return f"typedef {C_TYPES[dtype]} T;\n" + re.sub(r'#include "(.+)"', lambda line: read_source(line[1]), source)
+    return f"typedef {C_TYPES[dtype]} T;\n{_with_headers(source)}"
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
 from graphcore_runtime.execute.codegen import PlanSource
 from graphcore_runtime.execute.observing import ObservedSource, Observer
+from graphcore_runtime.passes.batching import batch_updates
 from graphcore_runtime.passes.bodies import trim_loops
 from graphcore_runtime.passes.epilogues import attach_epilogues
 from graphcore_runtime.passes.folding import fold_scales
@@ -45,7 +46,17 @@ Pass = Callable[[Computation, Backend], Computation]
 # Each backend lists the ones that suit it.
 PASSES: dict[str, Pass] = {
     each.__name__: each
-    for each in (simplify, fold_scales, put_channels_last, pack_weights, attach_epilogues, hoist, fuse, place_values)
+    for each in (
+        simplify,
+        fold_scales,
+        put_channels_last,
+        pack_weights,
+        attach_epilogues,
+        hoist,
+        fuse,
+        batch_updates,
+        place_values,
+    )
 }
 
 
@@ -66,7 +77,9 @@ class Plan:
         """
         if not (computation.feeds or computation.reads):
             place = place.for_startup()
-        chosen = [PASSES[name] for name in place.backend.passes] if passes is None else passes
+        chosen = [PASSES[name] for name in place.backend.passes] if passes is None else [*passes]
+        if place.has_own_memory and place_values not in chosen:  # which is no optimisation, and cannot be left out
+            chosen.append(place_values)
         chosen = [
             each
             for each in chosen

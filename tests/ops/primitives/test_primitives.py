@@ -97,6 +97,7 @@ def test_the_table_covers_every_primitive():
     # Only passes build these.
     assert built_in - covered == {
         "fused",
+        "fused_batch",
         "upload",
         "download",
         "all_reduce",

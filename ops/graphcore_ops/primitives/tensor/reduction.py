@@ -26,7 +26,8 @@ def reduced_type(x: Value, axes: Axes) -> TensorType:
 
 @primitive(infer=reduced_type)
 def reduce_sum(xp: ArrayModule, x: Array, axes: Axes) -> Any:
-    return x.sum(axes, x.dtype, keepdims=True)
+    wide = np.float32 if x.dtype == np.float16 else x.dtype  # a sum in float16 would stop growing at 2,048
+    return x.sum(axes, wide, keepdims=True).astype(x.dtype, copy=False)
 
 
 reduce_sum.gradient(x=lambda g, y, x, axes: broadcast_to(g, x.shape))

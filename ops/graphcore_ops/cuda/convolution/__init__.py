@@ -1,0 +1,1 @@
+"""Images: convolution, pooling, resizing and warping."""

@@ -1,0 +1,1 @@
+"""Object detection: boxes, and the ways to propose, match and thin them."""
