@@ -37,7 +37,7 @@ GPU_ENGINES = {
     "torch": (sys.executable, "on_plain_torch", {"DEVICE": "cuda"}),
     "jax": (sys.executable, "on_jax", {"JAX_PLATFORMS": "cuda"}),
 }
-GPU_TARGET = 2.0
+GPU_TARGETS = {"crf": 2.0, "lambda": 2.0, "tagger": 1.0}  # the other jobs are only reported
 COMPILED_BY_TORCH = ("mlp_train", "conv_train", "lambda_train")
 
 
@@ -83,7 +83,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", action="append", help="only jobs whose name holds this text (repeatable)")
     parser.add_argument("--engines", help="some of: " + ",".join(ENGINES))
-    parser.add_argument("--gpu", action="store_true", help="time the CRF and lambda jobs on the first GPU")
+    parser.add_argument("--gpu", action="store_true", help="time the jobs on the first GPU")
     parser.add_argument("--workloads", help="a JSON file of {name: [job, sizes, target]} to time instead")
     parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("--json", help="a file for all the figures, which report.py reads")
@@ -101,9 +101,7 @@ def main():
     ).items():
         if args.k and not any(text in name for text in args.k):
             continue
-        if args.gpu and not kind.startswith(("crf", "lambda")):
-            continue
-        target = GPU_TARGET if args.gpu else target
+        target = GPU_TARGETS.get(kind.split("_")[0], 0.0) if args.gpu else target
         results = {engine: launch(table, engine, kind, size, args.seconds) for engine in engines}
         figures[name] = {"kind": kind, "size": size, "target": target, "engines": dict(results)}
         cells = [
@@ -117,7 +115,7 @@ def main():
                 ours = None
         ratio = min(r["step"] for r in peers) / ours["step"] if ours and peers else 0.0
         print("%-26s" % name + "".join("%24s" % c for c in cells) + "%8.2fx (target %g)" % (ratio, target), flush=True)
-        if ratio < target:
+        if not ratio or ratio < target:
             missed.append("%s %.2fx" % (name, ratio))
     if args.json:
         Path(args.json).write_text(json.dumps(figures))
