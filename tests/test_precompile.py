@@ -42,8 +42,9 @@ def test_a_model_needs_nothing_more_afterwards(monkeypatch, linked, model, files
 
 def test_without_a_model_the_common_networks_are_compiled(monkeypatch, linked):
     assert not compile_ahead(monkeypatch)
-    families = {code.module.split(".")[2] for code in linked if isinstance(code, machine_code.Compiled)}
-    assert families >= {"lambda_position", "matmul", "nn", "sequence", "tensor"}
+    modules = [code.module if isinstance(code, machine_code.Compiled) else code.identity[1] for code in linked]
+    families = {module.split(".")[2] for module in modules}
+    assert families >= {"convolution", "lambda_position", "matmul", "nn", "sequence", "tensor"}
 
 
 def test_a_cache_that_cannot_be_written_is_an_error(monkeypatch, tmp_path):

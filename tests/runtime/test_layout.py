@@ -75,3 +75,17 @@ def test_an_activation_and_a_residual_sum_join_the_convolution():
     assert [step for step in steps if step not in ("pack_filters", "reshape")] == ["convolve_last"] * 2 + [
         "rotate_axes"
     ]
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_fixed_weights_are_packed_once_and_take_an_epilogue(rows):
+    x, feed = fluid.data("x", [-1, 130]), {"x": np.random.default_rng(0).normal(size=(rows, 130)).astype("float32")}
+    hidden = layers.fc(x, 130, param_attr="w", bias_attr=False, act="tanh") + x
+    y = layers.fc(layers.reshape(hidden, [-1, 1, 130]), 130, 2, param_attr="w", bias_attr=False, act="sigmoid")
+    exe = started()
+    (got,), w = exe.run(feed=feed, fetch_list=[y]), np.array(fluid.global_scope().find_var("w").get_tensor())
+    np.testing.assert_allclose(got[:, 0], 1 / (1 + np.exp(-(np.tanh(feed["x"] @ w) + feed["x"]) @ w)), atol=1e-5)
+    steps = re.findall(
+        r"table: (\w+)", exe.plan_source(fluid.default_main_program(), feed, [y]).partition("def run")[2]
+    )
+    assert [step for step in steps if step != "reshape"] == ["convolve_last"] * 2

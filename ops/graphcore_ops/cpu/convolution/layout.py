@@ -9,7 +9,7 @@ from llvmlite import ir
 from graphcore_ops.cpu.native.emitting import I8, call_named
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
 from graphcore_ops.cpu.native.simd import padded
-from graphcore_ops.cpu.native.tiles import _emit_transpose
+from graphcore_ops.cpu.native.tiles import emit_transpose
 from graphcore_ops.cpu.tables.arrays import dense_steps
 from graphcore_ops.cpu.tables.integers import Integer, expect_equal, is_known, key_of, larger
 from graphcore_ops.cpu.tables.threads import task_count
@@ -41,7 +41,7 @@ def _transpose(code: Code, y: Pointer, x: Pointer) -> None:
         start, top, left = matrix * rows * columns, down * _SQUARE, across * _SQUARE
         target, source = y + (start + left * rows + top), x + (start + top * columns + left)
         size = code.smaller(rows - top, _SQUARE), code.smaller(columns - left, _SQUARE)
-        _emit_transpose(code.builder, *[each.value for each in (target, rows, source, columns, *size)])
+        code.call(emit_transpose, target, rows, source, columns, *size)
 
 
 def grid_offsets(xp: ArrayModule, start: Integer, counts: Sequence[Integer], steps: Sequence[Integer]) -> Any:

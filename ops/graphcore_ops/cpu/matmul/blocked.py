@@ -4,26 +4,16 @@ The result's columns are cut into chunks, and the depth into slabs. One slab of 
 second-level cache, copied into panels as wide as a tile, while the left factor's rows go past it a block at a time.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from graphcore_ops.cpu.native.jit import inline, kernel
-from graphcore_ops.cpu.native.simd import (
-    Pointer,
-    aligned,
-    fma,
-    lanes,
-    load,
-    load_first,
-    maximum,
-    minimum,
-    pointer,
-    store,
-    store_first,
-    zero,
-)
+from graphcore_ops.cpu.elementwise.lanes import Lanes
+from graphcore_ops.cpu.matmul.epilogue import Bias, within
+from graphcore_ops.cpu.native.emitting import emit_prefetch
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, fma, generated, unravel
+from graphcore_ops.cpu.native.simd import padded
 from graphcore_ops.cpu.native.target import REGISTERS, VECTOR_BYTES
-from graphcore_ops.cpu.native.tiles import multiply, prefetch, transpose
-from graphcore_ops.cpu.tables.arguments import TASK, Each
+from graphcore_ops.cpu.native.tiles import emit_multiply, emit_transpose
+from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.integers import Integer, larger, smaller
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -47,7 +37,7 @@ def multiply_in_blocks(
     y: Array,
     y_transposed: bool,
     out: Array,
-    epilogue: Any,
+    bias: Bias,
     wanted: Integer,
 ) -> None:
     """If `wanted` is 1. Each array is [matrices, rows, columns], and a factor's matrix may serve a run of results."""
@@ -57,134 +47,131 @@ def multiply_in_blocks(
     work = count * (rows * ((columns + 4) * depth + 16 * (columns + depth)) + 8 * columns * depth)
     tasks = task_count(work, larger(rows // 6, count * panels))
     pitch = smaller(panels * panel, _CHUNK)
-    scratch = xp.empty((tasks, (_BLOCK + slab + 2) * pitch + x_transposed * _BLOCK * slab), out.dtype)
-    operands = x, x_transposed, y, y_transposed, out, depth, *epilogue
-    xp.launch(_multiply, *operands, Each(scratch), pitch, TASK, tasks, tasks=tasks * wanted)
+    length = padded((_BLOCK + slab + 1) * pitch + x_transposed * _BLOCK * slab, out.dtype)
+    operands = _Factor(x, int(x_transposed)), _Factor(y, int(y_transposed)), out, depth, bias
+    kernel = _multiply(lanes=VECTOR_BYTES // out.itemsize)
+    xp.launch(kernel, *operands, Each(xp.empty((tasks, length), out.dtype)), pitch, tasks=tasks * wanted)
 
 
-@inline
-def _over(count: int, divisor: int) -> int:
-    """The divisor is mostly 1, and dividing would take as long as a tiny product."""
-    return count if divisor <= 1 else count // divisor
+class _Factor(NamedTuple):
+    matrices: Any
+    turns: Any  # 1 if they are stored transposed
 
 
-@inline
-def _pack(panels: Pointer, source: Pointer, pitch: int, is_transposed: bool, length: int, depth: int) -> None:
+def _pack(code: Code, panels: Pointer, source: Pointer, y: _Factor, length: Int, depth: Int, lanes: int) -> None:
     """The spare row keeps panels off each other's cache sets. A transposed one needs only its padding cleared."""
-    panel = _PANEL * lanes(source)
-    for k in range(depth):
-        for j in range(length - length % panel if is_transposed else 0, length, panel):
-            for i in range(0, panel, lanes(source)):
-                at, wanted = source + (k * pitch + j + i), 0 if is_transposed else length - j - i
-                prefetch(at + _AHEAD * pitch)
-                store(panels + (j * (depth + 1) + k * panel + i), load_first(at, wanted, zero(source)))
-    for j in range(0, length if is_transposed else 0, panel):
-        transpose(panels + j * (depth + 1), panel, source + j * pitch, pitch, min(panel, length - j), depth)
+    panel, pitch, is_transposed = _PANEL * lanes, y.matrices.shape[2], y.turns.equals(1)
+    whole, wanted = length - length % panel, code.choose(is_transposed, 0, length % panel)
+    for k in code.loop(0, depth):
+        row, line = source + k * pitch, panels + k * panel
+        for j in code.loop(0, code.choose(is_transposed, 0, whole), panel):
+            for i in range(0, panel, lanes):
+                emit_prefetch(code.builder, (row + _AHEAD * pitch + j + i).value)
+                (line + j * (depth + 1) + i).store((row + j + i).load(lanes))
+        with code.when(whole < length):
+            for i in range(0, panel, lanes):
+                (line + whole * (depth + 1) + i).store((row + whole + i).load_first(lanes, wanted - i))
+    for j in code.loop(0, code.choose(is_transposed, length, 0), panel):
+        size = code.smaller(length - j, panel), depth
+        code.call(emit_transpose, panels + j * (depth + 1), panel, source + j * pitch, pitch, *size)
 
 
-@inline
-def _multiply_row(sums: Pointer, a: Pointer, a_column: int, b: Pointer, b_row: int, length: int, depth: int) -> None:
-    blank = zero(a)
-    for j in range(0, length, lanes(a)):
-        store(sums + j, blank)
-    for k in range(0, depth - 3, 4):
-        p, q, r, s = a[k * a_column], a[(k + 1) * a_column], a[(k + 2) * a_column], a[(k + 3) * a_column]
-        for j in range(0, length, lanes(a)):
-            at, left = b + (k * b_row + j), length - j
-            total = fma(q, load_first(at + b_row, left, blank), fma(p, load_first(at, left, blank), load(sums + j)))
-            total = fma(r, load_first(at + 2 * b_row, left, blank), total)
-            store(sums + j, fma(s, load_first(at + 3 * b_row, left, blank), total))
-    for k in range(depth - depth % 4, depth):
-        for j in range(0, length, lanes(a)):
-            store(sums + j, fma(a[k * a_column], load_first(b + (k * b_row + j), length - j, blank), load(sums + j)))
-
-
-@kernel
-def _multiply(
-    x: Array,
-    x_transposed: bool,
-    y: Array,
-    y_transposed: bool,
-    out: Array,
-    depth: int,
-    bias: Array,
-    row_step: int,
-    column_step: int,
-    low: float,
-    high: float,
-    scratch: Array,
-    pitch: int,
-    task: int,
-    tasks: int,
+def _multiply_row(
+    code: Code, sums: Pointer, a: Pointer, a_column: Int, b: Pointer, b_row: Int, length: Int, depth: Int, lanes: int
 ) -> None:
-    (count, rows, columns), sums = out.shape, aligned(scratch)
-    copies, blank, step = sums + _BLOCK * pitch, zero(sums), lanes(sums)
-    left_copy, panel, y_bytes = copies + (min(depth, _SLAB) + 1) * pitch, _PANEL * step, depth * columns * y.itemsize
-    by_rows = rows <= _FEW_ROWS and not y_transposed
-    is_far = y_bytes > (_FIRST_LEVEL_BYTES if rows >= _ROWS_WORTH_PACKING else _SECOND_LEVEL_BYTES)
-    packs = not by_rows and (is_far or y_transposed or columns % step != 0)
-    packs_left = x_transposed and rows * depth * x.itemsize > _FIRST_LEVEL_BYTES and rows > _BLOCK
+    for j in code.loop(0, length, lanes):
+        (sums + j).store(sums.filled(lanes, 0))
+    for first, last, together in (0, depth - depth % 4, 4), (depth - depth % 4, depth, 1):
+        for k in code.loop(first, last, together):
+            terms = [((a + (k + i) * a_column).spread(lanes), b + (k + i) * b_row) for i in range(together)]
+            for j in code.loop(0, length, lanes):
+                total = (sums + j).load(lanes)
+                for number, row in terms:
+                    total = fma(number, (row + j).load_first(lanes, length - j), total)
+                (sums + j).store(total)
 
-    # Tasks share out the chunks, which count on through the matrices, or else the rows.
-    panels, chunks, slabs = (
-        (columns + panel - 1) // panel,
-        (columns + _CHUNK - 1) // _CHUNK,
-        (depth + _SLAB - 1) // _SLAB,
+
+def _share(code: Code, count: Int, rows: Int, columns: Int, panels: Int) -> tuple[Int, ...]:
+    """Tasks share out the chunks, which count on through the matrices, or else the rows.
+
+    This gives a matrix's number of chunks, and the task's span of all the chunks and of the rows.
+    """
+    tasks, fewest = code.tasks, (columns + (_CHUNK - 1)) // _CHUNK
+    is_uneven = ~(count * fewest % tasks).equals(0) & (count * fewest < 8 * tasks)
+    by_rows = is_uneven & ((columns < rows) | (panels < fewest + tasks - 1)) & (tasks <= rows)
+    chunks = code.choose(is_uneven & ~by_rows, code.smaller(panels, (fewest + tasks - 1) // tasks * tasks), fewest)
+    (first, last), (top, bottom) = code.share(count * chunks), code.share(rows)
+    pairs = (0, first), (count * chunks, last), (top, 0), (bottom, rows)
+    return chunks, *[code.choose(by_rows, *pair) for pair in pairs]
+
+
+def _deliver(code: Code, target: Pointer, sums: Pointer, length: Int, adds: Int, bias: Bias, lanes: int) -> None:
+    """One row of a block. It `adds` to what earlier slabs left, and the last slab has the bias."""
+    # In the first slab the last vector overlaps the one before, which spares a masked store.
+    last = code.choose(adds, length, code.larger(length - lanes, 0))
+    for is_later in code.either(adds):
+        for has_no_bias in code.either(bias.row_step < 0):
+            for start in code.loop(0, length, lanes):
+                j = code.smaller(start, last)
+                total: Lanes = (sums + j).load(lanes)
+                total = total + (target + j).load_first(lanes, length - j) if is_later else total
+                if has_no_bias:
+                    (target + j).store_first(length - j, total)
+                    continue
+                for is_by_row in code.either(bias.column_step.equals(0)):
+                    shift = (
+                        bias.numbers.spread(lanes) if is_by_row else (bias.numbers + j).load_first(lanes, length - j)
+                    )
+                    (target + j).store_first(length - j, within(bias, total + shift))
+
+
+@generated
+def _multiply(
+    code: Code, x: _Factor, y: _Factor, out: Pointer, depth: Int, bias: Bias, sums: Pointer, pitch: Int, *, lanes: int
+) -> None:
+    (count, rows, columns), panel, itemsize = out.shape, _PANEL * lanes, VECTOR_BYTES // lanes
+    x_transposed, y_transposed, copies = x.turns.equals(1), y.turns.equals(1), sums + _BLOCK * pitch
+    left_copy, by_rows = copies + (code.smaller(depth, _SLAB) + 1) * pitch, (rows <= _FEW_ROWS) & ~y_transposed
+    is_far = (
+        code.choose(rows < _ROWS_WORTH_PACKING, _SECOND_LEVEL_BYTES, _FIRST_LEVEL_BYTES) < depth * columns * itemsize
     )
-    first, last, top, bottom = 0, count * chunks, 0, rows
-    if tasks > 1:
-        if last % tasks and last < 8 * tasks and (rows > columns or panels < chunks + tasks - 1) and rows >= tasks:
-            top, bottom = rows * task // tasks, rows * (task + 1) // tasks
-        else:
-            chunks = chunks if last % tasks == 0 or last >= 8 * tasks else min(panels, chunks + -chunks % tasks)
-            first, last = count * chunks * task // tasks, count * chunks * (task + 1) // tasks
-    x_run, y_run, blocks = _over(count, len(x)), _over(count, len(y)), (bottom - top + _BLOCK - 1) // _BLOCK
-    packed = -1
-    for unit in range(first * slabs, last * slabs):
-        piece = _over(unit, slabs)
-        matrix = _over(piece, chunks)
-        slab, chunk, y_matrix = unit - piece * slabs, piece - matrix * chunks, _over(matrix, y_run)
-        left, start = _over(panels * chunk, chunks) * panel, _over(depth * slab, slabs)
-        length = min(_over(panels * (chunk + 1), chunks) * panel, columns) - left
-        thickness = _over(depth * (slab + 1), slabs) - start
-        b = pointer(y) + (
-            y_matrix * depth * columns + (left * depth + start if y_transposed else start * columns + left)
-        )
-        if packs and packed != (y_matrix * chunks + chunk) * slabs + slab:
-            packed = (y_matrix * chunks + chunk) * slabs + slab
-            _pack(copies, b, y.shape[2], y_transposed, length, thickness)
-        finishes = row_step >= 0 and slab == slabs - 1
-        is_direct = not (slab or finishes or by_rows or length % step)
-        for block in range(blocks):
-            row = top + _over((bottom - top) * block, blocks)
-            height = top + _over((bottom - top) * (block + 1), blocks) - row
-            a_row, a_column = (1, rows) if x_transposed else (depth, 1)
-            a = pointer(x) + (_over(matrix, x_run) * rows * depth + row * a_row + start * a_column)
-            if packs_left:
-                for k in range(thickness):
-                    for i in range(0, height, step):
-                        prefetch(a + ((k + _AHEAD) * rows + i))
-                        store(left_copy + (k * _BLOCK + i), load_first(a + (k * rows + i), height - i, blank))
-                a, a_column = left_copy, _BLOCK
-            target = pointer(out) + ((matrix * rows + row) * columns + left)
-            c, c_row = (target, columns) if is_direct else (sums, pitch)
-            source, b_row, stride = (copies, panel, panel) if packs else (b, columns, length)
-            for i in range(height if by_rows else 0):
-                _multiply_row(sums + i * pitch, a + i * a_row, a_column, b, columns, length, thickness)
-            for j in range(0, 0 if by_rows else length, stride):
-                width = min(stride, length - j)
-                multiply(
-                    c + j, c_row, a, a_row, a_column, source + j * (thickness + 1), b_row, height, width, thickness
-                )
-            for i in range(0 if is_direct else height):
-                for j in range(0, length, step):
-                    # In the first slab the last vector overlaps the one before, which spares a masked store.
-                    at = j if slab else max(0, min(j, length - step))
-                    total = load(sums + (i * pitch + at))
-                    if slab:
-                        total += load_first(target + (i * columns + at), length - at, blank)
-                    if finishes:
-                        shift = pointer(bias) + ((row + i) * row_step + (left + at) * column_step)
-                        total += load_first(shift, length - at, blank) if column_step else blank + shift[0]
-                        total = minimum(high, maximum(low, total))
-                    store_first(target + (i * columns + at), length - at, total)
+    packs = ~by_rows & (is_far | y_transposed | ~(columns % lanes).equals(0))
+    packs_left = x_transposed & ~(rows * depth * itemsize <= _FIRST_LEVEL_BYTES) & ~(rows <= _BLOCK)
+    panels, slabs = (columns + (panel - 1)) // panel, (depth + (_SLAB - 1)) // _SLAB
+    chunks, first, last, top, bottom = _share(code, count, rows, columns, panels)
+    x_run, y_run = (count // each.matrices.shape[0] for each in (x, y))
+    blocks = (bottom - top + (_BLOCK - 1)) // _BLOCK
+    a_row, a_column = code.choose(x_transposed, 1, depth), code.choose(x_transposed, rows, 1)
+    for unit in code.loop(first * slabs, last * slabs):
+        matrix, chunk, slab = unravel(unit, (chunks, slabs))
+        left, start = panels * chunk // chunks * panel, depth * slab // slabs
+        length = code.smaller(panels * (chunk + 1) // chunks * panel, columns) - left
+        thickness = depth * (slab + 1) // slabs - start
+        corner = code.choose(y_transposed, left * depth + start, start * columns + left)
+        b = y.matrices + (matrix // y_run * depth * columns + corner)
+        is_packed = (chunks * slabs).equals(1) & ~(matrix % y_run).equals(0) & (first * slabs < unit)
+        with code.when(packs & ~is_packed):
+            _pack(code, copies, b, y, length, thickness, lanes)
+        row_step = code.choose(slab.equals(slabs - 1), bias.row_step, -1)
+        is_direct = slab.equals(0) & (row_step < 0) & ~by_rows & (length % lanes).equals(0)
+        source, b_row, stride = (code.choose(packs, *pair) for pair in [(copies, b), (panel, columns), (panel, length)])
+        for block in code.loop(0, blocks):
+            row = top + (bottom - top) * block // blocks
+            height = top + (bottom - top) * (block + 1) // blocks - row
+            a = x.matrices + (matrix // x_run * rows * depth + row * a_row + start * a_column)
+            for k in code.loop(0, code.choose(packs_left, thickness, 0)):
+                for i in code.loop(0, height, lanes):
+                    emit_prefetch(code.builder, (a + (k + _AHEAD) * rows + i).value)
+                    (left_copy + k * _BLOCK + i).store((a + k * rows + i).load_first(lanes, height - i))
+            a, a_step = code.choose(packs_left, left_copy, a), code.choose(packs_left, _BLOCK, a_column)
+            target = out + ((matrix * rows + row) * columns + left)
+            c, c_row = code.choose(is_direct, target, sums), code.choose(is_direct, columns, pitch)
+            for i in code.loop(0, code.choose(by_rows, height, 0)):
+                _multiply_row(code, sums + i * pitch, a + i * a_row, a_step, b, columns, length, thickness, lanes)
+            for j in code.loop(0, code.choose(by_rows, 0, length), stride):
+                right, width = source + j * (thickness + 1), code.smaller(length - j, stride)
+                code.call(emit_multiply, c + j, c_row, a, a_row, a_step, right, b_row, height, width, thickness)
+            for i in code.loop(0, code.choose(is_direct, 0, height)):
+                shifts = bias.numbers + ((row + i) * row_step + left * bias.column_step)
+                own = bias._replace(numbers=shifts, row_step=row_step)
+                _deliver(code, target + i * columns, sums + i * pitch, length, ~slab.equals(0), own, lanes)

@@ -1,15 +1,17 @@
 """Matrix products: lays the factors out for our kernels, and picks one. BLAS's own threads would fight with ours."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from graphcore_ops.cpu.matmul.blocked import multiply_in_blocks
+from graphcore_ops.cpu.matmul.epilogue import Bias
 from graphcore_ops.cpu.matmul.thin import is_thin, multiply_thin
 from graphcore_ops.cpu.tables.arrays import is_one
 from graphcore_ops.cpu.tables.integers import Integer
-from graphcore_ops.ir.dtypes import is_single_or_double
+from graphcore_ops.ir.dtypes import DType, is_single_or_double
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
@@ -33,6 +35,12 @@ def _as_stored(xp: ArrayModule, x: Array, batch: tuple[Integer, ...]) -> tuple[A
     return stored.reshape(math.prod(x.shape[:-2]), *stored.shape[-2:]), is_transposed
 
 
+@functools.lru_cache(64)
+def _bounds(low: float, high: float, dtype: DType) -> Array:
+    with np.errstate(over="ignore"):
+        return np.array([low, high], dtype)
+
+
 def matmul_biased(xp: ArrayModule, x: Array, y: Array, bias: Array | None, *, low: float, high: float) -> Any:
     batch, (rows, depth), columns = _batch_of(x, y), x.shape[-2:], y.shape[-1]
     out = xp.empty((*batch, rows, columns), x.dtype)
@@ -47,9 +55,9 @@ def matmul_biased(xp: ArrayModule, x: Array, y: Array, bias: Array | None, *, lo
         return matmul(xp, y.mT, x.mT).reshape(out.shape)  # as a row, the result fills the vectors
     (x, x_transposed), (y, y_transposed) = _as_stored(xp, x, batch), _as_stored(xp, y, batch)
     results = out.reshape(math.prod(batch), rows, columns)
-    # How far the bias moves on for each row and for each column, or -1 for no bias.
     steps = (-1, -1) if bias is None else tuple(int(not is_one(length)) for length in bias.shape)
-    epilogue = (x if bias is None else xp.ascontiguousarray(bias)).ravel(), *steps, float(low), float(high)
+    numbers = (x if bias is None else xp.ascontiguousarray(bias)).ravel()
+    epilogue = Bias(numbers, steps[0], steps[1], _bounds(low, high, x.dtype))
     thin = 0 if x_transposed or not (y_transposed or is_one(columns)) else is_thin(rows, columns, depth * x.itemsize)
     multiply_thin(xp, x, y, results, epilogue, thin)
     multiply_in_blocks(xp, x, x_transposed, y, y_transposed, results, epilogue, 1 - thin)

@@ -20,7 +20,7 @@ from llvmlite import ir
 from graphcore_ops.cpu.elementwise.lanes import Lanes
 from graphcore_ops.cpu.native.emitting import I64, begin, emit_span, read, return_if
 from graphcore_ops.cpu.native.machine_code import ENTRY, Generated
-from graphcore_ops.cpu.native.simd import emit_fma, emit_store, filled, spread
+from graphcore_ops.cpu.native.simd import emit_fma, emit_load_first, emit_store, emit_store_first, filled, spread
 from graphcore_ops.cpu.native.target import VECTOR_BYTES
 from graphcore_ops.ir.dtypes import DType
 
@@ -50,6 +50,9 @@ class Int:
     __mod__, __and__, __or__ = _operator("urem"), _operator("and_"), _operator("or_")
     __lt__, __le__ = _operator("icmp_signed", "<"), _operator("icmp_signed", "<=")
     equals = _operator("icmp_signed", "==")
+
+    def __invert__(self) -> Int:
+        return Int(self.builder, self.builder.not_(self.value))
 
     def is_index_of(self, length: Any) -> Int:
         """`0 <= self < length`."""
@@ -81,6 +84,13 @@ class Pointer:
     def load(self, lanes: int) -> Lanes:
         at = self.builder.bitcast(self.value, ir.VectorType(self.element, lanes).as_pointer())
         return Lanes(self.builder, self.builder.load(at, align=1))
+
+    def load_first(self, lanes: int, count: Int) -> Lanes:
+        """At most `count` elements, and then zeros."""
+        return Lanes(self.builder, emit_load_first(self.builder, self.value, count.value, self.filled(lanes, 0).vector))
+
+    def store_first(self, count: Int, x: Lanes) -> None:
+        emit_store_first(self.builder, self.value, count.value, x.vector)
 
     def spread(self, lanes: int) -> Lanes:
         """One element, in every lane."""
@@ -136,6 +146,10 @@ class Code:
         for start in self.loop(0, count, lanes):
             yield self.smaller(start, last)
 
+    @property
+    def tasks(self) -> Int:
+        return Int(self.builder, self._tasks)
+
     def share(self, units: Any) -> tuple[Int, Int]:
         """This task's even share of `range(units)`."""
         first, last = emit_span(self.builder, _raw(units), self._task, self._tasks)
@@ -143,6 +157,10 @@ class Code:
 
     def when(self, condition: Int) -> Any:
         return self.builder.if_then(condition.value)
+
+    def call(self, emit: Callable[..., None], *arguments: Any) -> None:
+        """Use one of the routines that Numba's kernels have too, such as those of `tiles`."""
+        emit(self.builder, *map(_raw, arguments))
 
     def report_if(self, condition: Lanes) -> None:
         """Stop with the status 1 if it holds in any lane."""

@@ -133,6 +133,11 @@ def _emit_product(
     _tiles(builder, rows, builder.udiv(builder.add(columns, I64(lanes - 1)), I64(lanes)), tile, emit)
 
 
+def emit_multiply(builder: Any, *arguments: Any) -> None:
+    """`multiply`, for kernels that write their own code."""
+    _call_shared(builder, "multiply", functools.partial(_emit_product, emit_fma, 0.0), *arguments)
+
+
 def _emit_lanewise(builder: Any, *arguments: Any) -> None:
     c, c_row, c_column, a, a_row, a_outer, a_inner, b, b_column, b_outer, b_inner = arguments[:11]
     rows, columns, outer, inner, accumulate = arguments[11:]
@@ -161,7 +166,7 @@ def _emit_lanewise(builder: Any, *arguments: Any) -> None:
     _tiles(builder, rows, columns, _LANEWISE_TILE, emit)
 
 
-def _emit_transpose(
+def emit_transpose(
     builder: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
 ) -> None:
     width, blank = vector_at(source).count, filled(vector_at(source), 0.0)
@@ -264,4 +269,4 @@ def transpose(
     builder: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
 ) -> None:
     """target[j, i] = source[i, j], for a source of that many rows and columns. It needs no padding."""
-    _call_shared(builder, "transpose", _emit_transpose, target, target_row, source, source_row, rows, columns)
+    _call_shared(builder, "transpose", emit_transpose, target, target_row, source, source_row, rows, columns)
