@@ -4,16 +4,24 @@ BIN := $(VENV)/bin
 # Python compiles what is imported, once. That is far less than pip would compile.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run docs test lint wheel bench bench-inference test-gpu bench-gpu
+.PHONY: run docs test test-standin lint wheel bench bench-inference test-gpu bench-gpu
 
 run: $(VENV)/examples-installed
 	$(BIN)/python examples/tag_sequences.py
 
+# Each fused kernel takes a run of the C++ compiler on the stand-in. So `test` leaves the layers' own gradient checks to
+# `test-standin`, and keeps the cases that cover every op type, primitive and CUDA kernel.
+STANDIN_TESTS := tests/conformance tests/ops tests/runtime tests/torch_modules \
+	tests/fluid/layers/sequence tests/fluid/layers/test_lambda_layer.py
+
 test: lint
 	$(BIN)/pytest -q -n auto $(ARGS)
 ifeq ($(shell uname -s),Linux)
-	$(BIN)/pytest -q -n auto --place standin $(ARGS)
+	$(BIN)/pytest -q -n auto --place standin $(STANDIN_TESTS) $(ARGS)
 endif
+
+test-standin: $(VENV)/dev-installed
+	$(BIN)/pytest -q -n auto --place standin $(ARGS)
 
 docs: $(VENV)/docs-installed
 	$(BIN)/python tools/write_docs.py

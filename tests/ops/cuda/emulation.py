@@ -13,6 +13,7 @@ import numpy as np
 
 HERE = Path(__file__).parent
 BUILT = HERE.parents[1] / ".pytest_cache" / "cuda"
+_HASTY = ("--minimal", "--Ofast-compile=max")  # its code is never run
 _one_grid_at_a_time = threading.Lock()
 
 
@@ -72,7 +73,9 @@ class Module:
         flags = [level, "-ffp-contract=off", "-nostdlib", "-Wl,-Bsymbolic-functions"]
         text = (HERE / "emulation.h").read_text() + source + exports
         _scheduler()
-        self._library = ctypes.CDLL(_library(text, *flags, "-lm", check=lambda: compile_with_nvrtc(source, options)))
+        self._library = ctypes.CDLL(
+            _library(text, *flags, "-lm", check=lambda: compile_with_nvrtc(source, (*options, *_HASTY)))
+        )
 
     def launch(self, name, blocks, threads, arguments):
         """Arrays are NumPy's. Numbers are passed as CuPy passes them, and must be what the kernel declares."""
