@@ -5,10 +5,12 @@ import pickle
 import random
 import struct
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import started
+from support.paddle_2 import recorded
 from support.saving import CHECKPOINTS, FEED, Model
 
 from graphcore import fluid
@@ -190,6 +192,27 @@ def test_files_past_the_limits_are_refused(tmp_path, monkeypatch, in_little_memo
     (tmp_path / "m.pdparams").write_bytes(ARRAY)
     with pytest.raises(EnforceNotMet, match="limit of 10 pickle opcodes"):
         fluid.load_program_state(tmp_path / "m")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("model", "name", "cause"),
+    [
+        ("dynamic_rnn", "level", "the limit is 32"),
+        ("P.split(x, 2, -1)", "num", "the limit is 2"),
+        ("P.unstack(x, -1)", "num", "the limit is 4"),
+        ("P.vision.ops.roi_align(image, boxes, counts, 2)", "sampling_ratio", "the limit is 1024"),
+        ("P.vision.ops.roi_pool(image, boxes, counts, 2)", "pooled_width", "the limit is 1024"),
+        ('F.interpolate(volume, scale_factor=2, data_format="NCDHW")', "scale", r"cannot be scaled by 1e\+38"),
+    ],
+)
+def test_a_huge_attribute_is_refused_before_anything_is_built_for_it(model, name, cause):
+    saved = Path(__file__).parents[1] / "saved_by_fluid" / "models" / model / "__model__"
+    message = parse_message("Program", saved.read_bytes() if saved.exists() else recorded()[1][model][0])
+    for attr in (attr for op in message.blocks[0].ops for attr in op.attrs if attr.name == name):
+        attr.int, attr.floats[:] = 10**5, [1e38] * len(attr.floats)
+    with pytest.raises(EnforceNotMet, match=cause):
+        fluid.Program.parse_from_string(message.SerializeToString())
 
 
 def test_a_pipe_is_not_waited_on(tmp_path):

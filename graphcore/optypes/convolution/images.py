@@ -22,6 +22,7 @@ _SINGLE, _DOUBLE = np.dtype("float32"), np.dtype("float64")
 def _scaled(size: Dim, scale: float | Value) -> Dim:
     """Fluid multiplies in single precision, and rounds down."""
     if isinstance(size, int) and not isinstance(scale, Value):
+        require(abs(size * scale) < 2**63, f"a size of {size} cannot be scaled by {scale:g}")
         return int(np.float32(size) * np.float32(scale))
     factor = cast(scale, _SINGLE) if isinstance(scale, Value) else scale
     return to_size(cast(from_sizes((size,), _SINGLE) * factor, INDEX), 0)

@@ -85,6 +85,7 @@ def _add_position_encoding(X: LoDValue, *, alpha: float = 1.0, beta: float = 1.0
     require(x.ndim in (2, 3), "it needs [batch, steps, width], or [rows, width] with a LoD")
     require(isinstance(width, int) and width % 2 == 0, "the width must be known, and even")
     assert isinstance(width, int)
+    require(width <= 2**20, f"the width is {width}, and the limit is {2**20}")  # its rates are computed here
     steps = arange(x.shape[-2], INDEX)
     if x.ndim == 2:
         starts = offsets(X)

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcore.formats.paddle.attributes import FromVariables, check_attributes
 from graphcore.formats.paddle.dialect import imported_attributes
+from graphcore.formats.paddle.limits import check_limits
 from graphcore.formats.source import Damaged
 from graphcore.optypes.registry import OP_TYPES
 from graphcore.program.block import Block
@@ -36,6 +37,7 @@ class StatedOp:
     def append(self, operands: list[Variable], unknown: set[str] | None) -> Operator:
         """Add it to the block. Attributes that our op lacks are refused, unless `unknown` is there to list them."""
         check_attributes(self.type, self.attrs)
+        check_limits(self.type, self.attrs, self.outputs)
         attrs = imported_attributes(self.type, self.attrs, operands)
         if unknown is not None:
             unknown.update(OP_TYPES[self.type].unknown(attrs))
