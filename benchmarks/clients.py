@@ -3,9 +3,12 @@
     graphcore run benchmarks/clients.py
     python benchmarks/clients.py          with PaddlePaddle 1.8.5
 
-Both need the two packages; see docs/migrating.md. A figure is the best pass over the sentences in two seconds.
+Both need the two packages; see docs/migrating.md. A rate is that of the median call among the first 300 of a process,
+each with a new sentence. The first call also compiles the plan.
 """
 
+import random
+import statistics
 import time
 
 import jieba.lac_small.predict
@@ -25,20 +28,27 @@ SENTENCES = [
 ]
 
 
-def sentences_per_second(run_pass):
-    run_pass()
-    passes = []
-    while sum(passes) < 2:
+def new_sentence(rng):
+    text = rng.choice(SENTENCES) + rng.choice(SENTENCES)
+    return text[rng.randrange(5) :][: rng.randint(5, 45)]
+
+
+def seconds(tag, inputs):
+    times = []
+    for given in inputs:
         begin = time.perf_counter()
-        run_pass()
-        passes.append(time.perf_counter() - begin)
-    return len(SENTENCES) / min(passes)
+        tag(given)
+        times.append(time.perf_counter() - begin)
+    return times
 
 
 def report(name, tag, takes_batches):
-    line = "%-9s one by one %5.0f/s" % (name, sentences_per_second(lambda: [tag(text) for text in SENTENCES]))
+    rng = random.Random(0)
+    times = seconds(tag, [new_sentence(rng) for _ in range(300)])
+    line = "%-9s one by one %5.0f/s, all 300 in %.2f s" % (name, 1 / statistics.median(times), sum(times))
     if takes_batches:
-        line += "   in batches of 30 %5.0f/s" % (3 * sentences_per_second(lambda: tag(SENTENCES * 3)))
+        times = seconds(tag, [[new_sentence(rng) for _ in range(30)] for _ in range(40)])
+        line += "   in batches of 30 %5.0f/s" % (30 / statistics.median(times))
     print(line)
 
 
