@@ -2,7 +2,7 @@
 """Time each public layer and optimizer, DataFeeder, saving and loading beside Fluid's, on a small batch and a large.
 
 Run it with the Python that has graphcore, after peers.sh. A layer's step is one `Executor.run` that fetches its
-results and, given the gradient of the first, those of its inputs and parameters. A time is the fastest step, and
+results and, given the gradient of the first, those of its inputs and parameters. A time is the median step, and
 Fluid's is the better of one thread and all. The results must agree.
 """
 
@@ -46,8 +46,6 @@ COMPARED = {
 }
 # Fluid differentiates these only if every result has a gradient.
 SEVERAL_SLOPES = {"split", "unstack", "meshgrid", "lstm_unit"}
-# Steps longer than so many seconds are run at least so often, since graphcore compiles only what is hot.
-LEAST_STEPS = [(0, 300), (0.0001, 120), (0.001, 8), (0.02, 2)]
 
 
 def prepare(fluid, name, count, forward):
@@ -66,7 +64,7 @@ def prepare(fluid, name, count, forward):
 
 
 def measure(jobs, seconds):
-    """Print, for each job, its fastest step and the norm of each result."""
+    """Print, for each job, its median step and the norm of each result."""
     fluid = importlib.import_module(os.environ["FLUID_MODULE"])
     for job in jobs:
         with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.scope_guard(fluid.Scope()):
@@ -76,13 +74,12 @@ def measure(jobs, seconds):
             except Exception as error:
                 print("RESULT", json.dumps([None, str(error).strip()[-300:]]), flush=True)
                 continue
-            # Counting each step at the best time keeps compiling, and other processes, from using up the seconds.
-            best, steps = np.inf, 0
-            while steps < min(count for limit, count in LEAST_STEPS if best > limit) or steps * best < seconds:
+            times = []
+            while len(times) < 3 or sum(times) < seconds:
                 begin = time.perf_counter()
                 step()
-                best, steps = min(best, time.perf_counter() - begin), steps + 1
-        print("RESULT", json.dumps([best, norms]), flush=True)
+                times.append(time.perf_counter() - begin)
+        print("RESULT", json.dumps([float(np.median(times)), norms]), flush=True)
 
 
 def launch(engine, jobs, seconds):

@@ -16,16 +16,15 @@ layers, place = fluid.layers, fluid.CPUPlace()
 rng = np.random.RandomState(0)
 
 
-def best_time(feed, fetches, seconds=0.15):
+def median_time(feed, fetches, seconds=0.15):
     exe = fluid.Executor(place)
     exe.run(fluid.default_startup_program())
     times = []
-    # A quick step is run until it is replayed.
-    while len(times) < 5 or sum(times[3:]) < seconds or (min(times) < 0.005 and len(times) < 150):
+    while len(times) < 5 or sum(times[1:]) < seconds:
         begin = time.perf_counter()
         exe.run(feed=feed, fetch_list=fetches, return_numpy=False)
         times.append(time.perf_counter() - begin)
-    return min(times)
+    return np.median(times)
 
 
 def fresh():
@@ -53,7 +52,8 @@ def crf():
             jobs += [[layers.crf_decoding(x, "w", allowed_transitions=each)] for each in (None, allowed)]
             jobs += [list(layers.crf_nbest(x, "w", k)) for k in (2, 5, 20)]
             print(
-                "%5d" % tags + "".join("%13.0f" % (1e9 * best_time(feed, job, 0.05) / rows) for job in jobs), flush=True
+                "%5d" % tags + "".join("%13.0f" % (1e9 * median_time(feed, job, 0.05) / rows) for job in jobs),
+                flush=True,
             )
 
 
@@ -68,7 +68,7 @@ def maps():
                 x = fluid.data("x", [-1, 64, side, side])
                 x.stop_gradient = False
                 pairs = fluid.backward.append_backward(layers.mean(layers.square(layers.lambda_layer(x, 64, 16, r=r))))
-                cells.append(1e6 * best_time(feed, ["x@GRAD"] + [g for _, g in pairs]) / (4 * side * side))
+                cells.append(1e6 * median_time(feed, ["x@GRAD"] + [g for _, g in pairs]) / (4 * side * side))
         print("%5d" % side + "".join("%9.2f" % cell for cell in cells), flush=True)
 
 
