@@ -25,7 +25,7 @@ test-standin: $(VENV)/dev-installed
 
 docs: $(VENV)/docs-installed
 	$(BIN)/python tools/write_docs.py
-	$(BIN)/mkdocs build
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff format --check .

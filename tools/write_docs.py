@@ -130,7 +130,7 @@ def _is_shown(name: str, item: object) -> bool:
 
 
 def _call(name: str, item: Any) -> str:
-    if inspect.isclass(item) and not _is_ours(item.__init__):
+    if inspect.isclass(item) and not _is_ours(item.__init__) and not issubclass(item, tuple):
         return name
     # An enum's member shows as its name, and any other object without a literal as an ellipsis.
     return name + re.sub(r"<[^<>]*>", "...", re.sub(r"<\w+\.(\w+): [^<>]*>", r"\1", str(signature(item))))
