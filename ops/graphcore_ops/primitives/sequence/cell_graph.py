@@ -34,7 +34,7 @@ def join_gates(xp: ArrayModule, gates: tuple[Array, ...], *, out: Array | None =
     return xp.concatenate(gates, 1, out=out)
 
 
-# Outside a step they are ordinary moves, which can be replayed.
+# Outside a step they are ordinary moves, which a call table can make.
 join_gates.rewrite(lambda gates: concatenate(gates, 1))
 split_gates.rewrite(lambda x, count: split(x, 1, [x.shape[1] // count] * count))
 join_gates.joint_gradient(lambda g, y, gates: (split_gates(g, len(gates)),))
