@@ -1,6 +1,6 @@
 """Seeded random programs, built through whichever `fluid` is given. Runs on Python 3.7 and later.
 
-A step takes a variable and gives another. The steps keep clear of what docs/differences.md lists.
+A step takes a variable and gives another. The steps keep clear of the differences that the docs list.
 """
 
 import numpy as np

@@ -90,7 +90,8 @@ def coverage() -> str:
         "# Coverage",
         NOTICE,
         "How much of Fluid 1.8.5's public API is here, counting the names in each module's `__all__`. The\n"
-        "[API reference](api.md) describes them, and [Differences](differences.md) says where they behave otherwise.",
+        "[API reference](api.md) describes them. [Migrating](migrating.md#what-can-change-your-results) and\n"
+        "[Differences](differences.md) say where they behave otherwise.",
         "| Module | Here | In Fluid |\n|---|--:|--:|\n"
         + "\n".join(f"| `{module}` | {len(present[module])} | {count} |" for module, count in counts.items()),
         "## Left out",
