@@ -3,14 +3,14 @@
 from graphcore.dtypes import DTypeSpec, numpy_type
 from graphcore.errors import EOFException as EOFException
 from graphcore.errors import ProgramError
-from graphcore.fluid.compat.predictor import AnalysisPredictor as AnalysisPredictor
-from graphcore.fluid.compat.predictor import PaddleBuf as PaddleBuf
-from graphcore.fluid.compat.predictor import PaddleDType as PaddleDType
-from graphcore.fluid.compat.predictor import PaddleTensor as PaddleTensor
-from graphcore.fluid.compat.predictor import ZeroCopyTensor as ZeroCopyTensor
-from graphcore.fluid.compat.predictor import create_paddle_predictor as create_paddle_predictor
-from graphcore.fluid.compat.predictor_config import AnalysisConfig as AnalysisConfig
-from graphcore.fluid.compat.predictor_config import NativeConfig as NativeConfig
+from graphcore.fluid.compat.prediction.config import AnalysisConfig as AnalysisConfig
+from graphcore.fluid.compat.prediction.config import NativeConfig as NativeConfig
+from graphcore.fluid.compat.prediction.predictor import AnalysisPredictor as AnalysisPredictor
+from graphcore.fluid.compat.prediction.predictor import PaddleBuf as PaddleBuf
+from graphcore.fluid.compat.prediction.predictor import PaddleDType as PaddleDType
+from graphcore.fluid.compat.prediction.predictor import PaddleTensor as PaddleTensor
+from graphcore.fluid.compat.prediction.predictor import ZeroCopyTensor as ZeroCopyTensor
+from graphcore.fluid.compat.prediction.predictor import create_paddle_predictor as create_paddle_predictor
 from graphcore.fluid.framework import is_compiled_with_cuda
 from graphcore.program.desc import BlockDesc as BlockDesc
 from graphcore.program.desc import OpDesc as OpDesc

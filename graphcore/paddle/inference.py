@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 import graphcore
 from graphcore.errors import fail, wrong_type
 from graphcore.fluid.compat.absent import explain_missing_names
-from graphcore.fluid.compat.predictor import AnalysisPredictor, PaddleDType, ZeroCopyTensor
-from graphcore.fluid.compat.predictor_config import AnalysisConfig
+from graphcore.fluid.compat.prediction.config import AnalysisConfig
+from graphcore.fluid.compat.prediction.predictor import AnalysisPredictor, PaddleDType, ZeroCopyTensor
 from graphcore.fluid.compat.refused import refused
 from graphcore.lowering.inputs import convert
 from graphcore_runtime.places import to_host

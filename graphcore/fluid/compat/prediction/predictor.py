@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphcore.errors import fail
-from graphcore.fluid.compat.predictor_config import AnalysisConfig, NativeConfig
+from graphcore.fluid.compat.prediction.config import AnalysisConfig, NativeConfig
 from graphcore.fluid.executor import Executor
 from graphcore.fluid.io.inference import load_model
 from graphcore.program.program import Program

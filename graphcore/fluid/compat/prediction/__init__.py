@@ -1,0 +1,1 @@
+"""Fluid's predictor and its config, which `paddle.inference` also stands on."""
