@@ -104,7 +104,7 @@ class MachineCode:
 
 _loaded: weakref.WeakValueDictionary[object, MachineCode] = weakref.WeakValueDictionary()
 # There are only so many kernels, but no end of generated code. That is let go some time after its last plan.
-kernels: dict[Compiled, MachineCode] = {}
+kernels: dict[Code, MachineCode] = {}
 _recent: collections.deque[MachineCode] = collections.deque(maxlen=256)
 
 
