@@ -14,12 +14,13 @@ from graphcore.optypes.sequence.crf_batches import Chains
 from graphcore.torch.operations import operation, refuse_torchscript
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.elementwise.basic import cast, logical_not
-from graphcore_ops.primitives.sequence.crf import forbid, viterbi
+from graphcore_ops.primitives.sequence.crf import FORBIDDEN, forbid, viterbi
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, flatten, reshape, swap_axes
 from graphcore_runtime.computation import LoDValue
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
+_WEIGHTS = ("start_transitions", "end_transitions", "transitions")
 _TOKENS = (0, 1)  # the axes of the batch and the steps, in either order
 
 
@@ -30,7 +31,7 @@ class CRF(nn.Module):
     those axes. A mask may leave out any tokens: the chain joins their neighbours, and their tags are never read.
 
     `allowed_transitions` is a bool [tags + 2, tags] array: the tags that may start, those that may end, and then the
-    moves `[from, to]`. Like `batch_first`, it is a setting, and not in the state dict.
+    moves `[from, to]`. A state dict holds it as weights of -2**100, which a module with none of its own takes over.
     """
 
     __prepare_scriptable__ = refuse_torchscript
@@ -54,12 +55,31 @@ class CRF(nn.Module):
 
     @allowed_transitions.setter
     def allowed_transitions(self, given: ArrayLike | Tensor | None) -> None:
-        # It is no buffer, since `to_empty` would wipe one that no state dict restores.
+        # As a buffer, it would add a key that pytorch-crf's state dicts lack.
         allowed = None if given is None else torch.as_tensor(given, device="cpu").clone()
         shape = (self.num_tags + 2, self.num_tags)
         if allowed is not None and (allowed.dtype != torch.bool or allowed.shape != shape):
             raise ValueError(f"allowed_transitions must be torch.bool{list(shape)}, not {_described(allowed)}")
         self._allowed = allowed
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._allowed is not None and not keep_vars:
+            for name, allowed in zip(_WEIGHTS, (*self._allowed[:2], self._allowed[2:]), strict=True):
+                if (weights := destination.get(prefix + name)) is not None:
+                    mark = torch.tensor(FORBIDDEN).to(weights)
+                    destination[prefix + name] = torch.where(allowed.to(weights.device), weights, mark)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
+        keys = [prefix + name for name in _WEIGHTS]
+        shapes = [getattr(state_dict.get(key), "shape", None) for key in keys]
+        if shapes == [getattr(self, name).shape for name in _WEIGHTS] and not state_dict[keys[0]].is_meta:
+            # Averaging checkpoints may have rounded the marks, and half precision makes them -inf.
+            marks = [state_dict[key].double() <= FORBIDDEN / 2 for key in keys]
+            if (forbidden := torch.vstack(marks).cpu()).any():
+                self._allowed = ~forbidden if self._allowed is None else self._allowed
+                state_dict.update({key: state_dict[key].masked_fill(x, 0) for key, x in zip(keys, marks, strict=True)})
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
 
     def reset_parameters(self) -> None:
         """Draw each weight uniformly from -0.1 to 0.1."""
