@@ -28,25 +28,23 @@ def main():
     args = parser.parse_args()
     jobs, best, ratios = json.loads(args.figures.read_text()), peak(), []
     print("Peak: %.0f GFLOP/s\n" % (2e-9 * best))
-    print("| Job | graphcore, ms | Fastest peer, ms | Ratio | Target | Share of peak | MB | Least peer's MB |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Job | graphcore, ms | Fastest peer, ms | Ratio | Share of peak | MB | Least peer's MB |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for name, job in jobs.items():
         peers = {engine: figures for engine, figures in job["engines"].items() if figures}
         ours = peers.pop("graphcore")
         fastest = min(peers, key=lambda engine: peers[engine]["step"])
         ratios.append(peers[fastest]["step"] / ours["step"])
         cells = [f"`{name}`", f"{1e3 * ours['step']:.3g}", f"{fastest} {1e3 * peers[fastest]['step']:.3g}"]
-        cells += [f"{ratios[-1]:.2f}" if ratios[-1] >= job["target"] else f"**{ratios[-1]:.2f}**", f"{job['target']:g}"]
+        cells += [f"{ratios[-1]:.1f}"]
         cells += [f"{multiply_adds(job['kind'], job['size']) / ours['step'] / best:.0%}", f"{ours['megabytes']:.0f}"]
         print("| " + " | ".join([*cells, f"{min(each['megabytes'] for each in peers.values()):.0f}"]) + " |")
 
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(7, 4.5), layout="constrained")
-    axes.barh(list(jobs), ratios, label="measured")
-    axes.scatter([job["target"] for job in jobs.values()], list(jobs), c="black", marker="|", s=120, label="target")
+    axes.barh(list(jobs), ratios)
     axes.axvline(1, color="grey", linewidth=1)
     axes.set(xlabel="times the speed of the fastest peer", ylim=(len(jobs) - 0.4, -0.6))
-    axes.legend()
     figure.savefig(args.chart, metadata={"Date": None})
 
 
