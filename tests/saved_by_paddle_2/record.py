@@ -47,6 +47,25 @@ def tested(layer):
     return layer
 
 
+def op(op_type, inputs, dtypes, **attrs):
+    """An op that has no function in Paddle. Libraries such as PaddleDetection append those by hand."""
+    helper = paddle.base.layer_helper.LayerHelper(op_type)
+    outputs = {slot: helper.create_variable_for_type_inference(dtype) for slot, dtype in dtypes.items()}
+    helper.append_op(type=op_type, inputs=inputs, outputs=outputs, attrs=attrs)
+    return list(outputs.values())
+
+
+def nested_loops(x):
+    """As `to_static` converts two Python loops. The inner index starts as a dummy outside both."""
+    loop, zero = paddle.static.nn.while_loop, lambda: paddle.full([], 0, "int64")
+
+    def outer(row, last, total):
+        inner = loop(lambda k, *_: k < 3, lambda k, _, h: [k + 1, k * 2, h + x[row, k]], [zero(), last, total])
+        return [row + 1, *inner[1:]]
+
+    return loop(lambda row, *_: row < 2, outer, [zero(), paddle.jit.dy2static.UndefinedVar("k"), x[0, 0] * 0])[2]
+
+
 def export(call):
     main, startup = paddle.static.Program(), paddle.static.Program()
     main.random_seed = startup.random_seed = 1
@@ -57,7 +76,8 @@ def export(call):
         if name in str((code.co_names, [getattr(c, "co_names", ()) for c in code.co_consts])).split("'")
     ]
     with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
-        names = {"P": paddle, "F": nn.functional, "nn": nn, "np": np, "tested": tested}
+        names = {"P": paddle, "F": nn.functional, "nn": nn, "np": np, "tested": tested, "op": op}
+        names["nested_loops"] = nested_loops
         names["setitem"] = lambda x, index, value: paddle.static.setitem(x + 0, index, value)
         for name in used:  # a leading 2 is the batch, whose size the model does not know
             shape = [None if (axis, dim) == (0, 2) else dim for axis, dim in enumerate(INPUTS[name].shape)]

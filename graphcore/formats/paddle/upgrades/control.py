@@ -11,7 +11,9 @@ def _while(op: StatedOp) -> None:
     writers = {name: each for each in op.block.ops for name in each.output_arg_names}
     for name in op.outputs["Out"]:
         variable, start = op.block.var(name), writers.get(name)
-        if name not in read and start and start.type in ("fill_constant", "assign_value") and not start.input_arg_names:
+        # An inner loop seems to read the dummies that it passes on, which `to_static` names like this.
+        is_dummy = name not in read or name.startswith("undefined_var")
+        if is_dummy and start and start.type in ("fill_constant", "assign_value") and not start.input_arg_names:
             rank = len(start.attr("shape")) or (not variable.is_scalar)
             if (rank, start.attr("dtype")) != (len((layout := variable.layout).shape), variable.dtype):
                 attrs = {"shape": [max(dim, 0) for dim in variable.shape], "dtype": variable.dtype}
