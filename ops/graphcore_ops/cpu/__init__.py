@@ -1,1 +1,1 @@
-"""Tuned CPU kernels. A module here is imported only when a plan needs it, since Numba is slow to load."""
+"""The compiled CPU kernels. A module here is imported only when a plan needs it."""

@@ -133,7 +133,7 @@ class LoDTensor:
         if type(array) is np.ndarray and dtype is None and copy is not False:
             return array.copy()
         result: Array = np.array(to_host(array), dtype, copy=copy is not False)
-        if result is array:  # a write to it would go unnoticed by the preludes that read it
+        if result is array:  # a write to it would go unnoticed by the hoisted work that is cached from it
             result = array.view()
             result.flags.writeable = False
         return result
