@@ -45,7 +45,7 @@ def source(program):
 
 @pytest.fixture
 def computed(monkeypatch):
-    """Has one entry for each time that a prelude ran."""
+    """Has one entry for each time that hoisted work ran."""
     runs, results = [], Cache.results
 
     def counting(self, compute, *arguments):
@@ -223,11 +223,11 @@ def test_threads_see_only_whole_steps():
     assert seen and all(any(np.array_equal(result, state) for state in states) for result in seen)
 
 
-def test_views_tiny_work_and_training_get_no_prelude():
+def test_views_tiny_work_and_training_are_not_hoisted():
     y = layers.matmul(rows(images()), layers.create_parameter([3000, 9], "float32"), transpose_y=True)
     loss, program = layers.mean(layers.tanh(y) * layers.exp(vector(1))), fluid.default_main_program()
     started().run(feed=IMAGES, fetch_list=[loss])
-    assert "prelude" not in source(program)
+    assert "hoisted" not in source(program)
     fluid.optimizer.SGD(0.1).minimize(loss + layers.mean(layers.exp(vector(30000))))
     started().run(feed=IMAGES, fetch_list=[loss])
-    assert "prelude" not in source(program)
+    assert "hoisted" not in source(program)
