@@ -225,7 +225,7 @@ def test_threads_see_only_whole_steps():
 
 def test_views_tiny_work_and_training_are_not_hoisted():
     view = layers.transpose(layers.create_parameter([3000, 9], "float32"), [1, 0])
-    y = layers.elementwise_mul(layers.unsqueeze(rows(images()), [2]), view)
+    y = layers.elementwise_mul(layers.unsqueeze(rows(images()), [3]), view)
     loss, program = layers.mean(layers.tanh(y) * layers.exp(vector(1))), fluid.default_main_program()
     started().run(feed=IMAGES, fetch_list=[loss])
     assert "hoisted" not in source(program)
