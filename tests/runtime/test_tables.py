@@ -317,3 +317,11 @@ def test_state_that_is_checked_as_one_is_checked_again_when_replaced():
     tensor.set(weights * 0)
     exe.run(feed=batch(4), fetch_list=[loss])
     assert 0 < abs(get("w")).max() < 0.1 < abs(weights).max()
+
+
+def test_windows_that_reach_past_their_sequences_stay_in_the_table():
+    words = layers.embedding(fluid.data("words", [-1, 1], "int64", 1), [9, 4])
+    fluid.optimizer.SGD(0.1).minimize(layers.mean(fluid.nets.sequence_conv_pool(words, 4, 3)))
+    with declined() as calls:
+        started().run(feed={"words": fluid.create_lod_tensor([[1, 2, 3], [4]], [[3, 1]], fluid.CPUPlace())})
+    assert not calls

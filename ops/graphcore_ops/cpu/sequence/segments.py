@@ -65,7 +65,7 @@ def sum_rows(xp: ArrayModule, x: Array, targets: Array, height: int) -> Any:
     row = x.shape[targets.ndim :]
     totals, width = xp.empty((height, *row), x.dtype), math.prod(row)
     if totals.size:
-        add_up(xp, x, targets, totals, height, width, width)
+        add_up(xp, x, targets, totals, height, width, width, has_gaps=True)
     return totals
 
 

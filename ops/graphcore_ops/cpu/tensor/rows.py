@@ -25,11 +25,19 @@ def as_indices(xp: ArrayModule, ids: Array) -> Any:
 
 
 def add_up(
-    xp: ArrayModule, x: Array, ids: Array, table: Array, height: int, width: int, pitch: int, base: Array | None = None
+    xp: ArrayModule,
+    x: Array,
+    ids: Array,
+    table: Array,
+    height: int,
+    width: int,
+    pitch: int,
+    base: Array | None = None,
+    has_gaps: bool = False,
 ) -> bool:
     """Fill `table` with `base` or zeros, plus the slices of `x`. False if one was skipped, its id being out of range.
 
-    Each block of the table has `height` places, `pitch` apart and `width` long.
+    Each block of the table has `height` places, `pitch` apart and `width` long. With `has_gaps`, skipping is no fault.
     """
     blocks, flat = table.size // ((height - 1) * pitch + width), table.ravel()
     start = np.empty(0, flat.dtype) if base is None else xp.ascontiguousarray(base).ravel()
@@ -38,7 +46,7 @@ def add_up(
     grain = height if is_one(pitch) else 1
     units = blocks * height // grain
     tasks = task_count(_WORK_PER_ELEMENT * (x.size + table.size), units)
-    return not xp.launch(_add_rows, *operands, grain, Span(units), tasks=tasks)
+    return not xp.launch(_add_rows, *operands, grain, has_gaps, Span(units), tasks=tasks)
 
 
 def can_add_up(x: Array, ids: Array, axis: int) -> bool:
@@ -71,6 +79,7 @@ def _add_rows(
     width: int,
     pitch: int,
     grain: int,
+    has_gaps: bool,
     start: int,
     stop: int,
 ) -> bool:
@@ -93,7 +102,7 @@ def _add_rows(
             else:
                 for j in range(width):
                     target[row * pitch + j] += source[i * width + j]
-    return has_skipped
+    return has_skipped and not has_gaps
 
 
 def distinct(xp: ArrayModule, ids: Array) -> tuple[Array, Array]:
