@@ -39,14 +39,9 @@ def summarize(path: Path, model_file: str | None, params_file: str | None) -> tu
     declared = {variable.name: variable for variable in blocks[0].vars}
     stored = [v for v in declared.values() if v.persistable and v.type.kind == VarType.LOD_TENSOR]
     numbers = sum(math.prod(max(dim, 0) for dim in v.type.lod_tensor.tensor.dims[:32]) for v in stored)
-    lacking = (
-        {name: ", ".join(sorted(attrs)) for name, attrs in unknown_attributes(message).items() if attrs}
-        if problem
-        else {}
-    )
-    remarks = {name: f"not supported: {attrs}" for name, attrs in lacking.items()} | dict.fromkeys(
-        unknown, "not supported"
-    )
+    lacking = unknown_attributes(message) if problem else {}
+    remarks = {name: f"not supported: {', '.join(sorted(attrs))}" for name, attrs in lacking.items() if attrs}
+    remarks |= dict.fromkeys(unknown, "not supported")
     ops = [[name, count, shorten(remarks.get(str(name), ""), 200)] for name, count in counts.most_common()]
     sections = [
         _variables("Inputs", _ends(blocks[0], "feed", declared)),
@@ -71,11 +66,8 @@ def _find_program(folder: Folder) -> str:
 def _find_parameters(folder: Folder, model_file: str, variables: Sequence[Variable]) -> str | None:
     """The file that holds them all, unless each has its own."""
     is_combined = variables and not folder.has(variables[0].name)
-    return (
-        next(filter(folder.has, [f"{Path(model_file).stem}.pdiparams", *_USUAL_PARAMETER_FILES]), None)
-        if is_combined
-        else None
-    )
+    usual = [f"{Path(model_file).stem}.pdiparams", *_USUAL_PARAMETER_FILES]
+    return next(filter(folder.has, usual), None) if is_combined else None
 
 
 def load(path: Path, model_file: str | None, params_file: str | None, scope: Scope) -> Program:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.optypes.registry import OP_TYPES, fluid_op, offsets
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import require_dtype, to_size
@@ -22,8 +22,6 @@ from graphcore_ops.primitives.tensor.rows import take_rows, take_slices
 from graphcore_ops.primitives.tensor.searching import shuffled_positions
 from graphcore_ops.primitives.tensor.shaping import concatenate, expect_shape, flatten, narrow, reshape
 from graphcore_runtime.computation import LoDValue
-
-_DOUBLE = np.dtype("float64")
 
 
 @fluid_op("tdm_child", lod="X")
@@ -59,7 +57,7 @@ def _tdm_sampler(
     own = take_slices(take_rows(Travel, items), constant(layers, INDEX), 1)
     # Negatives are drawn from all of a layer's nodes but the last, which steps in where the item's own was drawn.
     sizes = constant((last - first).clip(1), INDEX)
-    places = distinct_choices(uniform(key, own.shape, _DOUBLE), sizes, constant(ranks.clip(0), INDEX))
+    places = distinct_choices(uniform(key, own.shape, DOUBLE), sizes, constant(ranks.clip(0), INDEX))
     drawn = copy_rows(nodes, places + constant(first, INDEX))
     negatives = where(equal(drawn, own), copy_rows(nodes, constant(last, INDEX)), drawn)
     is_positive, is_real = constant(ranks < 0), not_equal(own, 0)
@@ -76,7 +74,7 @@ def _shuffle_batch(X: Value, Seed: Value, *, startup_seed: int = 0) -> dict[str,
     require_dtype("iu", Seed)
     require(X.ndim >= 2, f"the input must have rows, not be {X}")
     rows, key = flatten(X, X.ndim - 1), Key((abs(startup_seed), to_size(absolute(Seed), 0)))
-    order = shuffled_positions(uniform(key, rows.shape[:1], _DOUBLE))
+    order = shuffled_positions(uniform(key, rows.shape[:1], DOUBLE))
     return {
         "Out": reshape(merge_rows((rows,), (order,)), X.shape),
         "SeedOut": LoDValue(Seed + 1),

@@ -8,7 +8,7 @@ import numpy as np
 from graphcore.optypes.convolution.image_layout import along, channels_first, in_format, take_along, widened
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_integers
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX, SINGLE
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.sizes import larger, require_dtype, static_size, to_size
@@ -16,16 +16,14 @@ from graphcore_ops.primitives.elementwise.basic import cast, floor, keep, maximu
 from graphcore_ops.primitives.tensor.creation import arange, constant, from_sizes
 from graphcore_ops.primitives.tensor.shaping import flatten, reshape, split, swap_axes, transpose
 
-_SINGLE, _DOUBLE = np.dtype("float32"), np.dtype("float64")
-
 
 def _scaled(size: Dim, scale: float | Value) -> Dim:
     """Fluid multiplies in single precision, and rounds down."""
     if isinstance(size, int) and not isinstance(scale, Value):
         require(abs(size * scale) < 2**63, f"a size of {size} cannot be scaled by {scale:g}")
         return int(np.float32(size) * np.float32(scale))
-    factor = cast(scale, _SINGLE) if isinstance(scale, Value) else scale
-    return to_size(cast(from_sizes((size,), _SINGLE) * factor, INDEX), 0)
+    factor = cast(scale, SINGLE) if isinstance(scale, Value) else scale
+    return to_size(cast(from_sizes((size,), SINGLE) * factor, INDEX), 0)
 
 
 def _cubic_weights(fraction: Value) -> list[Value]:
@@ -40,11 +38,11 @@ def _resize_axis(
 ) -> Value:
     pixels, nearest = x.shape[axis], method == "nearest"
     # Single precision decides which pixel is nearest, so it has to be Fluid's.
-    dtype = _SINGLE if nearest else _DOUBLE
+    dtype = SINGLE if nearest else DOUBLE
     step = from_sizes((pixels - align_corners,), dtype) / larger(count - align_corners, 1)
     step = keep(from_sizes((count,), INDEX) > 1, step if given_step is None else cast(given_step, dtype))
     if nearest:
-        sources = cast(cast(arange(count, dtype) * step, _DOUBLE) + 0.5 * align_corners, INDEX)
+        sources = cast(cast(arange(count, dtype) * step, DOUBLE) + 0.5 * align_corners, INDEX)
         return take_along(x, minimum(sources, pixels - 1), axis)
     shift = 0.5 * half_pixel
     source = (arange(count, dtype) + shift) * step - shift
@@ -70,7 +68,7 @@ def _by_factors(x: Value, factors: Sequence[Any]) -> tuple[Shape, list[Value]]:
     require(len(factors) == x.ndim - 2, f"there must be one scale factor, or {x.ndim - 2}")
     size = tuple(map(_scaled, x.shape[2:], factors))
     change = sum(larger(new - old, old - new) for new, old in zip(size, x.shape[2:], strict=True))
-    steps = [1 / (cast(each, _SINGLE) if isinstance(each, Value) else constant(each, _SINGLE)) for each in factors]
+    steps = [1 / (cast(each, SINGLE) if isinstance(each, Value) else constant(each, SINGLE)) for each in factors]
     return size, [where(from_sizes((change,), INDEX) > 0, step, 1) for step in steps]
 
 
@@ -108,7 +106,7 @@ def _define_resize(method: str, usual_rank: int) -> None:
         positive = all(count > 0 for count in size if isinstance(count, int))
         require(len(size) == rank and positive, f"the output size must be {rank} positive numbers, not {list(size)}")
         if not nearest:
-            x = cast(x, _SINGLE) if x.dtype == "uint8" else widened(x)
+            x = cast(x, SINGLE) if x.dtype == "uint8" else widened(x)
         half_pixel = (align_mode == 0 or method == "bicubic") and not align_corners
         for axis, count in enumerate(size, 2):
             x = _resize_axis(x, axis, count, method, bool(align_corners), half_pixel, steps[axis - 2])

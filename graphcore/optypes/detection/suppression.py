@@ -144,9 +144,7 @@ def _multiclass_nms(
     normalized: bool = True,
     background_label: int = 0,
 ) -> LoDValue:
-    found = _Candidates(BBoxes, Scores, background_label)
-    how = {"threshold": nms_threshold, "eta": nms_eta, "normalized": normalized}
-    return _marked(_suppressed(found, score_threshold, nms_top_k, keep_top_k, **how)["Out"], BBoxes)
+    return _marked(_multiclass_nms2(**locals())["Out"], BBoxes)
 
 
 @fluid_op("nms", output="KeepBoxesIdxs")

@@ -11,7 +11,7 @@ import numpy as np
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import batch_size_like, read_shape
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Shape, Value
 from graphcore_ops.ir.sizes import static_size
@@ -22,8 +22,6 @@ from graphcore_ops.primitives.tensor.rows import put_rows
 from graphcore_ops.primitives.tensor.scan import running_sum
 from graphcore_ops.primitives.tensor.searching import extreme_position, shuffled_positions
 from graphcore_ops.primitives.tensor.shaping import flatten, reshape
-
-_DOUBLE = np.dtype("float64")
 
 
 def _drawn_shape(
@@ -97,13 +95,13 @@ def _randint(
     dtype: int = VarType.INT64,
 ) -> Value:
     require(0 < high - low < 2**32, f"[{low}, {high}) must hold at least one integer, and fewer than 2**32")
-    drawn = uniform(key, read_shape(shape, ShapeTensor, ShapeTensorList), _DOUBLE)
+    drawn = uniform(key, read_shape(shape, ShapeTensor, ShapeTensorList), DOUBLE)
     return cast(cast(drawn * (high - low), INDEX) + low, numpy_type(dtype))
 
 
 @fluid_op("randperm", inert=["seed"])
 def _randperm(*, key: Key, n: int, dtype: int = VarType.INT64) -> Value:
-    return cast(shuffled_positions(uniform(key, read_shape([n]), _DOUBLE)), numpy_type(dtype))
+    return cast(shuffled_positions(uniform(key, read_shape([n]), DOUBLE)), numpy_type(dtype))
 
 
 @fluid_op("sampling_id", inert=["seed"])

@@ -29,8 +29,7 @@ class StatedOp:
         self.attrs.pop("op_role_var", None)  # by which Fluid's own ops are recognised
         for name, attr in self.attrs.items():
             if isinstance(attr, FromVariables):
-                numbers = [number for each in attr.names for number in self.constant(each, name)]
-                self.attrs[name] = numbers if name in _LISTS else numbers[0]
+                self._set_from(name, attr.names, name)
         self.drop(**_ADDED_BY_PADDLE_3.get(self.type, {}))
         UPGRADES.get(self.type, lambda _: None)(self)
 
@@ -72,7 +71,7 @@ class StatedOp:
     def refuse(self, what: str) -> Damaged:
         return Damaged(f"its op {self.type!r} is not supported {what}")
 
-    def constant(self, name: str, role: str) -> list[Any]:
+    def _constant(self, name: str, role: str) -> list[Any]:
         """The elements of a variable that the program sets to a constant."""
         variable = self.block.var(name)
         op = variable.op if variable.block is self.block else None  # a loop may yet change one from outside it
@@ -85,8 +84,11 @@ class StatedOp:
     def as_attribute(self, slot: str, name: str) -> None:
         """Replace an optional input that is constant by the attribute that it overrides."""
         if slot in self.inputs:
-            numbers = [number for each in self.inputs.pop(slot) for number in self.constant(each, slot)]
-            self.attrs[name] = numbers if name in _LISTS else numbers[0]
+            self._set_from(name, self.inputs.pop(slot), slot)
+
+    def _set_from(self, name: str, variables: list[str], role: str) -> None:
+        numbers = [number for each in variables for number in self._constant(each, role)]
+        self.attrs[name] = numbers if name in _LISTS else numbers[0]
 
     def _temporary(self) -> list[str]:
         return [self.block.create_var(name=f"@{self.type}@{self.block.program.new_op_uid()}").name]

@@ -17,7 +17,7 @@ from graphcore_ops.cpu.native.simd import pointer
 from graphcore_ops.cpu.sequence.filters import softmax_run
 from graphcore_ops.cpu.tables.arguments import Each, Span
 from graphcore_ops.cpu.tables.threads import task_count
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.sequence.ctc import require_blank
@@ -25,7 +25,6 @@ from graphcore_ops.primitives.tensor.rows import check_indices
 
 _WORK_PER_STATE = 500
 _MOST_PATHS = 1e100
-_FLOAT = np.dtype("float64")
 
 
 def ctc_cost(
@@ -49,7 +48,7 @@ def ctc_cost(
     operands = (*map(xp.ascontiguousarray, (scores, offsets, labels, label_offsets)), blank, per_step, costs, slopes)
     widest, largest = int(states.max(initial=0)) + 2, int(cells.max(initial=0))
     tasks = task_count(_WORK_PER_STATE * int(cells.sum()), count)
-    symbols, totals = xp.empty((tasks, widest), INDEX), xp.empty((tasks, 2, widest), _FLOAT)
+    symbols, totals = xp.empty((tasks, widest), INDEX), xp.empty((tasks, 2, widest), DOUBLE)
     shares = xp.empty((tasks, largest, 3), scores.dtype)
     xp.launch(_align, *operands, Each(symbols), Each(totals), Each(shares), Span(count), tasks=tasks)
     return costs, slopes

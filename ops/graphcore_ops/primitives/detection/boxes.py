@@ -51,11 +51,6 @@ def overlap(first: Sequence[Value], second: Sequence[Value], normalized: bool, e
     return shared / where(shared > 0, area(*first) + area(*second) - shared + epsilon, 1)
 
 
-def pairwise_overlaps(first: Value, second: Value, normalized: bool) -> Value:
-    """The intersection over union of each of `[..., N, 4]` boxes with each of `[..., M, 4]`, as `[..., N, M]`."""
-    return overlap(columns(expand_dims(first, -2)), columns(expand_dims(second, -3)), normalized)
-
-
 def encode(target: Sequence[Value], prior: Sequence[Value]) -> list[Value]:
     """How far each target's centre is from its prior's, in the prior's sizes, and the logs of their sizes' ratios.
 
