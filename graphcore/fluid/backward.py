@@ -52,8 +52,10 @@ def append_backward(
         raise wrong_type(f"callbacks must be a list of functions, not {callbacks!r}")
     if parameter_list is None:
         parameter_list = [parameter for parameter in block.program.all_parameters() if parameter.trainable]
-    parameters = [block.var(name) for name in _names(parameter_list)]
-    sweep = _Backward(block, _names(no_grad_set), None, callbacks or (), _names(checkpoints))
+    parameters = [block.var(name) for name in _names("parameter_list", parameter_list)]
+    sweep = _Backward(
+        block, _names("no_grad_set", no_grad_set), None, callbacks or (), _names("checkpoints", checkpoints)
+    )
     found = sweep.differentiate([loss], [None])
     return [(parameter, found[parameter.name]) for parameter in parameters if parameter.name in found]
 
@@ -68,13 +70,13 @@ def gradients(
 
     Each target is weighted by its `target_gradients` entry, if any. The results can be differentiated again.
     """
-    outputs, sources = listed(targets), _names(listed(inputs))
+    outputs, sources = listed(targets), _names("inputs", listed(inputs))
     seeds = [None] * len(outputs) if target_gradients is None else listed(target_gradients)
     if len(seeds) != len(outputs):
         raise fail(f"there are {len(seeds)} target_gradients for {len(outputs)} targets")
     block = _block_of(outputs)
     first = block.program.op_count + 1
-    found = _Backward(block, _names(no_grad_set), sources).differentiate(outputs, seeds)
+    found = _Backward(block, _names("no_grad_set", no_grad_set), sources).differentiate(outputs, seeds)
     block.program.model_gradients.update(range(first, block.program.op_count + 1))
     return [found.get(name) for name in sources]
 
@@ -82,11 +84,20 @@ def gradients(
 calc_gradient = gradients
 
 
-def _names(given: Iterable[Named] | None) -> list[str]:
-    return [each if isinstance(each, str) else each.name for each in given or ()]
+def several(argument: str, given: Iterable[Named]) -> list[Named]:
+    """One name or variable is refused, since iterating over it would give letters or rows."""
+    if isinstance(given, Named):
+        raise wrong_type(f"{argument} must be a list or set of variables or their names, not {given!r}")
+    return list(given)
+
+
+def _names(argument: str, given: Iterable[Named] | None) -> list[str]:
+    return [each if isinstance(each, str) else each.name for each in several(argument, given or ())]
 
 
 def _block_of(targets: list[Variable]) -> Block:
+    if not targets:
+        raise fail("there is no target to differentiate")
     for target in targets:
         if not isinstance(target, Variable) or not is_float(target.layout.dtype):
             raise wrong_type(f"only a floating-point Variable can be differentiated, not {target!r}")
@@ -131,7 +142,7 @@ class _Backward:
             outer = outer.parent
             self._ops[:0] = outer.ops
         for name in (*blocked, *(sources or ()), *checkpoints):
-            if block.find(name) is None and any(each.has_var(name) for each in block.program.blocks):
+            if block.find(name) is None and block.program.declares(name):
                 raise fail(f"{name!r} exists only inside a loop or branch; set its stop_gradient, or pass it out")
         self._segments = _segments(self._ops, {block.var(name).name for name in checkpoints})
         self._callbacks = callbacks

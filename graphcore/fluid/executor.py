@@ -188,7 +188,7 @@ def _with_fetched_state(program: Program, fetch_list: list[Any], scope: Scope) -
     missing = []
     for item in fetch_list:
         name = item.name if isinstance(item, Variable) else item
-        if isinstance(name, Operator) or any(block.has_var(name) for block in program.blocks):
+        if isinstance(name, Operator) or program.declares(name):
             continue
         if getattr(item, "persistable", True) and scope.tensors[name]._is_initialized():
             missing.append(name)

@@ -49,7 +49,7 @@ class Initializer:
         raise NotImplementedError
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class ConstantInitializer(Initializer):
     """Every element is `value`."""
 
@@ -60,7 +60,7 @@ class ConstantInitializer(Initializer):
         return "fill_constant", {"value": self.value}
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class UniformInitializer(Initializer):
     """Uniform on [low, high). The first `diag_num` elements that lie `diag_step + 1` apart are `diag_val`."""
 
@@ -83,7 +83,7 @@ class UniformInitializer(Initializer):
         )
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class NormalInitializer(Initializer):
     """Normal with mean `loc` and standard deviation `scale`."""
 
@@ -119,7 +119,7 @@ def _with_variance(variance: float, uniform: bool, seed: int, var: Variable) -> 
     return NormalInitializer(0.0, math.sqrt(variance), seed).recipe(var)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class XavierInitializer(Initializer):
     """Variance 2 / (fan_in + fan_out). The fans default to those of the parameter's shape."""
 
@@ -134,7 +134,7 @@ class XavierInitializer(Initializer):
         return _with_variance(2 / max(total, 1), self.uniform, self.seed, var)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class MSRAInitializer(Initializer):
     """Variance 2 / fan_in, which suits layers followed by a ReLU."""
 

@@ -1,5 +1,6 @@
 """How a layer's parameter is named, initialized and trained."""
 
+import copy
 import dataclasses
 from typing import Any, TypeAlias
 
@@ -9,7 +10,7 @@ from graphcore.fluid.initializer import Initializer
 __all__ = ["ParamAttr", "WeightNormParamAttr"]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class ParamAttr:
     """`learning_rate` multiplies the optimizer's. Layers that are given the same `name` share the parameter."""
 
@@ -72,3 +73,9 @@ def to_attr(spec: AttrSpec) -> ParamAttr:
     if callable(spec) and not isinstance(spec, type):
         return ParamAttr(regularizer=spec)
     raise wrong_type(f"{spec!r} is not a ParamAttr, a name, an initializer or a regularizer")
+
+
+def changed(spec: AttrSpec, **settings: Any) -> ParamAttr:
+    """A copy with other settings. Unlike `dataclasses.replace`, this keeps a subclass's own, such as `dim`."""
+    vars(attr := copy.copy(to_attr(spec))).update(settings)
+    return attr

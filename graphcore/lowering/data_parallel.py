@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 from graphcore.errors import error_at, unsupported
 from graphcore.lowering.place_copies import PlaceCopy, on_place
-from graphcore.optypes.registry import OP_TYPES
 from graphcore.program.block import Block
-from graphcore.program.operator import EMPTY, Operator, Role
+from graphcore.program.operator import EMPTY, Operator, Role, walk
 from graphcore.program.program import Program
 from graphcore.program.pruning import read_by_name
 from graphcore.program.variable import Parameter, Variable
@@ -44,7 +43,7 @@ def joined(name: str) -> str:
 
 def trains(program: Program) -> bool:
     """Whether it computes the gradient of any state."""
-    return any(_gradients(op) for block in program.blocks for op in block.ops)
+    return any(map(_gradients, program.all_ops()))
 
 
 def own_state(program: Program) -> list[str]:
@@ -93,7 +92,7 @@ def replicate(program: Program, places: int, world: World | None, strategy: Stra
 
 
 def _refuse_unsupported(block: Block, strategy: Strategy) -> None:
-    for op in (each for outer in block.ops for each in outer.walk()):
+    for op in walk(block.ops):
         if op.block is not block and (found := _gradients(op)):
             raise unsupported(f"on several ranks or places, computing {found[0]!r} inside a loop or branch")
         is_frozen = any(map(op.attrs.get, ("is_test", "use_global_stats")))
@@ -102,8 +101,8 @@ def _refuse_unsupported(block: Block, strategy: Strategy) -> None:
 
 
 def _vary_seeds(replica: Program, rank: int) -> None:
-    for op in (op for block in replica.blocks for op in block.ops):
-        if _draws(op) and op.attrs.get("seed"):
+    for op in replica.all_ops():
+        if op.draws_random_numbers and op.attrs.get("seed"):
             op.attrs["seed"] += rank * _SEED_STRIDE
     if replica.random_seed:
         replica.random_seed += rank * _SEED_STRIDE
@@ -183,15 +182,12 @@ def _statistics(op: Operator) -> list[str]:
     return [x.name for x in written if isinstance(x, Parameter) and not x.trainable and is_float(x.layout.dtype)]
 
 
-def _draws(op: Operator) -> bool:
-    return op.type in OP_TYPES and OP_TYPES[op.type].is_random and not op.attrs.get("is_test")
-
-
 def _refuse_random_updates(block: Block) -> None:
     """Each rank draws its own numbers, so noise that is added after the exchange would drive their weights apart."""
     noisy: set[str] = set()
     for op in block.ops:
-        if op.type == "exchange" or not (any(map(_draws, op.walk())) or noisy.intersection(read_by_name(op))):
+        draws = any(each.draws_random_numbers for each in op.walk())
+        if op.type == "exchange" or not (draws or noisy.intersection(read_by_name(op))):
             noisy.difference_update(op.output_arg_names)
             continue
         noisy.update(op.output_arg_names)

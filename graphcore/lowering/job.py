@@ -11,7 +11,7 @@ from graphcore.lowering.instruments import Instruments
 from graphcore.lowering.lower import RANDOM_STEP, lower
 from graphcore.optypes.control.branches import OtherBranch
 from graphcore.optypes.control.python_calls import Journal, StartOver
-from graphcore.program.operator import Operator
+from graphcore.program.operator import Operator, walk
 from graphcore.program.program import Program
 from graphcore.program.pruning import always_run, prune
 from graphcore_ops.ir.errors import DtypeError
@@ -64,7 +64,7 @@ class Job:
         self._place, self._as_arrays, self._instruments = place, as_arrays, instruments
         self._fetches = [name for name in fetches if isinstance(name, str)]
         for name in self._fetches:
-            if name not in block.vars and any(each.has_var(name) for each in program.blocks):
+            if name not in block.vars and program.declares(name):
                 raise fail(f"cannot fetch {name!r}: it exists only inside a loop or branch")
             if name not in block.vars:
                 raise fail(f"cannot fetch {name!r}: it is not in the program{suggestion(name, block.vars)}")
@@ -82,7 +82,7 @@ class Job:
                 hint = suggestion(variable.name, [name for name in fed if name not in block.vars])
                 raise error_at(variable.site, f"{variable.name!r} is needed, but is not in the feed{hint}")
         # Fluid's `squeeze` and `cross` pick axes by their sizes, so they need a plan for each shape of feed.
-        self._exact_shapes = any(each.attrs.get("needs_exact_shapes") for op in self._pruned.ops for each in op.walk())
+        self._exact_shapes = any(op.attrs.get("needs_exact_shapes") for op in walk(self._pruned.ops))
         self._plans: dict[Hashable, Plan] = {}
         self._keep_dtypes = self._keep_ranks = True
         self._branches: dict[str, int] = {}

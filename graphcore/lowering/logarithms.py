@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from graphcore.program.operator import Operator
+from graphcore.program.operator import Operator, walk
 
 _LOGARITHMS = {"log", "cross_entropy", "cross_entropy2"}
 _SOFTMAXES = {"softmax", "sequence_softmax"}
@@ -14,7 +14,7 @@ def softmaxes_under_logarithms(ops: Iterable[Operator]) -> set[Operator]:
     """Anything else may lie between the two: reshapes, slices, mixtures, arrays, the end of a loop."""
     found: set[Operator] = set()
     logged: set[str] = set()
-    for op in reversed([each for outer in ops for each in outer.walk() if each.forward_uid is None]):
+    for op in reversed([each for each in walk(ops) if each.forward_uid is None]):
         if op.type in _LOGARITHMS:
             logged.update(op.input("X"))
         elif op.type not in _PRODUCTS and not logged.isdisjoint(op.output_arg_names):

@@ -17,7 +17,7 @@ from graphcore.optypes.control.branches import Guess
 from graphcore.optypes.control.sub_blocks import Bindings, SubBlock, Types
 from graphcore.optypes.registry import OP_TYPES, PREVIOUS
 from graphcore.program.block import Block
-from graphcore.program.operator import EMPTY, Operator, Role
+from graphcore.program.operator import EMPTY, Operator, Role, walk
 from graphcore.program.pruning import Pruned, always_run, prune
 from graphcore_ops.ir.autodiff import backpropagate, is_differentiable
 from graphcore_ops.ir.graph import Builder, Size, TensorList, Value
@@ -91,8 +91,8 @@ class _Lowering(Builder):
         self.effects: list[Value] = []
         self.checks: Callable[..., list[Value]] | None = None
         self.random_step: Value | None = None
-        self._differentiated = {each.forward_uid for each in _all(pruned)}
-        self._segments = {op.forward_uid: op.attrs["segment"] for op in _all(pruned) if "segment" in op.attrs}
+        self._differentiated = {op.forward_uid for op in walk(pruned.ops)}
+        self._segments = {op.forward_uid: op.attrs["segment"] for op in walk(pruned.ops) if "segment" in op.attrs}
         self._recomputations: dict[int, Recomputation] = {}
         self._floored = softmaxes_under_logarithms(pruned.ops)
         self._expansions: dict[int, _Expansion] = {}
@@ -200,10 +200,6 @@ class _Lowering(Builder):
             self.reads[RANDOM_STEP] = RANDOM_STEP_LAYOUT.placeholder()
             self.random_step = self.reads[RANDOM_STEP].value + 1
         return Key((seed, op.uid, to_size(self.reads[RANDOM_STEP].value + 1, 0), *self._loop_indices))
-
-
-def _all(pruned: Pruned) -> list[Operator]:
-    return [each for op in pruned.ops for each in op.walk()]
 
 
 def _with_floor(y: Value) -> Value:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from graphcore.optypes.control.sub_blocks import Bindings
 from graphcore.optypes.registry import Slots
 from graphcore.program.block import Block
-from graphcore.program.operator import Operator
+from graphcore.program.operator import Operator, walk
 from graphcore_ops.primitives.elementwise.basic import equal, where
 from graphcore_ops.primitives.sequence.crf import FORBIDDEN, forbid
 from graphcore_ops.primitives.tensor.creation import constant
@@ -22,11 +22,11 @@ _PLAIN_UPDATES = {"sgd", "momentum", "adam", "adagrad"}
 
 def transition_names(block: Block) -> list[str]:
     """The parameters of the block's CRF layers."""
-    ops = [op for outer in block.ops for op in outer.walk()]
+    ops = [op for op in walk(block.ops) if op.forward_uid is None]
     read = {name for op in ops for name in op.input(_SLOT)}
     # A layer that is given constraints adds them to the parameter first.
     read.update([op.input("X")[0] for op in ops if op.type == "elementwise_add" and op.main_output in read])
-    return [name for name, x in block.vars.items() if x.persistable and (name in read or hasattr(x, "allowed_moves"))]
+    return [name for name, x in block.vars.items() if x.persistable and (name in read or x.allowed_moves is not None)]
 
 
 class Transitions:
@@ -50,7 +50,7 @@ class Transitions:
     def mark(self, bindings: Bindings) -> None:
         """Put the marks back: those that the program trains under, or else those that the weights came with."""
         for name in filter(bindings.__contains__, self._names):
-            allowed, value = getattr(self._block.vars[name], "allowed_moves", None), bindings[name].value
+            allowed, value = self._block.vars[name].allowed_moves, bindings[name].value
             if bindings[name] is self._cleared.get(name, self._stored.get(name)):
                 bindings[name] = self._stored[name]
             elif allowed is not None:

@@ -176,7 +176,7 @@ class Block:
             raise wrong_type(f"{op_type}: {slot} must be a Variable, not {type(given).__name__} {reprlib.repr(given)}")
         name = given if isinstance(given, str) else given.name
         if self.find(name) is None and name != EMPTY:
-            if any(block.has_var(name) for block in self.program.blocks):
+            if self.program.declares(name):
                 raise fail(f"{op_type}: {name!r} was made inside a loop or branch, and exists only there")
             raise fail(f"{op_type}: {name!r} is not in this program; was it built under another program_guard?")
         return name

@@ -79,8 +79,17 @@ class Operator:
     def walk(self) -> Iterator[Operator]:
         """This op, and all those that it holds."""
         yield self
-        for op in self.sub_block.ops if self.sub_block else ():
-            yield from op.walk()
+        if self.sub_block:
+            yield from walk(self.sub_block.ops)
+
+    @property
+    def draws_random_numbers(self) -> bool:
+        return self.type in OP_TYPES and OP_TYPES[self.type].is_random and not self.attrs.get("is_test")
+
+    def set_test_mode(self) -> None:
+        """Set `is_test` if the op has a test mode, even where it was appended without that attribute."""
+        if "is_test" in self.attrs or (self.type in OP_TYPES and "is_test" in OP_TYPES[self.type].attributes):
+            self._set_attr("is_test", True)
 
     @property
     def idx(self) -> int:
@@ -119,7 +128,7 @@ class Operator:
     def _forward_op(self) -> Operator | None:
         if self.forward_uid is None:
             return None
-        return next((op for block in self.block.program.blocks for op in block.ops if op.uid == self.forward_uid), None)
+        return next((op for op in self.block.program.all_ops() if op.uid == self.forward_uid), None)
 
     def output(self, name: str) -> list[str]:
         return list(self.outputs.get(name, ()))
@@ -199,6 +208,12 @@ class Operator:
 
     def __repr__(self) -> str:
         return self.to_string()
+
+
+def walk(ops: Iterable[Operator]) -> Iterator[Operator]:
+    """These ops, each followed by all those that it holds."""
+    for op in ops:
+        yield from op.walk()
 
 
 def _renamed(names: list[str], old: str, new: str) -> list[str]:

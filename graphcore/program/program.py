@@ -104,6 +104,14 @@ class Program:
     def list_vars(self) -> Iterator[Variable]:
         return iter([variable for block in self.blocks for variable in block.vars.values()])
 
+    def all_ops(self) -> Iterator[Operator]:
+        """The ops of every block."""
+        return (op for block in self.blocks for op in block.ops)
+
+    def declares(self, name: str) -> bool:
+        """Whether any block has a variable of that name."""
+        return any(block.has_var(name) for block in self.blocks)
+
     def all_parameters(self) -> list[Parameter]:
         return self.global_block().all_parameters()
 
@@ -146,14 +154,16 @@ class Program:
         if for_test:
             for block in clone.blocks:
                 _keep_forward(block)
+            for op in clone.all_ops():
+                op.set_test_mode()
         return clone
 
     def _inference_optimize(self, prune_read_op: bool = True) -> Program:
         """A copy in test mode. With `prune_read_op`, it takes feeds in place of its loaders' batches."""
         clone = self.clone()
         clone.readers = [] if prune_read_op else clone.readers
-        for block in clone.blocks:
-            _set_test_mode(block)
+        for op in clone.all_ops():
+            op.set_test_mode()
         return clone
 
     def _version(self) -> int:
@@ -229,7 +239,6 @@ def _keep_forward(block: Block) -> None:
     for name in before - mentioned():
         if name in block.vars and not (isinstance(block.vars[name], Parameter) or block.vars[name].is_data):
             del block.vars[name]
-    _set_test_mode(block)
 
 
 def _without_training(block: Block) -> Iterator[Operator]:
@@ -242,12 +251,6 @@ def _without_training(block: Block) -> Iterator[Operator]:
             from_gradients.update(op.output_arg_names)
         if is_gradient or op.role not in (Role.BACKWARD, Role.OPTIMIZE):
             yield op
-
-
-def _set_test_mode(block: Block) -> None:
-    for op in block.ops:
-        if "is_test" in op.attrs:
-            op.attrs["is_test"] = True
 
 
 _main_program, _startup_program = Default(Program()), Default(Program())

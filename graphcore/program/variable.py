@@ -12,6 +12,7 @@ from graphcore.program import names, python_operators
 from graphcore.program.desc import VarDesc
 from graphcore.program.python_operators import binary_operator
 from graphcore_ops.ir.graph import TensorList
+from graphcore_ops.ir.primitive import Array
 from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_runtime.computation import Layout, LoDValue
 
@@ -28,6 +29,8 @@ class Variable:
     """
 
     __array_ufunc__ = None  # makes `np.float32(2) * x` call our __rmul__
+    # Of a CRF's parameter: the constraints that it is trained under, laid out like its weights.
+    allowed_moves: Array | None = None
 
     def __init__(
         self,

@@ -177,3 +177,70 @@ def test_a_flat_feed_shares_an_array_with_columns():
     exe, joined = started(), layers.tensor_array_to_tensor(array)[0]
     assert exe.run(feed={"scores": np.float32([1, 2])}, fetch_list=[joined])[0].tolist() == [[1, 2], [2, 4]]
     assert exe.run(feed={"scores": np.float32([1, 2])}, fetch_list=[scores * 2])[0].shape == (2,)
+
+
+def test_a_dropout_appended_by_hand_has_a_test_mode():
+    x, block = fluid.data("x", [None, 50]), fluid.default_main_program().global_block()
+    block.append_op("dropout", {"X": x}, {"Out": block.create_var(name="y")}, {"dropout_prob": 0.25})
+    for program in (block.program.clone(for_test=True), block.program._inference_optimize()):
+        assert started().run(program, {"x": np.ones((1, 50), "float32")}, ["y"])[0].tolist() == [[0.75] * 50]
+
+
+def test_an_empty_parameter_list_trains_every_parameter():
+    loss = layers.mean(layers.fc(fluid.data("x", [None, 2]), 2))
+    _, pairs = fluid.optimizer.SGD(0.1).minimize(loss, parameter_list=[])
+    assert [parameter.name for parameter, _ in pairs] == ["fc_0.w_0", "fc_0.b_0"]
+
+
+@pytest.mark.parametrize("argument", ["parameter_list", "no_grad_set"])
+def test_one_parameter_is_not_taken_for_a_list_of_its_rows_or_letters(argument):
+    loss = layers.mean(layers.fc(fluid.data("x", [None, 2]), 2, param_attr="w"))
+    for given in ("w", loss.block.var("w")):
+        with pytest.raises(TypeError, match=f"{argument} must be a list"):
+            fluid.optimizer.SGD(0.1).minimize(loss, **{argument: given})
+        with pytest.raises(TypeError, match="parameter_list must be a list"):
+            fluid.optimizer.SGD(0.1, parameter_list=given)
+
+
+@pytest.mark.parametrize(
+    ("build", "shapes"),
+    [
+        (lambda x, attr: layers.rnn(layers.LSTMCell(3, attr), x), [(1, 12)]),
+        (lambda x, attr: fluid.contrib.layers.basic_gru(x, None, 3, param_attr=attr), [(1, 6), (1, 3)]),
+        (lambda x, attr: fluid.contrib.layers.BasicGRUUnit("u", 4, attr)(x[0], x[1]), [(1, 8), (1, 4)]),
+    ],
+)
+def test_a_cell_normalizes_its_weights_along_the_axis_given(build, shapes):
+    build(fluid.data("x", [None, 2, 4]), fluid.WeightNormParamAttr(dim=1, name="w"))
+    assert [p.shape for p in fluid.default_main_program().all_parameters() if p.name.endswith("_g")] == shapes
+
+
+def test_attributes_and_initializers_can_be_keys():
+    assert len({fluid.ParamAttr(), fluid.initializer.Constant(1), fluid.initializer.Xavier()}) == 3
+
+
+def test_concat_and_stack_take_a_tensor_array():
+    x, first = fluid.data("x", [None, 2]), layers.fill_constant([1], "int64", 0)
+    x.stop_gradient = False
+    array = layers.array_write(x * 2, first + 1, layers.array_write(x, first))
+    joined, stacked = layers.concat(array, 1), layers.stack([array], 1)
+    fetches = [joined, stacked, *fluid.gradients([joined, stacked], x)]
+    found = started().run(feed={"x": [[1.0, 2.0]]}, fetch_list=fetches)
+    assert [each.tolist() for each in found] == [[[1, 2, 2, 4]], [[[1, 2], [2, 4]]], [[6, 6]]]
+
+
+def test_the_k_of_accuracy_may_be_a_variable():
+    label, k = layers.fill_constant([2, 1], "int64", 1), fluid.data("k", [1], "int32")
+    share, feed = layers.accuracy(fluid.data("x", [None, 3]), label, k), {"x": [[0.0, 1, 2], [0, 2, 1]]}
+    assert [started().run(feed=feed | {"k": [k]}, fetch_list=[share])[0].item() for k in (1, 2)] == [0.5, 1]
+
+
+def test_a_padding_id_outside_a_fused_table_does_not_wrap_around():
+    with pytest.raises(ValueError, match="padding_idx 4 is outside"):
+        fluid.contrib.layers.fused_embedding_seq_pool(fluid.data("ids", [None, 1], "int64", 1), [3, 2], padding_idx=4)
+
+
+def test_a_layer_that_failed_does_not_keep_fluids_weights_out():
+    with pytest.raises(TypeError):
+        layers.swish(np.ones(3), beta=2.0)
+    assert fluid.default_main_program().departures == []

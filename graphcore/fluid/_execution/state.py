@@ -14,7 +14,6 @@ from graphcore.formats.paddle.tensors import read_tensor, write_tensor
 from graphcore.formats.source import Damaged, Source, reading_from
 from graphcore.lowering.inputs import check_state
 from graphcore.lowering.lower import RANDOM_STEP, RANDOM_STEP_LAYOUT
-from graphcore.optypes.registry import OP_TYPES
 from graphcore.program.variable import Parameter, Variable
 from graphcore_ops.interrupts import signals_deferred
 from graphcore_runtime.computation import Layout
@@ -55,8 +54,7 @@ def with_snapshot(scope: Scope, variables: list[Variable], use: Callable[[Tensor
     for variable in variables:
         check_state(variable, scope)
     programs = {variable.block.program for variable in variables if not is_parameter(variable)}
-    ops = [op for program in programs if program.random_seed for block in program.blocks for op in block.ops]
-    draws = any(op.type in OP_TYPES and OP_TYPES[op.type].is_random and not op.attrs.get("is_test") for op in ops)
+    draws = any(op.draws_random_numbers for program in programs if program.random_seed for op in program.all_ops())
 
     def gather() -> None:
         tensors = {variable.name: scope.tensors[variable.name] for variable in variables}

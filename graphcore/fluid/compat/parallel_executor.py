@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 from typing import Any
 
 from graphcore.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy, plain_program
@@ -29,7 +29,8 @@ class ParallelExecutor:
         trainer_id: int = 0,
         scope: Scope | None = None,
     ) -> None:
-        strategy = dataclasses.replace(build_strategy or BuildStrategy(), num_trainers=num_trainers)
+        strategy = copy.copy(build_strategy or BuildStrategy())
+        strategy.num_trainers = num_trainers
         self._program = CompiledProgram(plain_program(main_program), strategy)
         places = cuda_places() if use_cuda else cpu_places()
         self._program.with_data_parallel(loss_name, exec_strategy=exec_strategy)

@@ -19,7 +19,6 @@ from graphcore.formats.paddle.program_reader import parse_program, read_program
 from graphcore.formats.paddle.program_writer import serialize
 from graphcore.formats.paddle.restating import restate_for_fluid
 from graphcore.formats.source import Damaged
-from graphcore.optypes.registry import OP_TYPES
 from graphcore.program import names
 from graphcore.program.loaded_weights import LoadedWeights
 from graphcore.program.operator import Role
@@ -96,9 +95,8 @@ def keep_inference(program: Program, feeds: list[str], fetches: list[str], listi
     if unfed := [name for name in pruned.inputs if name not in feeds and not block.var(name).persistable]:
         raise fail(f"the targets depend on {', '.join(map(repr, unfed))}, which {listing} must list too")
     keep_only(block, pruned.ops, [*feeds, *fetches])
-    for op in (op for each in program.blocks for op in each.ops):
-        if op.type in OP_TYPES and "is_test" in OP_TYPES[op.type].attributes | op.attrs.keys():
-            op.attrs["is_test"] = True
+    for op in program.all_ops():
+        op.set_test_mode()
     program.feed_names, program.fetch_names = feeds, fetches
 
 

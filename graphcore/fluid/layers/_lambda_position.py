@@ -1,6 +1,5 @@
 """The lambda layer of LambdaNetworks: long-range interactions without attention maps."""
 
-import dataclasses
 import itertools
 import math
 import numbers
@@ -9,7 +8,7 @@ from collections.abc import Sequence
 from graphcore.errors import fail
 from graphcore.fluid.initializer import Constant, Initializer, Normal, Uniform
 from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.param_attr import AttrSpec, ParamAttr, to_attr
+from graphcore.fluid.param_attr import AttrSpec, ParamAttr, changed, to_attr
 from graphcore.program.variable import Variable
 
 
@@ -41,11 +40,11 @@ def lambda_layer(
     channels, value_depth = input.shape[1], out_channels // num_heads
 
     def create(key: str, shape: Sequence[int], default: Initializer, settings: ParamAttr = attr) -> Variable:
-        named = dataclasses.replace(settings, name=f"{prefix}.{key}")
+        named = changed(settings, name=f"{prefix}.{key}")
         return layer.parameter(named, shape, input.dtype, default)
 
     def norm(key: str, size: int) -> list[Variable]:
-        trained, frozen = dataclasses.replace(attr, initializer=None), ParamAttr(trainable=False)
+        trained, frozen = changed(attr, initializer=None), ParamAttr(trainable=False)
         parts = [("weight", 1, trained), ("bias", 0, trained), ("running_mean", 0, frozen), ("running_var", 1, frozen)]
         variables = [create(f"{key}.{part}", [size], Constant(start), settings) for part, start, settings in parts]
         for statistic in variables[2:]:

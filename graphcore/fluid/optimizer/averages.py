@@ -19,7 +19,7 @@ from graphcore.optypes.sequence.crf_batches import FORBIDDEN
 from graphcore.program import names
 from graphcore.program.operator import Operator, Role
 from graphcore.program.program import Program, default_main_program, default_startup_program, program_guard
-from graphcore.program.rollback import all_or_nothing
+from graphcore.program.rollback import all_or_nothing, undone_on_error
 from graphcore.program.variable import Parameter, Variable
 from graphcore_ops.ir.dtypes import is_float
 
@@ -163,17 +163,12 @@ class LookaheadOptimizer:
         """As the inner optimizer's `minimize`."""
         require_variable("minimize", loss=loss)
         program = loss.block.program
-
-        @all_or_nothing
-        def append_step() -> tuple[list[Operator], Pairs]:
+        with program_guard(program, startup_program), undone_on_error():
             ops, pairs = self.inner_optimizer.minimize(loss, startup_program)
             first = len(program.global_block().ops)
             with program.role_guard(Role.OPTIMIZE):
                 self._append_pull()
             return ops + program.global_block().ops[first:], pairs
-
-        with program_guard(program, startup_program):
-            return append_step()
 
     def _append_pull(self) -> None:
         period, alpha = (

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.backward import Named, append_backward
+from graphcore.fluid.backward import Named, append_backward, several
 from graphcore.fluid.layer_helper import Layer, LayerHelper, require_variable
 from graphcore.fluid.layers._tensor.creation import create_global_var
 from graphcore.fluid.optimizer.clip import (
@@ -22,7 +22,7 @@ from graphcore.program import names
 from graphcore.program.block import Block
 from graphcore.program.operator import Operator, Role
 from graphcore.program.program import Program, default_main_program, program_guard
-from graphcore.program.rollback import all_or_nothing
+from graphcore.program.rollback import all_or_nothing, undone_on_error
 from graphcore.program.variable import Variable
 
 
@@ -47,23 +47,6 @@ def _accumulate_statistic(parameter: Variable, addend: Variable) -> bool:
     return decay is not None
 
 
-def append_gradients(
-    loss: Variable,
-    parameter_list: Iterable[Named] | None,
-    no_grad_set: Iterable[Named] | None,
-    callbacks: Sequence[Callable[..., Any]] | None,
-    checkpoints: Sequence[Named] | None = None,
-) -> Pairs:
-    """`append_backward` as optimizers call it: without other callbacks, variables' `error_clip` applies."""
-    require_variable("backward", loss=loss)
-    clipped = [variable for variable in loss.block.program.list_vars() if variable.error_clip is not None]
-    if hidden := [variable for variable in clipped if loss.block.find(variable.name) is not variable]:
-        raise unsupported(f"an error_clip inside a loop or branch, as on {hidden[0].name!r},")
-    if callbacks is None and clipped:
-        callbacks = [error_clip_callback]
-    return append_backward(loss, parameter_list, no_grad_set, callbacks, checkpoints)
-
-
 class Optimizer:
     """A subclass appends the op that updates one parameter.
 
@@ -85,7 +68,7 @@ class Optimizer:
             learning_rate = number("learning_rate", learning_rate)
         self._learning_rate, self._name = learning_rate, name
         self.regularization, self._grad_clip = regularization, grad_clip
-        self._parameter_list = None if parameter_list is None else list(parameter_list)
+        self._parameter_list = None if parameter_list is None else several("parameter_list", parameter_list)
         self._learning_rate_map: dict[Program, Variable] = {}
         self._accumulators: dict[str, dict[str, Variable]] = collections.defaultdict(dict)  # by kind and parameter
         self._state_names: list[str] = []
@@ -100,14 +83,9 @@ class Optimizer:
     ) -> tuple[list[Operator], Pairs]:
         """Make each run of the loss's program one training step. Returns the new ops and the gradients."""
         require_variable("minimize", loss=loss)
-
-        @all_or_nothing
-        def append_step() -> tuple[list[Operator], Pairs]:
+        with program_guard(loss.block.program, startup_program), undone_on_error():
             pairs = self.backward(loss, startup_program, parameter_list, no_grad_set)
             return self.apply_optimize(loss, startup_program, pairs), pairs
-
-        with program_guard(loss.block.program, startup_program):
-            return append_step()
 
     def backward(
         self,
@@ -117,9 +95,22 @@ class Optimizer:
         no_grad_set: Iterable[Named] | None = None,
         callbacks: Sequence[Callable[..., Any]] | None = None,
     ) -> Pairs:
-        """The first half of `minimize`: append the gradient ops."""
-        chosen = self._parameter_list if parameter_list is None else parameter_list
-        return append_gradients(loss, chosen, no_grad_set, callbacks)
+        """The first half of `minimize`: append the gradient ops. Without `callbacks`, variables' `error_clip` applies.
+
+        As in Fluid, an empty `parameter_list` is the same as none.
+        """
+        require_variable("backward", loss=loss)
+        clipped = [variable for variable in loss.block.program.list_vars() if variable.error_clip is not None]
+        if hidden := [variable for variable in clipped if loss.block.find(variable.name) is not variable]:
+            raise unsupported(f"an error_clip inside a loop or branch, as on {hidden[0].name!r},")
+        if callbacks is None and clipped:
+            callbacks = [error_clip_callback]
+        chosen = parameter_list or self._parameter_list
+        return append_backward(loss, chosen, no_grad_set, callbacks, self._recompute_from())
+
+    def _recompute_from(self) -> Sequence[Named] | None:
+        """The variables that the forward pass keeps, if the others are to be computed again for the gradient."""
+        return None
 
     def apply_optimize(self, loss: Variable, startup_program: Program | None, params_grads: Pairs) -> list[Operator]:
         """The second half of `minimize`."""

@@ -1,11 +1,10 @@
 """Trading time for memory: activations are dropped, and computed again when the gradient needs them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from graphcore.errors import fail, wrong_type
 from graphcore.fluid.backward import Named
-from graphcore.fluid.optimizer.base import Optimizer, append_gradients
+from graphcore.fluid.optimizer.base import Optimizer
 from graphcore.fluid.optimizer.clip import Pairs
 from graphcore.program.operator import Operator
 from graphcore.program.program import Program
@@ -30,18 +29,10 @@ class RecomputeOptimizer(Optimizer):
             raise wrong_type(f"checkpoints must be a list of Variables, not {checkpoints!r}")
         self._checkpoints = list(checkpoints)
 
-    def backward(
-        self,
-        loss: Variable,
-        startup_program: Program | None = None,
-        parameter_list: Iterable[Named] | None = None,
-        no_grad_set: Iterable[Named] | None = None,
-        callbacks: Sequence[Callable[..., Any]] | None = None,
-    ) -> Pairs:
+    def _recompute_from(self) -> list[Named]:
         if self._checkpoints is None:
             raise fail("call _set_checkpoints first, with the variables to keep")
-        chosen = self._parameter_list if parameter_list is None else parameter_list
-        return append_gradients(loss, chosen, no_grad_set, callbacks, self._checkpoints)
+        return self._checkpoints
 
     def apply_optimize(self, loss: Variable, startup_program: Program | None, params_grads: Pairs) -> list[Operator]:
         return self._optimizer.apply_optimize(loss, startup_program, params_grads)

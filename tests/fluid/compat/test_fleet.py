@@ -52,6 +52,18 @@ def test_the_latest_checkpoint_is_loaded_and_kept(fleet, tmp_path):
     assert os.listdir(tmp_path) == ["__paddle_fleet_checkpoint__.10"]
 
 
+def test_a_model_that_is_not_for_deployment_is_saved_whole(fleet, tmp_path):
+    exe, weight = minimized(fleet), fluid.framework._get_var("w")
+    fleet.save_inference_model(exe, tmp_path, [], [weight], export_for_deployment=False)
+    assert (tmp_path / "__model__.main_program").exists()
+
+
+def test_a_parallel_executor_takes_fleets_strategy(fleet):
+    minimized(fleet)
+    fluid.ParallelExecutor(False, build_strategy=DistributedStrategy()).run([])
+    assert get("w") == -2
+
+
 def test_a_worker_without_its_fellows_is_refused(fleet):
     with pytest.raises(fluid.EnforceNotMet, match="worker 1 of 2, but it is MPI rank 0 of 1"):
         fleet.init(role_maker.UserDefinedCollectiveRoleMaker(1, ["127.0.0.1:1", "127.0.0.1:2"]))

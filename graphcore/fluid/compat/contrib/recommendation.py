@@ -11,6 +11,7 @@ from graphcore.dtypes import DTypeSpec, numpy_type, var_type
 from graphcore.errors import fail
 from graphcore.fluid import layers
 from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid.layers._nn.embeddings import padding_row
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program import names
 from graphcore.program.rollback import all_or_nothing
@@ -110,7 +111,7 @@ def fused_embedding_seq_pool(
     dtype: DTypeSpec = "float32",
 ) -> Variable:
     """The sum of each sequence's embeddings: [sequences, ids in a row * width]."""
-    layer, padding = Layer("fused_embedding_seq_pool"), -1 if padding_idx is None else padding_idx % size[0]
+    layer, padding = Layer("fused_embedding_seq_pool"), padding_row(size, padding_idx)
     inputs = {"Ids": input, "W": layer.parameter(param_attr, size, dtype)}
     return layer.op("fused_embedding_seq_pool", inputs, combiner=combiner, is_sparse=is_sparse, padding_idx=padding)
 

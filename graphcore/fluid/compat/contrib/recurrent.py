@@ -10,7 +10,7 @@ from graphcore.errors import fail
 from graphcore.fluid import layer_class, layers
 from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._sequence.cells import Activation
-from graphcore.fluid.param_attr import AttrSpec, ParamAttr, to_attr
+from graphcore.fluid.param_attr import AttrSpec, ParamAttr, changed, to_attr
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.program.rollback import all_or_nothing
 from graphcore.program.variable import Variable
@@ -30,7 +30,7 @@ class _Unit(layer_class.Layer):
         _, states = self._cell(x, states)
         for weight, bias, _, role in _projections(self._cell):
             for attr, kind in ((weight, "weight"), (bias, "bias")):
-                setattr(self, f"{role}_{kind}", x.block.program.global_block().var(attr.name))
+                setattr(self, f"{role}_{kind}", x.block.program.global_block().find(attr.name))
         return states
 
 
@@ -181,7 +181,7 @@ def _layer_attrs(
 ) -> list[list[tuple[ParamAttr, ParamAttr]]]:
     def numbered(spec: AttrSpec, suffix: str) -> ParamAttr:
         attr = to_attr(spec)
-        return dataclasses.replace(attr, name=attr.name and attr.name + suffix)
+        return changed(attr, name=attr.name and attr.name + suffix)
 
     return [
         [(numbered(param_attr, f"_{way}_w_{n}"), numbered(bias_attr, f"_{way}_b_{n}")) for n in range(num_layers)]
@@ -247,7 +247,7 @@ def basic_lstm(
     attrs = _layer_attrs(param_attr, bias_attr, num_layers, bidirectional)
     if bidirectional and not to_attr(bias_attr).name:
         # Fluid makes these biases from param_attr. If that has a name, its checkpoints hold one bias for all layers.
-        bias = dataclasses.replace(to_attr(bias_attr or param_attr), name=to_attr(param_attr).name)
+        bias = changed(bias_attr or param_attr, name=to_attr(param_attr).name)
         attrs[1] = [(weight, bias) for weight, _ in attrs[1]]
     stack = _Stack("basic_lstm", hidden_size, sequence_length, *activations, dtype, {"forget_bias": float(forget_bias)})
     initial = [state for state in (init_hidden, init_cell) if state is not None]

@@ -21,7 +21,7 @@ from graphcore_runtime.state.scope import Scope
 
 def without_updates(program: Any) -> Program:
     plain = plain_program(program)
-    if any(op.role is Role.OPTIMIZE for block in plain.blocks for op in block.ops):
+    if any(op.role is Role.OPTIMIZE for op in plain.all_ops()):
         plain = plain.clone()
         for block in plain.blocks:
             block.ops = [op for op in block.ops if op.role is not Role.OPTIMIZE]

@@ -24,6 +24,7 @@ from graphcore.fluid.layers._tensor.shapes import reshape, shape, transpose, uns
 from graphcore.fluid.layers._tensor.slicing import reverse
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.program.block import Block
+from graphcore.program.operator import walk
 from graphcore.program.rollback import undone_on_error
 from graphcore.program.variable import Variable
 
@@ -103,7 +104,7 @@ class StaticRNN(StepRNN):
             self._states = [self._passed_on(new).name for new in self._updates()]
 
     def _hide_wholes_as_fluid_does(self) -> None:
-        ops = [each for op in self._layer.program.current_block().ops for each in op.walk()]
+        ops = walk(self._layer.program.current_block().ops)
         readers = [op for op in ops if not self._step_names.keys().isdisjoint(op.input_arg_names)]
         if readers and follows_fluid("gives a StaticRNN only the current step of what step_input was given"):
             for op in readers:

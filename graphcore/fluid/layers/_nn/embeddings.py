@@ -9,6 +9,15 @@ from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
 
 
+def padding_row(size: Sequence[int], padding_idx: int | None) -> int:
+    """Check a table's size, and give `padding_idx` as ops take it: counted from the start, and -1 for none."""
+    if not isinstance(size, Sized) or len(size) != 2:
+        raise wrong_type(f"an embedding's size is [ids, width], not {size}")
+    if padding_idx is not None and not -size[0] <= padding_idx < size[0]:
+        raise fail(f"padding_idx {padding_idx} is outside a table of {size[0]} rows")
+    return -1 if padding_idx is None else padding_idx % size[0]
+
+
 def look_up(
     op_type: str,
     ids: Variable,
@@ -20,15 +29,9 @@ def look_up(
     dtype: DTypeSpec,
 ) -> Variable:
     """`is_distributed` is a note for the transpiler to parameter servers. In Fluid too it does nothing by itself."""
-    if not isinstance(size, Sized) or len(size) != 2:
-        raise wrong_type(f"an embedding's size is [ids, width], not {size}")
-    if padding_idx is not None and not -size[0] <= padding_idx < size[0]:
-        raise fail(f"padding_idx {padding_idx} is outside a table of {size[0]} rows")
-    layer = Layer("embedding")
+    layer, padding = Layer("embedding"), padding_row(size, padding_idx)
     inputs = {"Ids": ids, "W": layer.parameter(param_attr, size, dtype)}
-    return layer.op(
-        op_type, inputs, is_sparse=is_sparse, padding_idx=-1 if padding_idx is None else padding_idx % size[0]
-    )
+    return layer.op(op_type, inputs, is_sparse=is_sparse, padding_idx=padding)
 
 
 def embedding(

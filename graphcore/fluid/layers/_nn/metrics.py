@@ -1,15 +1,20 @@
 """Layers that measure a model."""
 
 from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid.layers._tensor.searching import topk
 from graphcore.program.variable import Variable
 
 
 def accuracy(
-    input: Variable, label: Variable, k: int = 1, correct: Variable | None = None, total: Variable | None = None
+    input: Variable,
+    label: Variable,
+    k: int | Variable = 1,
+    correct: Variable | None = None,
+    total: Variable | None = None,
 ) -> Variable:
     """The share of rows whose label is among the `k` highest scores. `correct` and `total` receive the counts."""
     layer = Layer("accuracy")
-    scores, guesses = Layer("top_k").multi_op("top_k", {"X": input}, {"Out": 1, "Indices": 1}, k=k)
+    scores, guesses = topk(input, k)
     outputs = {"Accuracy": 1, "Correct": 1 if correct is None else correct, "Total": 1 if total is None else total}
     return layer.multi_op("accuracy", {"Out": scores, "Indices": guesses, "Label": label}, outputs)[0]
 

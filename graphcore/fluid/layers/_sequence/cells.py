@@ -1,6 +1,5 @@
 """Cells: objects that add one time step to the program each time they are called, as `rnn` does."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from graphcore.fluid.layers._elementwise.activations import sigmoid, tanh
 from graphcore.fluid.layers._matmul.dense import matmul
 from graphcore.fluid.layers._tensor.creation import fill_constant_batch_size_like
 from graphcore.fluid.layers._tensor.joining import concat, split
-from graphcore.fluid.param_attr import AttrSpec, ParamAttr, to_attr
+from graphcore.fluid.param_attr import AttrSpec, ParamAttr, changed, to_attr
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.optypes.sequence.recurrent import GRU, LSTM
 from graphcore.program import names
@@ -86,7 +85,7 @@ class _GatedCell(RNNCell):
     def _name_projection(self, suffix: str = "") -> list[ParamAttr]:
         """The attributes of one more weight and its bias."""
         return [
-            dataclasses.replace(attr, name=attr.name + suffix if attr.name else names.generate(self._name + kind))
+            changed(attr, name=attr.name + suffix if attr.name else names.generate(self._name + kind))
             for kind, attr in self._attrs.items()
         ]
 

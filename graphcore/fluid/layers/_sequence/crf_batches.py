@@ -31,7 +31,7 @@ class ChainLayer(Layer):
             self._transition = self.program.global_block().var(name)
         self._parameter, self._trained_under = self._transition, allowed if trains else None
         if allowed is None:
-            allowed = getattr(self._parameter, "allowed_moves", None)
+            allowed = self._parameter.allowed_moves
         elif not trains:  # our lowering drops the stored constraints by itself, but Fluid may run this model too
             self._transition = self._parameter * (self._parameter != FORBIDDEN).astype(self._parameter.dtype)
         if allowed is not None:
@@ -53,6 +53,6 @@ class ChainLayer(Layer):
         if self._trained_under is not None:  # later layers inherit them, and runs that write the weights mark them
             startup = default_startup_program()
             for parameter in filter(None, [self._parameter, startup.global_block().find(self._parameter.name)]):
-                vars(parameter)["allowed_moves"] = self._trained_under.copy()
+                parameter.allowed_moves = self._trained_under.copy()
             startup.changed()
         return results

@@ -2,6 +2,7 @@
 
 from graphcore.errors import fail
 from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid.layers._tensor.searching import topk
 from graphcore.program.variable import Variable
 
 
@@ -41,7 +42,7 @@ def ctc_greedy_decoder(
     if len(input.shape) != (2 if input_length is None else 3):
         raise fail(f"ctc_greedy_decoder needs [rows, classes], or 3 axes and input_length, not {input.describe()}")
     layer = Layer("ctc_greedy_decoder", name)
-    _, best = Layer("top_k").multi_op("top_k", {"X": input}, {"Out": 1, "Indices": 1}, k=1)
+    _, best = topk(input, 1)
     if input_length is None:
         return layer.op("ctc_align", {"Input": best}, output="Output", blank=blank, merge_repeated=True)
     inputs = {"Input": Layer("squeeze").op("squeeze", {"X": best}, axes=[2]), "InputLength": input_length}

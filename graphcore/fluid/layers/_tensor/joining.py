@@ -9,6 +9,8 @@ from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._tensor.runtime_integers import pass_integers
 from graphcore.program.variable import Variable
 
+Tensors = Variable | Sequence[Variable]
+
 
 def _fixed_axis(layer: str, axis: int | Variable) -> int:
     if isinstance(axis, Variable):
@@ -16,14 +18,26 @@ def _fixed_axis(layer: str, axis: int | Variable) -> int:
     return axis
 
 
-def concat(input: Sequence[Variable], axis: int = 0, name: str | None = None) -> Variable:
-    """Join tensors along an axis that they already have. Along axis 0, their sequences follow one another."""
-    return Layer("concat", name).op("concat", {"X": listed(input)}, axis=_fixed_axis("concat", axis))
+def _join(kind: str, given: Tensors, axis: int, name: str | None, output: str) -> Variable:
+    inputs, axis = listed(given), _fixed_axis(kind, axis)
+    layer = Layer(kind, name)
+    if len(inputs) == 1 and isinstance(inputs[0], Variable) and inputs[0].layout.is_list:
+        outputs = {"Out": 1, "OutIndex": 1}
+        return layer.multi_op("tensor_array_to_tensor", {"X": inputs}, outputs, axis=axis, use_stack=kind == "stack")[0]
+    return layer.op(kind, {"X": inputs}, output=output, axis=axis)
 
 
-def stack(x: Sequence[Variable], axis: int = 0) -> Variable:
-    """Join tensors of one shape along a new axis."""
-    return Layer("stack").op("stack", {"X": listed(x)}, output="Y", axis=axis)
+def concat(input: Tensors, axis: int = 0, name: str | None = None) -> Variable:
+    """Join tensors, or a tensor array's items, along an axis that they already have.
+
+    Along axis 0, the sequences of tensors follow one another.
+    """
+    return _join("concat", input, axis, name, "Out")
+
+
+def stack(x: Tensors, axis: int = 0) -> Variable:
+    """Join tensors of one shape, or a tensor array's items, along a new axis."""
+    return _join("stack", x, axis, None, "Y")
 
 
 def split(

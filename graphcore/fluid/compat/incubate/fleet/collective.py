@@ -174,7 +174,9 @@ class Collective:
         export_for_deployment: bool = True,
     ) -> None:
         program = main_program or self._origin_program
-        io.save_inference_model(dirname, feeded_var_names, target_vars, executor, program)
+        io.save_inference_model(
+            dirname, feeded_var_names, target_vars, executor, program, export_for_deployment=export_for_deployment
+        )
 
     def save_check_point(
         self,
