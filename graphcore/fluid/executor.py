@@ -81,7 +81,7 @@ class Executor:
             scope = _scope.own.item or _scope.main.item  # `global_scope()`, less two calls
         if type(fetch_list) is not list:
             fetch_list = _flatten(fetch_list)
-        try:
+        try:  # a warm run finds its job by the key that `_job` made, and anything unusual takes the long way
             job = program.compiled[(self._place_name, use_prune, return_numpy, *feed, instruments.active, *fetch_list)]
         except (KeyError, TypeError, AttributeError):
             job = None
@@ -139,9 +139,9 @@ class Executor:
         key = (self._place_name, use_prune, return_numpy, *feed, watching := instruments.active, *fetch_list)
         if job := compiled.get(key):
             return job
-        fetches = [item.name if isinstance(item, Variable) else item for item in fetch_list]
         program = _with_fetched_state(program, fetch_list, scope)
-        return remember(compiled, key, Job(program, self.place, list(feed), fetches, use_prune, return_numpy, watching))
+        job = Job(program, self.place, list(feed), fetch_list, use_prune, return_numpy, watching)
+        return remember(compiled, key, job)
 
     def train_from_dataset(
         self,

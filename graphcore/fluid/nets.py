@@ -5,7 +5,7 @@ from typing import Any
 
 from graphcore.errors import fail, wrong_type
 from graphcore.fluid import layers
-from graphcore.fluid.layer_helper import require_variable
+from graphcore.fluid._layer_call import require_variable
 from graphcore.fluid.layers._convolution.image_layout import Padding, PerAxis
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable

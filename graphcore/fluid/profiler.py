@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from graphcore.errors import fail, shorten, unsupported
+from graphcore.errors import shorten, unsupported
+from graphcore.fluid._layer_call import require_choice
 from graphcore.formats.folders import PathLike
 from graphcore.lowering import instruments
 from graphcore.program.operator import Operator
@@ -42,15 +43,10 @@ _ORDERS: dict[str, Callable[[Sequence[float]], float]] = {
 }
 
 
-def _require(argument: str, given: object, choices: Sequence[object]) -> None:
-    if given not in choices:
-        raise fail(f"{argument} must be one of {list(choices)}, not {given!r}")
-
-
 def start_profiler(state: str, tracer_option: str = "Default") -> None:
     """Start measuring the runs of all threads. Each op is timed on its own place, whatever `state` says."""
-    _require("state", state, ["CPU", "GPU", "All"])
-    _require("tracer_option", tracer_option, ["Default", "OpDetail", "AllOpDetail"])
+    require_choice("profiler", "state", state, ["CPU", "GPU", "All"])
+    require_choice("profiler", "tracer_option", tracer_option, ["Default", "OpDetail", "AllOpDetail"])
     if not instruments.active.observer:
         reset_profiler()
         instruments.active = instruments.active._replace(observer=_record)
@@ -66,7 +62,7 @@ def stop_profiler(sorted_key: str | None = None, profile_path: PathLike | None =
 
     The table is in the order the ops ran, or sorted by "calls", "total", "max", "min" or "ave".
     """
-    _require("sorted_key", sorted_key, [None, *_ORDERS])
+    require_choice("profiler", "sorted_key", sorted_key, [None, *_ORDERS])
     if not instruments.active.observer:
         return
     instruments.active = instruments.active._replace(observer=None)
@@ -85,7 +81,7 @@ def profiler(
     tracer_option: str = "Default",
 ) -> Iterator[None]:
     """`start_profiler` before the block, and `stop_profiler` after it, even if it fails."""
-    _require("sorted_key", sorted_key, [None, *_ORDERS])
+    require_choice("profiler", "sorted_key", sorted_key, [None, *_ORDERS])
     start_profiler(state, tracer_option)
     try:
         yield

@@ -23,7 +23,10 @@ from graphcore_runtime.computation import LoDValue
 def refuse_any(
     xp: ArrayModule, found: Array, inherited: tuple[Array, ...], *, text: str, names: tuple[str, ...], excuses: int
 ) -> Array:
-    """Fail if the count `found` is not zero. The first `excuses` inputs may pass on what they hold."""
+    """Fail if the count `found` is not zero.
+
+    `inherited` is the same count for each input. If one of the first `excuses` has any, the op is not at fault.
+    """
     holders = [name for name, count in zip(names, inherited, strict=True) if count[0]]
     if found[0] and not any(count[0] for count in inherited[:excuses]):
         cause = f"; its input {holders[0]!r} already had some" if holders else ""

@@ -22,7 +22,7 @@ def _problem(variable: Variable, text: str) -> ProgramError:
     )
 
 
-def imported(variable: Variable, given: Any) -> Any:
+def _imported(variable: Variable, given: Any) -> Any:
     """A tensor of PyTorch, JAX or another library as an array on the same memory. The rest stays as it is."""
     try:
         return from_dlpack(given)
@@ -30,9 +30,14 @@ def imported(variable: Variable, given: Any) -> Any:
         raise _problem(variable, f"cannot take its value: {error}") from None
 
 
+def contents_of(variable: Variable, given: Any) -> tuple[Any, tuple[Array, ...]]:
+    """A feed's data, which may still be a list, and its LoD."""
+    return given.contents if isinstance(given, LoDTensor) else (_imported(variable, given), ())
+
+
 def convert(variable: Variable, given: Any) -> Array:
     """`given` as an array of the variable's dtype. Floats may be rounded; integers must come through exactly."""
-    given = imported(variable, given)
+    given = _imported(variable, given)
     try:
         array = np.asarray(to_host(given) if is_on_device(given) and not isinstance(given, LoDTensor) else given)
     except ValueError:
@@ -51,7 +56,7 @@ def convert(variable: Variable, given: Any) -> Array:
 
 def check_feed(variable: Variable, given: Any, keep_dtype: bool, place: Place) -> LoDTensor:
     """A feed in the form that plans take. With `keep_dtype`, an array for an unchecked variable stays as it is."""
-    array, lod = given.contents if isinstance(given, LoDTensor) else (imported(variable, given), ())
+    array, lod = contents_of(variable, given)
     is_checked = variable.need_check_feed or (variable.persistable and not variable.is_data)
     if is_on_device(array):
         array = place.adopt(array)
@@ -73,9 +78,9 @@ def with_declared_rank(variable: Variable, tensor: LoDTensor) -> LoDTensor:
     return LoDTensor((array.reshape(shape), lod)) if shape != array.shape and variable.layout.admits(shape) else tensor
 
 
-def departure(variable: Variable, given: Any) -> str | None:
+def unexpected(variable: Variable, given: Any) -> str | None:
     """How an accepted feed differs from its declaration, if it does."""
-    array, lod = given.contents if isinstance(given, LoDTensor) else (imported(variable, given), ())
+    array, lod = contents_of(variable, given)
     if not variable.layout.admits(shape := np.shape(array) or (1,)):
         return f"{variable.name!r} was fed shape {list(shape)}, not {list(variable.shape)}"
     if len(lod) < variable.lod_level:

@@ -6,14 +6,14 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from graphcore.errors import ProgramError, error_at, fail, suggestion
-from graphcore.lowering.inputs import check_feed, check_state, departure, layout_of, with_declared_rank
+from graphcore.lowering.inputs import check_feed, check_state, layout_of, unexpected, with_declared_rank
 from graphcore.lowering.instruments import Instruments
 from graphcore.lowering.lower import RANDOM_STEP, lower
 from graphcore.optypes.control.branches import OtherBranch
 from graphcore.optypes.control.python_calls import Journal, StartOver
 from graphcore.program.operator import Operator, walk
 from graphcore.program.program import Program
-from graphcore.program.pruning import always_run, prune
+from graphcore.program.pruning import Target, always_run, names_and_ops, prune
 from graphcore_ops.ir.errors import DtypeError
 from graphcore_runtime.computation import Layout
 from graphcore_runtime.errors import NodeError
@@ -54,7 +54,7 @@ class Job:
         program: Program,
         place: Place,
         fed: Collection[str],
-        fetches: Sequence[str | Operator],
+        fetches: Sequence[Target],
         only_fetched: bool,
         as_arrays: bool,
         instruments: Instruments,
@@ -62,14 +62,13 @@ class Job:
         """With `only_fetched`, state changes only as far as the fetched variables and ops require."""
         block = self._block = program.global_block()
         self._place, self._as_arrays, self._instruments = place, as_arrays, instruments
-        self._fetches = [name for name in fetches if isinstance(name, str)]
+        self._fetches, roots = names_and_ops(fetches)
         for name in self._fetches:
             if name not in block.vars and program.declares(name):
                 raise fail(f"cannot fetch {name!r}: it exists only inside a loop or branch")
             if name not in block.vars:
                 raise fail(f"cannot fetch {name!r}: it is not in the program{suggestion(name, block.vars)}")
         self.fetches_lists = any(block.vars[name].layout.is_list for name in self._fetches)
-        roots = {op.uid for op in fetches if isinstance(op, Operator)}
         if only_fetched:
             self._pruned = prune(block, self._fetches, roots, given=fed)
         else:
@@ -84,7 +83,9 @@ class Job:
         # Fluid's `squeeze` and `cross` pick axes by their sizes, so they need a plan for each shape of feed.
         self._exact_shapes = any(op.attrs.get("needs_exact_shapes") for op in walk(self._pruned.ops))
         self._plans: dict[Hashable, Plan] = {}
+        # Feeds are used as they come, until that fails to compile. From then on they are made to fit their variables.
         self._keep_dtypes = self._keep_ranks = True
+        # For each condition whose branches differ in rank or dtype, the branch that the latest plan assumes.
         self._branches: dict[str, int] = {}
         self.latest: Plan | None = None
 
@@ -142,7 +143,7 @@ class Job:
     def explain(self, error: NodeError, feed: Mapping[str, Any]) -> ProgramError:
         """The error for the user. `layers.data` lets any feed through, so an unexpected one is the likely cause."""
         assert isinstance(error.origin, Operator)
-        notes = [note for variable in self._fed if (note := departure(variable, feed[variable.name]))]
+        notes = [note for variable in self._fed if (note := unexpected(variable, feed[variable.name]))]
         return error.origin.error("; ".join([str(error.__cause__), *notes[:2]]))
 
     @_collector_paused()

@@ -96,7 +96,7 @@ class _Lowering(Builder):
         self._recomputations: dict[int, Recomputation] = {}
         self._floored = softmaxes_under_logarithms(pruned.ops)
         self._expansions: dict[int, _Expansion] = {}
-        self._loop_indices: list[Size] = []
+        self._loop_indices: list[Size] = []  # of the loops around the op being lowered
         self._carried_types: dict[int, dict[str, Types]] = collections.defaultdict(dict)
 
     def lookup(self, name: str, block: Block | None = None) -> LoDValue:
@@ -107,6 +107,7 @@ class _Lowering(Builder):
         return self.bindings[name]
 
     def add(self, op: Operator, used: set[str]) -> None:
+        """Lower the op, and bind the names of those of its outputs that are `used`."""
         self.origin = op
         if (segment := self._segments.get(op.uid)) and segment not in self._recomputations:
             self._recomputations[segment] = Recomputation({x.value for x in self.reads.values()})
@@ -130,6 +131,7 @@ class _Lowering(Builder):
         return LoDValue(value, lod)
 
     def _expand(self, op: Operator) -> _Expansion:
+        """Call the lowering of a forward op. A loop or branch may write variables that have no value before it."""
         lacking = {name for name in op.input(PREVIOUS) if name not in self.bindings} if op.sub_block else ()
         inputs: dict[str, list[Any]] = {
             slot: [None if name in lacking else self._read(op, name) for name in names]
@@ -203,6 +205,7 @@ class _Lowering(Builder):
 
 
 def _with_floor(y: Value) -> Value:
+    """The softmax `y` again, but with no probability so small that it would round to zero."""
     if made_by(y, reshape):
         return reshape(_with_floor(y.node.args[0]), y.shape)
     return floored(y.node.args[0], y.node.args[1:], normalize=y.node.primitive)

@@ -226,7 +226,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _shown(attr: Any) -> str:
-    if hasattr(attr, "ops"):
+    if hasattr(attr, "ops"):  # a Block, whose module imports this one
         return f"block {attr.idx}"
     return f"{attr:.7g}" if isinstance(attr, float) else " ".join(reprlib.repr(attr).split())
 

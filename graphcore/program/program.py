@@ -14,13 +14,11 @@ from graphcore.program.defaults import Default
 from graphcore.program.drawing import to_dot, to_svg
 from graphcore.program.loaded_weights import LoadedWeights
 from graphcore.program.operator import EMPTY, ROLE_NUMBERS, Operator, OpRole, Role, role_of
-from graphcore.program.pruning import keep_only, prune
+from graphcore.program.pruning import Target, keep_only, names_and_ops, prune
 from graphcore.program.variable import Parameter, Variable
 
 if TYPE_CHECKING:
     import networkx
-
-Target = Variable | Operator | str
 
 
 class FileFormat(NamedTuple):
@@ -149,7 +147,7 @@ class Program:
 
         Of the gradient ops, it keeps those that `fluid.gradients` asked for.
         """
-        shared = {id(p.regularizer): p.regularizer for p in self.all_parameters()}
+        shared = {id(p.regularizer): p.regularizer for p in self.all_parameters()}  # users' objects are not copied
         clone = copy.deepcopy(self, shared)
         if for_test:
             for block in clone.blocks:
@@ -181,12 +179,10 @@ class Program:
         clone = self.clone()
         block = clone.global_block()
         fed = [feeded_var_names] if isinstance(feeded_var_names, str) else list(feeded_var_names)
-        wanted = [targets] if isinstance(targets, Target) else targets
-        names = [each.name if isinstance(each, Variable) else each for each in wanted if not isinstance(each, Operator)]
+        names, roots = names_and_ops([targets] if isinstance(targets, Target) else targets)
         for name in (*fed, *names):
             block.var(name)
-        pruned = prune(block, names, {each.uid for each in wanted if isinstance(each, Operator)}, given=fed)
-        keep_only(block, pruned.ops, [*fed, *names])
+        keep_only(block, prune(block, names, roots, given=fed).ops, [*fed, *names])
         clone.readers = [each for each in clone.readers if any(block.has_var(x.name) for x in each.variables)]
         return clone
 
@@ -231,6 +227,8 @@ class Program:
 
 
 def _keep_forward(block: Block) -> None:
+    """Drop the ops that train, and the variables that only they used."""
+
     def mentioned() -> set[str]:
         return {name for op in block.ops for name in (*op.input_arg_names, *op.output_arg_names)}
 

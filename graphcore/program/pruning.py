@@ -1,6 +1,6 @@
 """Finds the ops that a run needs, so that the others ask for no feeds."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from graphcore.optypes.registry import OP_TYPES, PREVIOUS
@@ -8,12 +8,20 @@ from graphcore.program.block import Block
 from graphcore.program.operator import EMPTY, Operator
 from graphcore.program.variable import Variable
 
+Target = Variable | Operator | str
+
 
 class Pruned(NamedTuple):
     # Each needed op, in order, with the outputs of it that are used.
     ops: dict[Operator, set[str]]
     # The variables that are read before any op writes them.
     inputs: list[str]
+
+
+def names_and_ops(targets: Sequence[Target]) -> tuple[list[str], set[int]]:
+    """What `prune` starts from: the names of the variables among these, and the numbers of the ops."""
+    names = [each.name if isinstance(each, Variable) else each for each in targets if not isinstance(each, Operator)]
+    return names, {each.uid for each in targets if isinstance(each, Operator)}
 
 
 def prune(block: Block, fetches: Iterable[str], roots: Collection[int], given: Collection[str] = ()) -> Pruned:

@@ -36,7 +36,7 @@ def binary_operator(op_type: str, reflected: bool = False) -> Callable[[Variable
     def apply(self: Variable, other: Any) -> Variable:
         if isinstance(other, numbers.Real | np.bool_):
             return _with_number(op_type, self, np.asarray(other).item(), reflected)
-        if not hasattr(other, "layout"):
+        if not hasattr(other, "layout"):  # it is no Variable, whose module imports this one
             return NotImplemented  # type: ignore[no-any-return]
         left, right = (other, self) if reflected else (self, other)
         if right.dtype != left.dtype:

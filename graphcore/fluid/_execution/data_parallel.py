@@ -28,7 +28,7 @@ from graphcore_runtime.state.tensor import Contents, LoDTensor
 
 Result = TypeVar("Result")
 
-# Ranks that never train together, as in a search over settings, each keep their own files.
+# The ranks, once they train one program. Until then, as in a search over settings, each keeps its own files.
 _together: World | None = None
 
 # The first place's own state as the last run on several places left it. Other contents were set from outside.
@@ -52,11 +52,11 @@ class DataParallel:
 
     def __init__(self, program: Program, world: World | None, strategy: Strategy) -> None:
         self._program, self._world, self._strategy = program, world, strategy
-        self._alike: weakref.WeakSet[Scope] = weakref.WeakSet()
-        self._ranks()
+        self._alike: weakref.WeakSet[Scope] = weakref.WeakSet()  # the scopes that have had all of rank 0's state
+        self._ranks()  # so that a save before the first step is already rank 0's alone
 
     def _ranks(self) -> World | None:
-        """A program without gradients, such as a clone for testing, runs on each rank by itself."""
+        """The ranks that train together. A program without gradients, such as a test clone, runs on each by itself."""
         global _together
         if not (self._world and self._cached("trains", trains)):
             return None

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcore.errors import EOFException, error_at, fail, wrong_type
-from graphcore.lowering.inputs import convert, imported
+from graphcore.lowering.inputs import contents_of, convert
 from graphcore.program.program import Program
-from graphcore.program.pruning import prune
+from graphcore.program.pruning import names_and_ops, prune
 from graphcore.program.variable import Variable
 from graphcore_runtime.places import is_on_device
 from graphcore_runtime.state.tensor import LoDTensor
@@ -47,8 +47,7 @@ def _with_batches(reader: Any, feeds: list[Feed]) -> list[Feed]:
 
 
 def _inputs_of(program: Program, fetches: list[Any], feed: Feed) -> list[str]:
-    names = [getattr(item, "name", item) for item in fetches if not hasattr(item, "uid")]
-    return prune(program.global_block(), names, {item.uid for item in fetches if hasattr(item, "uid")}, feed).inputs
+    return prune(program.global_block(), *names_and_ops(fetches), given=feed).inputs
 
 
 def _split(program: Program, feed: Feed, places: int) -> list[Feed]:
@@ -66,7 +65,7 @@ def _split(program: Program, feed: Feed, places: int) -> list[Feed]:
 
 def _shares(variable: Variable, given: Any, places: int) -> list[LoDTensor]:
     """Runs of rows, or of outermost sequences. All but the last have the same number, rounded up."""
-    array, lod = given.contents if isinstance(given, LoDTensor) else (imported(variable, given), ())
+    array, lod = contents_of(variable, given)
     if not (isinstance(array, np.ndarray) or is_on_device(array)):
         array = convert(variable, array)
     whole = LoDTensor((array := array if array.ndim else array.reshape(1), lod))

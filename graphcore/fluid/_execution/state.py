@@ -133,6 +133,7 @@ def matching(arrays: Mapping[str, Any], variables: Iterable[Variable], label: st
 
 
 def checked(tensors: Tensors) -> Tensors:
+    """The same tensors, unless their count of seeded runs is one that no run could have reached."""
     if RANDOM_STEP in tensors and not 0 <= np.asarray(tensors[RANDOM_STEP]).item() < 2**62:
         raise fail(f"cannot load a count of {np.asarray(tensors[RANDOM_STEP]).item()} runs as {RANDOM_STEP}")
     return tensors

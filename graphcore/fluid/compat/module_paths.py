@@ -29,7 +29,7 @@ _HOMES = {
     "layers.core": "core",
     "layers.unique_name": "unique_name",
     "layers.distributions": "layers._nn.distributions",
-    "layers.utils": "layers._control.nesting",
+    "layers.utils": "layers._control.nests",
 }
 # The same, for those that few programs need. Each is imported when it is first asked for.
 _LAZY_HOMES = {

@@ -80,7 +80,7 @@ def _require_path(name: str, given: object) -> None:
         raise wrong_type(f"{name}, the second argument, must be a path, not {type(given).__name__}")
 
 
-def _place_of_file(dirname: PathLike | None, filename: PathLike | None) -> tuple[PathLike, str | None]:
+def _folder_and_file(dirname: PathLike | None, filename: PathLike | None) -> tuple[PathLike, str | None]:
     """The folder, and the name in it of the combined file if there is one."""
     _require_path("dirname", dirname or "")
     if filename is None:
@@ -112,7 +112,7 @@ def save_vars(
         memory = contextlib.nullcontext(io.BytesIO())
         state.with_snapshot(scope, variables, lambda tensors: state.write_files(tensors, lambda _: memory, ""))
         return memory.enter_result.getvalue()
-    folder, combined = _place_of_file(dirname, filename)
+    folder, combined = _folder_and_file(dirname, filename)
     with saving(folder) as create:
         state.with_snapshot(scope, variables, lambda tensors: state.write_files(tensors, create, combined))
     return None
@@ -157,7 +157,7 @@ def load_vars(
     if dirname is None or isinstance(filename, bytes):
         tensors = state.read_bytes(filename, variables)
     else:
-        path, combined = _place_of_file(dirname, filename)
+        path, combined = _folder_and_file(dirname, filename)
         with reading(path) as folder:
             tensors = state.read_files(folder, variables, combined)
     state.restore(scope_for(variables, scope), tensors)
@@ -257,7 +257,7 @@ def _read_tensor_files(path: PathLike, wanted: Iterable[Variable] | None, progra
     if os.path.isfile(path):
         if wanted is None:
             raise fail(f"{os.fspath(path)!r} is taken for a combined file, so var_list must say what is in it")
-        parent, name = _place_of_file(None, path)
+        parent, name = _folder_and_file(None, path)
         with reading(parent) as folder:
             return state.read_files(folder, state.in_file_order(wanted), name)
     if not os.path.isdir(path):

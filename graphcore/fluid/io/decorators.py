@@ -16,7 +16,7 @@ class ComposeNotAligned(ValueError):
     """The readers given to `compose` have different lengths."""
 
 
-def positive(name: str, count: Any) -> int:
+def positive_integer(name: str, count: Any) -> int:
     if not isinstance(count, numbers.Real) or count % 1 or count <= 0:
         raise fail(f"{name} must be a positive integer, not {count!r}")
     return int(float(count))
@@ -31,7 +31,7 @@ def require_reader(reader: Reader) -> Reader:
 def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
     """Lists of `batch_size` samples. The last may be shorter, unless it is dropped."""
     require_reader(reader)
-    size = positive("batch_size", batch_size)
+    size = positive_integer("batch_size", batch_size)
 
     def batches() -> Iterator[list[Any]]:
         samples = iter(reader())
@@ -101,7 +101,7 @@ def xmap_readers(
     """`mapper` of each sample, computed by `process_num` threads. The order is kept, whatever `order` says."""
     from concurrent.futures import ThreadPoolExecutor  # slow to import
 
-    threads = positive("process_num", process_num)
+    threads = positive_integer("process_num", process_num)
 
     def mapped() -> Iterator[Any]:
         pool = ThreadPoolExecutor(threads, "graphcore mapper")

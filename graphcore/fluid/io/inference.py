@@ -9,10 +9,10 @@ from graphcore.arguments import listed
 from graphcore.errors import fail, unsupported
 from graphcore.fluid._execution import state
 from graphcore.fluid._execution.data_parallel import reading, saving
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.compiler import AnyProgram, plain_program
 from graphcore.fluid.executor import Executor
 from graphcore.fluid.io.checkpoints import scope_for
-from graphcore.fluid.layer_helper import Layer
 from graphcore.formats.folders import Folder, PathLike
 from graphcore.formats.paddle.checksums import sign_program
 from graphcore.formats.paddle.program_reader import parse_program, read_program
@@ -82,7 +82,7 @@ def _add_output(program: Program, index: int, name: str) -> str:
     target = program.global_block().var(name)
     with program_guard(program), names.guard():
         copy = "assign" if is_bool(target.layout.dtype) else "scale"
-        return Layer(copy, f"save_infer_model/scale_{index}").op(copy, {"X": target}).name
+        return LayerCall(copy, f"save_infer_model/scale_{index}").op(copy, {"X": target}).name
 
 
 def keep_inference(program: Program, feeds: list[str], fetches: list[str], listing: str = "feeded_var_names") -> None:

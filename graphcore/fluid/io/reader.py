@@ -8,9 +8,9 @@ from typing import Any, Self, TypeAlias
 from graphcore.arguments import listed
 from graphcore.errors import EOFException, error_at, fail, unsupported
 from graphcore.fluid.io.data_feeder import DataFeeder
-from graphcore.fluid.io.decorators import Reader, batch, positive, require_reader
+from graphcore.fluid.io.decorators import Reader, batch, positive_integer, require_reader
 from graphcore.fluid.io.prefetching import Backlog, prefetch
-from graphcore.lowering.inputs import convert, imported
+from graphcore.lowering.inputs import contents_of, convert
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.dtypes import is_real
@@ -42,7 +42,11 @@ class GeneratorLoader:
         if not feed_list or not all(isinstance(variable, Variable) for variable in feed_list):
             raise fail("a loader needs feed_list, the variables that it feeds")
         self.variables, self.iterable = list(feed_list), iterable
-        self.queue, self._return_list, self.drop_last = Backlog(positive("capacity", capacity)), return_list, drop_last
+        self.queue, self._return_list, self.drop_last = (
+            Backlog(positive_integer("capacity", capacity)),
+            return_list,
+            drop_last,
+        )
         self._feeds: Callable[[], Iterator[Feed]] | None = None
         self._places: list[Any] = [None]
         self._pass: Generator[Any] | None = None
@@ -135,7 +139,7 @@ def _feed_of(variables: list[Variable], entries: Any) -> Feed:
         raise error_at(variables[0].site, f"a batch has {len(entries)} entries, but the loader takes {names}")
     feed = {}
     for variable, entry in zip(variables, entries, strict=True):
-        array, lod = entry.contents if isinstance(entry, LoDTensor) else (imported(variable, entry), ())
+        array, lod = contents_of(variable, entry)
         is_numeric = hasattr(array, "dtype") and is_real(array.dtype)
         feed[variable.name] = LoDTensor((array, lod))
         feed[variable.name].set(array if is_numeric else convert(variable, array))

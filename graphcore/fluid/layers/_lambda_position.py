@@ -6,8 +6,8 @@ import numbers
 from collections.abc import Sequence
 
 from graphcore.errors import fail
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.initializer import Constant, Initializer, Normal, Uniform
-from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr, changed, to_attr
 from graphcore.program.variable import Variable
 
@@ -35,7 +35,7 @@ def lambda_layer(
     layer called "block" in one program gets "block_1".
     """
     _check(input, out_channels, dim_k, n, r, num_heads, dim_u)
-    layer, attr = Layer("lambda_layer", name), to_attr(param_attr)
+    layer, attr = LayerCall("lambda_layer", name), to_attr(param_attr)
     prefix = attr.name or (_unused(name, layer) if name else layer.name)
     channels, value_depth = input.shape[1], out_channels // num_heads
 
@@ -66,7 +66,7 @@ def lambda_layer(
     )[0]
 
 
-def _unused(name: str, layer: Layer) -> str:
+def _unused(name: str, layer: LayerCall) -> str:
     candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
     return next(each for each in candidates if not layer.program.global_block().has_var(f"{each}.to_q.weight"))
 

@@ -1,13 +1,12 @@
 """Learning-rate schedules. Each is a few ops on one counter of training steps, which all of them share."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer
-from graphcore.fluid.layers._tensor.creation import assign, create_global_var, fill_constant
+from graphcore.fluid._layer_call import LayerCall
+from graphcore.fluid.layers._tensor.creation import assign, create_global_var, fill_constant, named_state
 from graphcore.hyperparameters import number, positive
 from graphcore.program.operator import Role
 from graphcore.program.program import default_main_program
@@ -51,13 +50,6 @@ def _decay_step_counter(begin: int = 0) -> Variable:
     return autoincreased_step_counter("@LR_DECAY_COUNTER@", begin).astype("float32")
 
 
-def named_state(name: str, start: float, dtype: DTypeSpec) -> Variable:
-    """A persistable number that Fluid's checkpoints hold as `name`. A program's second one is `name@1`."""
-    block = default_main_program().global_block()
-    candidates = itertools.chain([name], (f"{name}@{count}" for count in itertools.count(1)))
-    return create_global_var([1], start, dtype, True, name=next(itertools.filterfalse(block.has_var, candidates)))
-
-
 def choose(condition: Variable, x: Rate, y: Rate, dtype: DTypeSpec) -> Variable:
     """`x` if the condition holds, else `y`. Both must be finite."""
     chosen = condition.astype(dtype)
@@ -76,7 +68,7 @@ def _rate(name: str, given: Rate) -> Rate:
 def _apply(op_type: str, x: Variable, y: Rate | None = None) -> Variable:
     if y is not None and not isinstance(y, Variable):
         y = fill_constant([1], x.dtype, y)
-    return Layer(op_type).op(op_type, {"X": x, "Y": y})
+    return LayerCall(op_type).op(op_type, {"X": x, "Y": y})
 
 
 def _periods(name: str, length: float, whole: bool) -> Variable:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from graphcore.errors import wrong_type
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.backward import Named
-from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.optimizer.base import Optimizer
 from graphcore.fluid.optimizer.clip import GradientClipBase
 from graphcore.fluid.optimizer.regularizer import Regularizer
@@ -80,7 +80,7 @@ class AdamaxOptimizer(Optimizer):
         state = self._zeros_for(parameter, Moment="moment", InfNorm="inf_norm")
         power = _power(self, parameter, "beta1", self._attrs["beta1"])
         self._update("adamax", parameter, gradient, state, {"Beta1Pow": power})
-        Layer("scale").op("scale", {"X": power}, into=power, scale=self._attrs["beta1"])
+        LayerCall("scale").op("scale", {"X": power}, into=power, scale=self._attrs["beta1"])
 
 
 class LambOptimizer(AdamOptimizer):

@@ -5,11 +5,11 @@ import functools
 from collections.abc import Callable, Iterator
 
 from graphcore.errors import fail, wrong_type
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.executor import Executor
-from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._elementwise.arithmetic import sums
-from graphcore.fluid.layers._tensor.creation import assign, create_global_var
-from graphcore.fluid.layers.learning_rate_scheduler import autoincreased_step_counter, choose, named_state
+from graphcore.fluid.layers._tensor.creation import assign, create_global_var, named_state
+from graphcore.fluid.layers.learning_rate_scheduler import autoincreased_step_counter, choose
 from graphcore.fluid.optimizer.base import Optimizer, accumulator
 from graphcore.fluid.optimizer.clip import Pairs
 from graphcore.fluid.optimizer.regularizer import Regularizer
@@ -141,7 +141,7 @@ class ModelAverage(_Average):
                 state[kind] = accumulator(parameter, name, kind, 0, [1], "int64")
             inputs, outputs = ({way + kind: variable for kind, variable in state.items()} for way in ("in_", "out_"))
             with default_main_program().role_guard(Role.OPTIMIZE):
-                Layer("average").multi_op("average_accumulates", {"param": parameter, **inputs}, outputs, **attrs)
+                LayerCall("average").multi_op("average_accumulates", {"param": parameter, **inputs}, outputs, **attrs)
             self._define(parameter, functools.partial(self._weighted_sum, list(state.values())))
 
     def _weighted_sum(self, state: list[Variable]) -> tuple[Variable, Variable]:

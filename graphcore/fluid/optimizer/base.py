@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail, unsupported
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.backward import Named, append_backward, several
-from graphcore.fluid.layer_helper import Layer, LayerHelper, require_variable
+from graphcore.fluid.layer_helper import LayerHelper
 from graphcore.fluid.layers._tensor.creation import create_global_var
 from graphcore.fluid.optimizer.clip import (
     GradientClipBase,
@@ -43,7 +44,7 @@ def _accumulate_statistic(parameter: Variable, addend: Variable) -> bool:
     """If the parameter is one of `data_norm`'s statistics, add to it what the batch gave in place of a gradient."""
     if (decay := getattr(parameter, "optimize_attr", {}).get("summary_decay_rate")) is not None:
         inputs = {"Param": parameter, "Grad": addend}
-        Layer("statistic").op("accumulate_statistic", inputs, output="ParamOut", into=parameter, decay=decay)
+        LayerCall("statistic").op("accumulate_statistic", inputs, output="ParamOut", into=parameter, decay=decay)
     return decay is not None
 
 
@@ -239,4 +240,4 @@ class Optimizer:
             **(inputs or {}),
         }
         outputs = {slot.replace("Accumulator", "Accum") + "Out": variable for slot, variable in state.items()}
-        Layer(op_type).multi_op(op_type, inputs, outputs, **self._attrs | attrs)
+        LayerCall(op_type).multi_op(op_type, inputs, outputs, **self._attrs | attrs)

@@ -4,8 +4,8 @@ import collections
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
 from graphcore.errors import fail, wrong_type
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.backward import Named
-from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._elementwise.arithmetic import sums
 from graphcore.fluid.layers._tensor.creation import fill_constant
 from graphcore.hyperparameters import number, positive
@@ -64,21 +64,25 @@ def _clip_each(
     return pairs
 
 
+def _bounds(min: float | None, max: float) -> tuple[float, float]:
+    low = -positive("max", max) if min is None else number("min", min)
+    return low, number("max", max, low)
+
+
 class GradientClipByValue(GradientClipBase):
     """Limits each element to the range from `min`, by default `-max`, to `max`."""
 
     def __init__(self, max: float, min: float | None = None, need_clip: Filter | None = None) -> None:
         super().__init__(need_clip)
-        self.min = -positive("max", max) if min is None else number("min", min)
-        self.max = number("max", max, self.min)
+        self.min, self.max = _bounds(min, max)
 
     def _clip(self, gradients: list[Variable]) -> list[Variable]:
-        return [Layer("clip").op("clip", {"X": grad}, min=self.min, max=self.max) for grad in gradients]
+        return [LayerCall("clip").op("clip", {"X": grad}, min=self.min, max=self.max) for grad in gradients]
 
 
 def _limit_norm(gradients: list[Variable], clip_norm: float) -> list[Variable]:
     """Scale all by `clip_norm / max(norm, clip_norm)`, where the norm is that of all their elements."""
-    layer = Layer("clip_by_norm")
+    layer = LayerCall("clip_by_norm")
     dtype = max(grad.layout.dtype for grad in gradients)
     squares = [layer.op("squared_l2_norm", {"X": grad}) for grad in gradients]
     norm = layer.op("sqrt", {"X": sums([s if s.layout.dtype == dtype else s.astype(dtype) for s in squares])})
@@ -150,8 +154,7 @@ class ErrorClipByValue:
     """As a variable's `error_clip`, has `minimize` limit the gradient that flows back through that variable."""
 
     def __init__(self, max: float, min: float | None = None) -> None:
-        self.min = -positive("max", max) if min is None else number("min", min)
-        self.max = number("max", max, self.min)
+        self.min, self.max = _bounds(min, max)
 
     def _append_clip_op(self, block: Block, grad_name: str) -> None:
         block.append_op("clip", {"X": grad_name}, {"Out": grad_name}, {"min": self.min, "max": self.max})

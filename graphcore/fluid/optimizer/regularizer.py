@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from graphcore.errors import wrong_type
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.backward import grad_var_name
-from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._elementwise.arithmetic import scale, sums
 from graphcore.hyperparameters import number
 from graphcore.program.block import Block
@@ -42,7 +42,7 @@ class L1DecayRegularizer(WeightDecayRegularizer):
     """Adds `regularization_coeff * sign(param)` to the gradient."""
 
     def __call__(self, param: Variable, grad: Variable, block: Block) -> Variable:
-        return scale(Layer("sign").op("sign", {"X": param}), self._regularization_coeff)
+        return scale(LayerCall("sign").op("sign", {"X": param}), self._regularization_coeff)
 
 
 def require_regularizer(what: str, given: object) -> None:

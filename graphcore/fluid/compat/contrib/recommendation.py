@@ -10,7 +10,7 @@ from graphcore.arguments import listed
 from graphcore.dtypes import DTypeSpec, numpy_type, var_type
 from graphcore.errors import fail
 from graphcore.fluid import layers
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._nn.embeddings import padding_row
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program import names
@@ -32,7 +32,7 @@ def tdm_child(
 
     The parameter has a row for each node: its item or 0, its layer, its parent, and its children.
     """
-    layer, dtype = Layer("tdm_child"), _integer_type(dtype)
+    layer, dtype = LayerCall("tdm_child"), _integer_type(dtype)
     inputs = {"X": x, "TreeInfo": layer.parameter(param_attr, [node_nums, 3 + child_nums], dtype)}
     children, mask = layer.multi_op(
         "tdm_child", inputs, {"Child": 1, "LeafMask": 1}, child_nums=child_nums, dtype=dtype
@@ -59,7 +59,7 @@ def tdm_sampler(
     Returns the nodes, labels of 1 for the item's own, and a mask that is 0 below its depth. Each is
     [items, all samples], or with `output_list` a list of one [items, samples, 1] for each layer.
     """
-    layer, bounds = Layer("tdm_sampler"), [0, *itertools.accumulate(map(int, layer_node_num_list))]
+    layer, bounds = LayerCall("tdm_sampler"), [0, *itertools.accumulate(map(int, layer_node_num_list))]
     travel = layer.parameter(tree_travel_attr, [leaf_node_num, len(bounds) - 1], _integer_type(tree_dtype))
     results = layer.multi_op(
         "tdm_sampler",
@@ -80,7 +80,7 @@ def tdm_sampler(
 @all_or_nothing
 def shuffle_batch(x: Variable, seed: int | Variable | None = None) -> Variable:
     """The rows of `x`, taken along its last axis, in a new order on each run. A Variable as `seed` is advanced."""
-    layer, start = Layer("shuffle_batch"), 0
+    layer, start = LayerCall("shuffle_batch"), 0
     if not isinstance(seed, Variable):
         start = int(layer.program.random_seed or np.random.randint(1 << 31) if seed is None else seed)
         seed = layers.create_global_var([1], 0, "int64", True, name=names.generate("shuffle_batch_seed"))
@@ -91,13 +91,15 @@ def shuffle_batch(x: Variable, seed: int | Variable | None = None) -> Variable:
 @all_or_nothing
 def partial_concat(input: Variable | Sequence[Variable], start_index: int = 0, length: int = -1) -> Variable:
     """`length` columns of each matrix, from `start_index` on, side by side. A negative length takes the rest."""
-    return Layer("partial_concat").op("partial_concat", {"X": listed(input)}, start_index=start_index, length=length)
+    return LayerCall("partial_concat").op(
+        "partial_concat", {"X": listed(input)}, start_index=start_index, length=length
+    )
 
 
 @all_or_nothing
 def partial_sum(input: Sequence[Variable], start_index: int = 0, length: int = -1) -> Variable:
     """The sum of the columns that `partial_concat` would join."""
-    return Layer("partial_sum").op("partial_sum", {"X": listed(input)}, start_index=start_index, length=length)
+    return LayerCall("partial_sum").op("partial_sum", {"X": listed(input)}, start_index=start_index, length=length)
 
 
 @all_or_nothing
@@ -111,7 +113,7 @@ def fused_embedding_seq_pool(
     dtype: DTypeSpec = "float32",
 ) -> Variable:
     """The sum of each sequence's embeddings: [sequences, ids in a row * width]."""
-    layer, padding = Layer("fused_embedding_seq_pool"), padding_row(size, padding_idx)
+    layer, padding = LayerCall("fused_embedding_seq_pool"), padding_row(size, padding_idx)
     inputs = {"Ids": input, "W": layer.parameter(param_attr, size, dtype)}
     return layer.op("fused_embedding_seq_pool", inputs, combiner=combiner, is_sparse=is_sparse, padding_idx=padding)
 

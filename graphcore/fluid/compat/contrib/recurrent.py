@@ -8,7 +8,7 @@ from typing import Any
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail
 from graphcore.fluid import layer_class, layers
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._sequence.cells import Activation
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr, changed, to_attr
 from graphcore.formats.paddle.provenance import follows_fluid
@@ -149,7 +149,7 @@ class _Stack:
         gate, squash = (_COMPILED.get(inspect.unwrap(each)) for each in (self.gate_activation, self.activation))
         if gate is None or squash is None:
             return self._step_by_step(cell, x, initial, reverse)
-        is_lstm, layer, size = self.kind == "basic_lstm", Layer(self.kind), self.hidden_size
+        is_lstm, layer, size = self.kind == "basic_lstm", LayerCall(self.kind), self.hidden_size
         blocks = _projections(cell)
         weights = [layer.parameter(attr, [x.shape[2] + size, n * size], self.dtype) for attr, _, n, _ in blocks]
         biases = [layer.parameter(attr, [n * size], self.dtype, is_bias=True) for _, attr, n, _ in blocks]

@@ -14,7 +14,7 @@ from graphcore.errors import fail, unsupported
 from graphcore.fluid import distributed
 from graphcore.fluid.compat.dataset.files import read
 from graphcore.fluid.compat.dataset.records import Samples, Slots, joined
-from graphcore.fluid.io.decorators import positive
+from graphcore.fluid.io.decorators import positive_integer
 from graphcore.fluid.io.prefetching import Backlog, prefetch
 from graphcore.fluid.io.reader import Feed, Places
 from graphcore.program.variable import Variable
@@ -56,7 +56,7 @@ class DatasetBase:
         self._command = pipe_command
 
     def set_batch_size(self, batch_size: int) -> None:
-        self._batch_size = positive("batch_size", batch_size)
+        self._batch_size = positive_integer("batch_size", batch_size)
 
     def set_thread(self, thread_num: int) -> None:
         """How many readers work side by side. Each makes its own batches."""

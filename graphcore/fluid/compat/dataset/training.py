@@ -12,7 +12,7 @@ from graphcore.fluid import distributed
 from graphcore.fluid.compat.dataset.datasets import require_dataset
 from graphcore.fluid.compiler import CompiledProgram, plain_program
 from graphcore.fluid.executor import Executor, FetchHandler
-from graphcore.fluid.io.decorators import positive
+from graphcore.fluid.io.decorators import positive_integer
 from graphcore.program.operator import Role
 from graphcore.program.program import Program
 from graphcore.program.variable import Variable
@@ -43,7 +43,7 @@ def run_pass(
     source, printed, labels = require_dataset(dataset), list(fetch_list or ()), list(fetch_info or ())
     if len(printed) != len(labels):
         raise fail(f"fetch_list has {len(printed)} entries, but fetch_info has {len(labels)}")
-    period = positive("print_period", print_period) if printed else 0
+    period = positive_integer("print_period", print_period) if printed else 0
     handled: Mapping[str, Variable] = fetch_handler.var_dict if fetch_handler else {}
     fetches = [*printed, *handled.values()]  # on every step, so that all steps share one plan
     is_parallel = isinstance(program, CompiledProgram) and program._data_parallel is not None

@@ -1,6 +1,6 @@
 """Beam search over LoD tensors, one step at a time, and reading the hypotheses off its steps."""
 
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.program.variable import Variable
 
 
@@ -25,7 +25,9 @@ def beam_search(
     inputs = {"pre_ids": pre_ids, "pre_scores": pre_scores, "ids": ids, "scores": scores}
     outputs = {"selected_ids": 1, "selected_scores": 1, "parent_idx": 1}
     attrs = {"level": level, "beam_size": beam_size, "end_id": end_id, "is_accumulated": is_accumulated}
-    return tuple(Layer("beam_search", name).multi_op("beam_search", inputs, outputs, **attrs))[: 2 + return_parent_idx]
+    return tuple(LayerCall("beam_search", name).multi_op("beam_search", inputs, outputs, **attrs))[
+        : 2 + return_parent_idx
+    ]
 
 
 def beam_search_decode(
@@ -33,11 +35,11 @@ def beam_search_decode(
 ) -> tuple[Variable, Variable]:
     """The ids and scores along each source's hypotheses, best first, from arrays of what `beam_search` kept."""
     inputs, outputs = {"Ids": ids, "Scores": scores}, {"SentenceIds": 1, "SentenceScores": 1}
-    layer = Layer("beam_search_decode", name)
+    layer = LayerCall("beam_search_decode", name)
     found, totals = layer.multi_op("beam_search_decode", inputs, outputs, beam_size=beam_size, end_id=end_id)
     return found, totals
 
 
 def gather_tree(ids: Variable, parents: Variable) -> Variable:
     """The whole sequence behind each final beam. Each is [steps, batch, beam]; `parents` are the beams extended."""
-    return Layer("gather_tree").op("gather_tree", {"Ids": ids, "Parents": parents})
+    return LayerCall("gather_tree").op("gather_tree", {"Ids": ids, "Parents": parents})

@@ -7,8 +7,9 @@ from typing import Any
 
 from graphcore.dtypes import VarType
 from graphcore.errors import fail, wrong_type
-from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._control.nesting import map_structure, require_condition, sub_block
+from graphcore.fluid._layer_call import LayerCall, require_variable
+from graphcore.fluid.layers._control.nests import map_structure
+from graphcore.fluid.layers._control.sub_blocks import require_condition, sub_block
 from graphcore.fluid.layers._elementwise.arithmetic import cast
 from graphcore.fluid.layers._elementwise.comparisons import logical_and, logical_not
 from graphcore.fluid.layers._tensor.creation import assign, fill_constant
@@ -26,7 +27,7 @@ class ConditionalBlock:
     def __init__(self, inputs: Sequence[Variable], is_scalar_condition: bool = False, name: str | None = None) -> None:
         if is_scalar_condition:
             require_condition("a conditional block", inputs[0])
-        self.inputs, self._is_scalar, self._layer = inputs, is_scalar_condition, Layer("conditional_block", name)
+        self.inputs, self._is_scalar, self._layer = inputs, is_scalar_condition, LayerCall("conditional_block", name)
 
     def block(self) -> contextlib.AbstractContextManager[Block]:
         return sub_block(self._finish)
@@ -66,7 +67,7 @@ class Switch:
         return ConditionalBlock([self._none_yet], is_scalar_condition=True).block()
 
 
-def _choose(layer: Layer, conditions: Sequence[Variable], branches: Sequence[Branch | None]) -> Any:
+def _choose(layer: LayerCall, conditions: Sequence[Variable], branches: Sequence[Branch | None]) -> Any:
     """The results of the branch of the first condition that holds. There is one more branch, for when none does."""
     outer, switch = layer.program.current_block(), Switch()
 
@@ -103,7 +104,7 @@ def _choose(layer: Layer, conditions: Sequence[Variable], branches: Sequence[Bra
 
 def cond(pred: Variable, true_fn: Branch | None = None, false_fn: Branch | None = None, name: str | None = None) -> Any:
     """`true_fn()` if `pred` holds, else `false_fn()`. Only the ops that the chosen function adds are run."""
-    return _choose(Layer("cond", name), [pred], [true_fn, false_fn])
+    return _choose(LayerCall("cond", name), [pred], [true_fn, false_fn])
 
 
 def case(
@@ -114,8 +115,8 @@ def case(
         raise wrong_type(f"case takes a list of (condition, function) pairs, not {pred_fn_pairs!r}")
     conditions, branches = zip(*pred_fn_pairs, strict=True)
     if default is None:
-        return branches[0]() if len(branches) == 1 else _choose(Layer("case", name), conditions[:-1], branches)
-    return _choose(Layer("case", name), conditions, (*branches, default))
+        return branches[0]() if len(branches) == 1 else _choose(LayerCall("case", name), conditions[:-1], branches)
+    return _choose(LayerCall("case", name), conditions, (*branches, default))
 
 
 def switch_case(

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphcore.arguments import listed
 from graphcore.errors import fail, wrong_type
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.formats.folders import PathLike
 from graphcore.optypes.control.callbacks import Function, UserCode
 from graphcore.program.variable import Variable
@@ -40,7 +40,7 @@ def py_func(
         )
     layouts, shown = [each.layout for each in outputs], [name not in hidden for name in names]
     code = UserCode(func, backward_func, layouts, list(layouts), shown)
-    Layer("py_func").multi_op("py_func", {"X": inputs}, {"Out": outputs}, code=code)
+    LayerCall("py_func").multi_op("py_func", {"X": inputs}, {"Out": outputs}, code=code)
     return out
 
 
@@ -63,10 +63,10 @@ def Print(
     flags = {"name": print_tensor_name, "type": print_tensor_type, "shape": print_tensor_shape, "lod": print_tensor_lod}
     attrs: dict[str, Any] = {f"print_tensor_{fact}": bool(flag) for fact, flag in flags.items()}
     attrs |= {"first_n": first_n, "message": message or "", "summarize": summarize, "print_phase": print_phase.upper()}
-    return Layer("print").op("print", {"In": input}, name=input.name, **attrs)
+    return LayerCall("print").op("print", {"In": input}, name=input.name, **attrs)
 
 
 def load(out: Variable, file_path: PathLike, load_as_fp16: bool | None = None) -> None:
     """On each run, read into `out` the tensor in a file that `save_vars` wrote."""
     require_variable("load", out=out)
-    Layer("load").op("load", {}, into=out, file_path=os.fspath(file_path), load_as_fp16=load_as_fp16)
+    LayerCall("load").op("load", {}, into=out, file_path=os.fspath(file_path), load_as_fp16=load_as_fp16)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphcore.fluid.layer_helper import require_variable
+from graphcore.fluid._layer_call import require_variable
 from graphcore.fluid.layers._control.decoding import Decoder
-from graphcore.fluid.layers._control.nesting import map_structure
+from graphcore.fluid.layers._control.nests import map_structure
 from graphcore.fluid.layers._control.static_rnn import swap_batch_and_time
 from graphcore.fluid.layers._elementwise.activations import softmax
 from graphcore.fluid.layers._elementwise.arithmetic import cast

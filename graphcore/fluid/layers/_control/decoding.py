@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import require_variable
+from graphcore.fluid._layer_call import require_variable
 from graphcore.fluid.layers._control.arrays import array_write, create_array, tensor_array_to_tensor
 from graphcore.fluid.layers._control.beams import gather_tree
 from graphcore.fluid.layers._control.loops import while_loop
-from graphcore.fluid.layers._control.nesting import adding_to, flatten, map_structure
+from graphcore.fluid.layers._control.nests import flatten, map_structure
 from graphcore.fluid.layers._control.static_rnn import blend, swap_batch_and_time
+from graphcore.fluid.layers._control.sub_blocks import adding_to
 from graphcore.fluid.layers._elementwise.activations import log_softmax
 from graphcore.fluid.layers._elementwise.arithmetic import cast, clip, elementwise_add
 from graphcore.fluid.layers._elementwise.comparisons import logical_and, logical_not, logical_or

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from graphcore.dtypes import DTypeSpec
-from graphcore.fluid.layer_helper import require_variable
+from graphcore.fluid._layer_call import require_variable
 from graphcore.fluid.layers._control import rank_tables
 from graphcore.fluid.layers._control.arrays import array_read, array_write, create_array
 from graphcore.fluid.layers._control.loops import While
-from graphcore.fluid.layers._control.nesting import computed_outside
 from graphcore.fluid.layers._control.static_rnn import StepRNN
+from graphcore.fluid.layers._control.sub_blocks import computed_outside
 from graphcore.fluid.layers._elementwise.comparisons import less_than
 from graphcore.fluid.layers._tensor.creation import assign, fill_constant, fill_constant_batch_size_like, increment
 from graphcore.program.block import Block

@@ -6,8 +6,9 @@ from typing import Any
 
 from graphcore.dtypes import VarType
 from graphcore.errors import fail, wrong_type
-from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._control.nesting import adding_to, flatten, map_structure, require_condition, sub_block
+from graphcore.fluid._layer_call import LayerCall, require_variable
+from graphcore.fluid.layers._control.nests import flatten, map_structure
+from graphcore.fluid.layers._control.sub_blocks import adding_to, require_condition, sub_block
 from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.program.block import Block
 from graphcore.program.program import default_main_program
@@ -24,7 +25,7 @@ class While:
 
     def __init__(self, cond: Variable, is_test: bool = False, name: str | None = None) -> None:
         require_condition("While", cond)
-        self._layer, self._condition, self._is_test = Layer("while", name), cond, is_test
+        self._layer, self._condition, self._is_test = LayerCall("while", name), cond, is_test
 
     def block(self) -> contextlib.AbstractContextManager[Block]:
         return sub_block(self._finish)

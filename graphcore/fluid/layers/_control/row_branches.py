@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._control.branches import ConditionalBlock
-from graphcore.fluid.layers._control.nesting import adding_to
+from graphcore.fluid.layers._control.sub_blocks import adding_to
 from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.program.variable import Variable
 
@@ -14,14 +14,14 @@ from graphcore.program.variable import Variable
 def split_lod_tensor(input: Variable, mask: Variable, level: int = 0) -> tuple[Variable, Variable]:
     """The sequences on `level`, or without a LoD the rows, for which `mask` is true, and then the others."""
     inputs, outputs = {"X": input, "Mask": mask}, {"OutTrue": 1, "OutFalse": 1}
-    yes, no = Layer("split_lod_tensor").multi_op("split_lod_tensor", inputs, outputs, level=level)
+    yes, no = LayerCall("split_lod_tensor").multi_op("split_lod_tensor", inputs, outputs, level=level)
     return yes, no
 
 
 def merge_lod_tensor(in_true: Variable, in_false: Variable, x: Variable, mask: Variable, level: int = 0) -> Variable:
     """The inverse of `split_lod_tensor`. The LoD levels above `level` come from `x`."""
     inputs = {"X": x, "Mask": mask, "InTrue": in_true, "InFalse": in_false}
-    return Layer("merge_lod_tensor").op("merge_lod_tensor", inputs, level=level)
+    return LayerCall("merge_lod_tensor").op("merge_lod_tensor", inputs, level=level)
 
 
 class IfElse:
@@ -32,7 +32,7 @@ class IfElse:
 
     def __init__(self, cond: Variable, name: str | None = None) -> None:
         require_variable("IfElse", cond=cond)
-        self._layer, self._mask = Layer("ifelse", name), cond
+        self._layer, self._mask = LayerCall("ifelse", name), cond
         self._outer = self._layer.program.current_block()
         self._side: bool | None = None
         self._outputs: dict[bool, list[Variable]] = {}

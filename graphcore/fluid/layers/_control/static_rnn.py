@@ -6,15 +6,9 @@ from typing import Any
 
 from graphcore.dtypes import VarType
 from graphcore.errors import ProgramError, fail, wrong_type
-from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._control.nesting import (
-    adding_to,
-    computed_outside,
-    flatten,
-    map_structure,
-    pack_sequence_as,
-    sub_block,
-)
+from graphcore.fluid._layer_call import LayerCall, require_variable
+from graphcore.fluid.layers._control.nests import flatten, map_structure, pack_sequence_as
+from graphcore.fluid.layers._control.sub_blocks import adding_to, computed_outside, sub_block
 from graphcore.fluid.layers._elementwise.arithmetic import cast, elementwise_mul
 from graphcore.fluid.layers._sequence.cells import RNNCell
 from graphcore.fluid.layers._sequence.padding import sequence_mask
@@ -33,7 +27,7 @@ class StepRNN:
     """What StaticRNN and DynamicRNN share: one block, in which inputs, memories and outputs are named."""
 
     def __init__(self, kind: str, name: str | None) -> None:
-        self._layer, self._stage = Layer(kind, name), "new"
+        self._layer, self._stage = LayerCall(kind, name), "new"
         self._inputs: list[Variable] = []
         self._outputs: list[Variable] = []
         self._memories: dict[str, Variable | None] = {}  # each one's next value

@@ -5,8 +5,8 @@ import warnings
 from typing import Any
 
 from graphcore.errors import fail
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.initializer import Normal
-from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._convolution.image_layout import (
     Padding,
     PerAxis,
@@ -60,7 +60,7 @@ def _convolution(
     # The op type also names the parameters.
     depthwise = rank == 2 and groups == channels and not use_cudnn and (not transposed or num_filters == channels)
     op_type = "depthwise_" + kind if depthwise else kind
-    layer = Layer(op_type, name)
+    layer = LayerCall(op_type, name)
     if transposed:
         filters = layer.parameter(param_attr, [channels, num_filters // group_count, *window], input.dtype)
     else:

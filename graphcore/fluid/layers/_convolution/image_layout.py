@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcore.errors import fail, wrong_type
-from graphcore.fluid.layer_helper import require_variable
+from graphcore.fluid._layer_call import require_choice, require_variable
 from graphcore.optypes.convolution.image_layout import FORMATS, is_channels_last
 from graphcore.program.variable import Variable
 
@@ -18,11 +18,6 @@ from graphcore.program.variable import Variable
 PerAxis: TypeAlias = int | Sequence[int]
 # That, or a (before, after) pair for each axis, flat or nested, or "SAME" or "VALID".
 Padding: TypeAlias = PerAxis | Sequence[Sequence[int]] | str
-
-
-def require_choice(layer: str, argument: str, given: object, choices: Sequence[object]) -> None:
-    if given not in choices:
-        raise fail(f"{layer}: {argument} must be {' or '.join(map(repr, choices))}, not {given!r}")
 
 
 def channel_axis(layer: str, x: Variable, data_format: str, rank: int | None = None) -> int:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import fail
+from graphcore.fluid._layer_call import LayerCall, require_choice, require_variable
 from graphcore.fluid.initializer import Constant
-from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._convolution.image_layout import channel_axis, require_choice
+from graphcore.fluid.layers._convolution.image_layout import channel_axis
 from graphcore.fluid.layers._tensor.runtime_integers import Integers, pass_integers
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.optypes.convolution.images import RESAMPLING_RANKS
@@ -27,7 +27,7 @@ def pad2d(
     """Pad images by `[top, bottom, left, right]`: with a "constant", the "edge" pixel, or pixels that "reflect"."""
     given, listed = (paddings, []) if isinstance(paddings, Variable) else (None, list(paddings))
     attrs = {"paddings": listed, "mode": mode, "pad_value": float(pad_value), "data_format": data_format}
-    return Layer("pad2d", name).multi_op("pad2d", {"X": input, "Paddings": given}, {"Out": 1}, **attrs)[0]
+    return LayerCall("pad2d", name).multi_op("pad2d", {"X": input, "Paddings": given}, {"Out": 1}, **attrs)[0]
 
 
 def image_resize(
@@ -50,7 +50,7 @@ def image_resize(
     require_choice("image_resize", "resample", resample, list(RESAMPLING_RANKS))
     method, rank = resample.lower(), RESAMPLING_RANKS[resample]
     channel_axis("image_resize", input, data_format, rank)
-    layer = Layer(f"{method}_interp", name)
+    layer = LayerCall(f"{method}_interp", name)
     inputs: dict[str, Any] = {"X": input}
     attrs: dict[str, Any] = {"out_d": -1, "out_h": -1, "out_w": -1}
     if isinstance(out_shape, Variable):
@@ -131,12 +131,12 @@ def image_resize_short(input: Variable, out_short_len: int, resample: str = "BIL
 
 def pixel_shuffle(x: Variable, upscale_factor: int) -> Variable:
     """Turn each `upscale_factor ** 2` channels into one, of images that many times as large."""
-    return Layer("pixel_shuffle").op("pixel_shuffle", {"X": x}, upscale_factor=upscale_factor)
+    return LayerCall("pixel_shuffle").op("pixel_shuffle", {"X": x}, upscale_factor=upscale_factor)
 
 
 def shuffle_channel(x: Variable, group: int, name: str | None = None) -> Variable:
     """Cut the channels into `group` runs and interleave them, as ShuffleNet does."""
-    return Layer("shuffle_channel", name).op("shuffle_channel", {"X": x}, group=group)
+    return LayerCall("shuffle_channel", name).op("shuffle_channel", {"X": x}, group=group)
 
 
 def prelu(x: Variable, mode: str, param_attr: AttrSpec = None, name: str | None = None) -> Variable:
@@ -146,6 +146,6 @@ def prelu(x: Variable, mode: str, param_attr: AttrSpec = None, name: str | None 
     require_choice("prelu", "mode", mode, list(shapes))
     if -1 in shapes[mode]:
         raise fail(f"prelu needs to know the size of {x.describe()} to give each {mode} a slope")
-    layer = Layer("prelu", name)
+    layer = LayerCall("prelu", name)
     alpha = layer.parameter(param_attr, shapes[mode], x.dtype, Constant(0.25))
     return layer.op("prelu", {"X": x, "Alpha": alpha}, mode=mode)

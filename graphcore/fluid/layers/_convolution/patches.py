@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from graphcore.fluid.initializer import Constant
-from graphcore.fluid.layer_helper import Layer, initialize
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.layers._convolution.image_layout import PerAxis, per_axis
+from graphcore.fluid.layers._tensor.creation import create_global_var
 from graphcore.program import names
 from graphcore.program.variable import Variable
 
@@ -25,26 +25,24 @@ def unfold(
     attrs: dict[str, Any] = {argument: per_axis("unfold", argument, each, 2) for argument, each in given.items()}
     count = 4 if np.size(paddings) == 4 else 2
     attrs["paddings"] = per_axis("unfold", "paddings", paddings, count) * (4 // count)
-    return Layer("unfold", name).op("unfold", {"X": x}, output="Y", **attrs)
+    return LayerCall("unfold", name).op("unfold", {"X": x}, output="Y", **attrs)
 
 
 def space_to_depth(x: Variable, blocksize: int, name: str | None = None) -> Variable:
     """[N, C, H, W] as [N, C * b * b, H / b, W / b], in the order of Darknet's reorg layer, which is not by blocks."""
-    return Layer("space_to_depth", name).op("space_to_depth", {"X": x}, blocksize=blocksize)
+    return LayerCall("space_to_depth", name).op("space_to_depth", {"X": x}, blocksize=blocksize)
 
 
 def temporal_shift(x: Variable, seg_num: int, shift_ratio: float = 0.25, name: str | None = None) -> Variable:
     """In clips of `seg_num` frames, a share of the channels comes from the frame before, and as many from the next."""
     attrs: dict[str, Any] = {"seg_num": seg_num, "shift_ratio": float(shift_ratio)}
-    return Layer("temporal_shift", name).op("temporal_shift", {"X": x}, **attrs)
+    return LayerCall("temporal_shift", name).op("temporal_shift", {"X": x}, **attrs)
 
 
 def random_crop(x: Variable, shape: Sequence[int], seed: int | Variable | None = None) -> Variable:
     """A random window of `shape` on the last axes, drawn for each sample. A `seed` fixes the series of crops."""
-    layer = Layer("random_crop")
+    layer = LayerCall("random_crop")
     if seed is not None and not isinstance(seed, Variable):
-        start, name = Constant(seed), names.generate("random_crop_seed")
-        seed = layer.program.global_block().create_var(name=name, shape=[1], dtype="int64", persistable=True)
-        initialize(seed, start)
+        seed = create_global_var([1], seed, "int64", True, name=names.generate("random_crop_seed"))
     outputs = {"Out": 1, "SeedOut": [] if seed is None else [seed]}
     return layer.multi_op("random_crop", {"X": x, "Seed": seed}, outputs, shape=list(shape))[0]  # type: ignore[arg-type]

@@ -3,14 +3,13 @@
 from typing import Any
 
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall, require_choice
 from graphcore.fluid.layers._convolution.image_layout import (
     Padding,
     PerAxis,
     channel_axis,
     padding_attributes,
     per_axis,
-    require_choice,
 )
 from graphcore.program.variable import Variable
 
@@ -32,7 +31,7 @@ def _pool(
         raise fail(f'{kind}: "VALID" padding rules out ceil_mode')
     attrs["ksize"] = per_axis(kind, "pool_size", pool_size, rank)
     attrs["strides"] = per_axis(kind, "pool_stride", pool_stride, rank)
-    return Layer(kind, name).op(kind, {"X": input}, pooling_type=pool_type, **attrs)
+    return LayerCall(kind, name).op(kind, {"X": input}, pooling_type=pool_type, **attrs)
 
 
 def pool2d(
@@ -81,7 +80,7 @@ def _adaptive_pool(
     op_type = f"max_pool{rank}d_with_index" if pool_type == "max" else f"pool{rank}d"
     outputs = {"Out": 1, "Mask": 1} if pool_type == "max" else {"Out": 1}
     attrs = {"pooling_type": pool_type, "ksize": per_axis(kind, "pool_size", size, rank), "adaptive": True}
-    results = Layer(op_type, name).multi_op(op_type, {"X": x}, outputs, **attrs)
+    results = LayerCall(op_type, name).multi_op(op_type, {"X": x}, outputs, **attrs)
     return (results[0], results[1]) if with_index else results[0]
 
 
@@ -101,4 +100,4 @@ def adaptive_pool3d(
 
 def maxout(x: Variable, groups: int, name: str | None = None, axis: int = 1) -> Variable:
     """The maximum of each `groups` neighbouring channels."""
-    return Layer("maxout", name).op("maxout", {"X": x}, groups=groups, axis=3 if axis == -1 else axis)
+    return LayerCall("maxout", name).op("maxout", {"X": x}, groups=groups, axis=3 if axis == -1 else axis)

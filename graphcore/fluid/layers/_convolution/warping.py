@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphcore.errors import fail
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.initializer import Normal
-from graphcore.fluid.layer_helper import Layer
 from graphcore.fluid.layers._convolution.image_layout import PerAxis, channel_axis, channel_count, per_axis
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
@@ -16,12 +16,12 @@ def affine_grid(theta: Variable, out_shape: Sequence[int] | Variable, name: str 
     """For each [2, 3] matrix and each pixel of an [N, C, H, W] output, the (x, y) that `grid_sampler` should read."""
     given, listed = (out_shape, []) if isinstance(out_shape, Variable) else (None, list(out_shape))
     inputs = {"Theta": theta, "OutputShape": given}
-    return Layer("affine_grid", name).op("affine_grid", inputs, output="Output", output_shape=listed)
+    return LayerCall("affine_grid", name).op("affine_grid", inputs, output="Output", output_shape=listed)
 
 
 def grid_sampler(x: Variable, grid: Variable, name: str | None = None) -> Variable:
     """Bilinear reads of images at each (x, y) of `grid`. The corner pixels are at -1 and 1, with zeros beyond."""
-    return Layer("grid_sampler", name).op("grid_sampler", {"X": x, "Grid": grid}, output="Output")
+    return LayerCall("grid_sampler", name).op("grid_sampler", {"X": x, "Grid": grid}, output="Output")
 
 
 def deformable_conv(
@@ -49,7 +49,7 @@ def deformable_conv(
     channels, groups = channel_count(kind, input, channel_axis(kind, input, "NCHW", 2)), groups or 1
     if channels % groups or (modulated and mask is None):
         raise fail(f"{kind} needs a mask unless modulated=False, and {channels} channels to make {groups} equal groups")
-    layer, window = Layer(kind, name), per_axis(kind, "filter_size", filter_size, 2)
+    layer, window = LayerCall(kind, name), per_axis(kind, "filter_size", filter_size, 2)
     default = Normal(0.0, math.sqrt(2 / (math.prod(window) * channels)))
     weight = layer.parameter(param_attr, [num_filters, channels // groups, *window], input.dtype, default)
     given = {"stride": stride, "padding": padding, "dilation": dilation}

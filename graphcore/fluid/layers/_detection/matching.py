@@ -1,7 +1,7 @@
 """Giving each prior box a true box to learn from, or none."""
 
-from graphcore.fluid.layer_helper import Layer
-from graphcore.fluid.layers._detection.boxes import without_gradient
+from graphcore.fluid._layer_call import LayerCall
+from graphcore.fluid.layers._detection.gradient_free import without_gradients
 from graphcore.program.variable import Variable
 
 
@@ -13,10 +13,9 @@ def bipartite_match(
     Larger entries are matched first, each row and column once. With "per_prediction", a column left over takes its
     best row if their entry reaches `dist_threshold`, by default 0.5.
     """
-    outputs = {"ColToRowMatchIndices": 1, "ColToRowMatchDist": 1}
+    layer, outputs = LayerCall("bipartite_match", name), "ColToRowMatchIndices ColToRowMatchDist"
     attrs = {"match_type": match_type, "dist_threshold": dist_threshold}
-    results = Layer("bipartite_match", name).multi_op("bipartite_match", {"DistMat": dist_matrix}, outputs, **attrs)
-    rows, entries = without_gradient(*results)
+    rows, entries = without_gradients(layer, "bipartite_match", {"DistMat": dist_matrix}, outputs, **attrs)
     return rows, entries
 
 
@@ -32,7 +31,6 @@ def target_assign(
     Priors with no match, and negatives, get `mismatch_value`. The second result is 1 for matches and negatives.
     """
     inputs = {"X": input, "MatchIndices": matched_indices, "NegIndices": negative_indices}
-    layer = Layer("target_assign", name)
-    results = layer.multi_op("target_assign", inputs, {"Out": 1, "OutWeight": 1}, mismatch_value=mismatch_value)
-    targets, weights = without_gradient(*results)
+    layer = LayerCall("target_assign", name)
+    targets, weights = without_gradients(layer, "target_assign", inputs, "Out OutWeight", mismatch_value=mismatch_value)
     return targets, weights

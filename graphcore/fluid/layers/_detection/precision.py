@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer, initialize, require_variable
-from graphcore.fluid.layers._detection.boxes import without_gradient
+from graphcore.fluid._layer_call import LayerCall, initialize, no_gradient, require_variable
 from graphcore.fluid.layers._elementwise.arithmetic import cast
 from graphcore.fluid.layers._tensor.creation import fill_constant
 from graphcore.fluid.layers._tensor.joining import concat
@@ -44,8 +43,9 @@ def detection_map(
     outputs = {"MAP": 1, **{"Accum" + slot: state for slot, state in zip(_STATES, states, strict=True)}}
     attrs = {"class_num": class_num, "background_label": background_label, "overlap_threshold": overlap_threshold}
     attrs |= {"evaluate_difficult": evaluate_difficult}
-    results = Layer("detection_map").multi_op("detection_map", inputs, outputs, ap_type=ap_version, **attrs)
-    return without_gradient(*results)[0]
+    results = LayerCall("detection_map").multi_op("detection_map", inputs, outputs, ap_type=ap_version, **attrs)
+    precision, *_ = map(no_gradient, results)
+    return precision
 
 
 class DetectionMAP:
@@ -66,7 +66,7 @@ class DetectionMAP:
         require_variable("DetectionMAP", gt_box=gt_box)
         if class_num is None:
             raise fail("DetectionMAP needs class_num")
-        self.helper = Layer("map_eval")
+        self.helper = LayerCall("map_eval")
         flags = [] if gt_difficult is None else [gt_difficult]
         label = concat([*(cast(x, gt_box.dtype) for x in (gt_label, *flags)), gt_box], 1)
         arguments = (input, label, class_num, background_label, overlap_threshold, evaluate_difficult)

@@ -5,8 +5,8 @@ from typing import Any
 
 from graphcore.arguments import listed
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer
-from graphcore.fluid.layers._detection.boxes import without_gradient
+from graphcore.fluid._layer_call import LayerCall
+from graphcore.fluid.layers._detection.gradient_free import without_gradients
 from graphcore.program.variable import Variable
 
 Numbers = float | Sequence[float]
@@ -22,9 +22,8 @@ def _priors(
 ) -> tuple[Variable, Variable]:
     if len(steps := _floats(steps)) != 2:
         raise fail(f"{kind}: steps must be a width and a height, not {steps}")
-    inputs, outputs = {"Input": input, "Image": image}, {"Boxes": 1, "Variances": 1}
-    results = Layer(kind, name).multi_op(kind, inputs, outputs, step_w=steps[0], step_h=steps[1], **attrs)
-    boxes, variances = without_gradient(*results)
+    inputs, attrs = {"Input": input, "Image": image}, {"step_w": steps[0], "step_h": steps[1], **attrs}
+    boxes, variances = without_gradients(LayerCall(kind, name), kind, inputs, "Boxes Variances", **attrs)
     return boxes, variances
 
 

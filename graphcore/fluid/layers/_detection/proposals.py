@@ -4,22 +4,13 @@ Boxes are (x1, y1, x2, y2) in pixels. `im_info` holds each image's resized heigh
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from graphcore.arguments import listed
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
+from graphcore.fluid.layers._detection.gradient_free import without_gradients
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.program.block import Arguments
 from graphcore.program.variable import Variable
-
-
-def without_gradients(layer: Layer, op_type: str, inputs: Arguments, outputs: str, **attrs: Any) -> list[Variable]:
-    """Append an op with one output in each of the slots that `outputs` names."""
-    results = layer.multi_op(op_type, inputs, dict.fromkeys(outputs.split(), 1), **attrs)
-    for result in results:
-        result.stop_gradient = True
-    return results
 
 
 def anchor_generator(
@@ -38,7 +29,7 @@ def anchor_generator(
     given = {"anchor_sizes": anchor_sizes, "aspect_ratios": aspect_ratios, "variances": variance, "stride": stride}
     attrs = {attr: list(map(float, listed(numbers))) for attr, numbers in given.items()}
     return tuple(
-        without_gradients(Layer(kind, name), kind, {"Input": input}, "Anchors Variances", offset=offset, **attrs)
+        without_gradients(LayerCall(kind, name), kind, {"Input": input}, "Anchors Variances", offset=offset, **attrs)
     )
 
 
@@ -61,7 +52,7 @@ def generate_proposals(
     `return_rois_num` adds the running total of boxes after each image.
     """
     results = without_gradients(
-        Layer("generate_proposals", name),
+        LayerCall("generate_proposals", name),
         "generate_proposals",
         {"Scores": scores, "BboxDeltas": bbox_deltas, "ImInfo": im_info, "Anchors": anchors, "Variances": variances},
         "RpnRois RpnRoiProbs RpnRoisLod",
@@ -78,7 +69,7 @@ def distribute_fpn_proposals(
     fpn_rois: Variable, min_level: int, max_level: int, refer_level: int, refer_scale: int, name: str | None = None
 ) -> tuple[list[Variable], Variable]:
     """Each level's ROIs, and where each ROI is once those are joined. `refer_level` takes sides of `refer_scale`."""
-    *levels, restore_index = Layer("distribute_fpn_proposals", name).multi_op(
+    *levels, restore_index = LayerCall("distribute_fpn_proposals", name).multi_op(
         "distribute_fpn_proposals",
         {"FpnRois": fpn_rois},
         {"MultiFpnRois": max_level - min_level + 1, "RestoreIndex": 1},
@@ -101,7 +92,7 @@ def collect_fpn_proposals(
     """The `post_nms_top_n` best ROIs of all levels and of the whole batch, image by image."""
     kind, levels = "collect_fpn_proposals", max_level - min_level + 1
     inputs = {"MultiLevelRois": listed(multi_rois)[:levels], "MultiLevelScores": listed(multi_scores)[:levels]}
-    return without_gradients(Layer(kind, name), kind, inputs, "FpnRois", post_nms_topN=post_nms_top_n)[0]
+    return without_gradients(LayerCall(kind, name), kind, inputs, "FpnRois", post_nms_topN=post_nms_top_n)[0]
 
 
 def box_decoder_and_assign(
@@ -115,7 +106,9 @@ def box_decoder_and_assign(
     """Each box decoded for every class, and for its best class but the background. `box_clip` bounds its log growth."""
     kind = "box_decoder_and_assign"
     inputs = {"PriorBox": prior_box, "PriorBoxVar": prior_box_var, "TargetBox": target_box, "BoxScore": box_score}
-    return tuple(Layer(kind, name).multi_op(kind, inputs, {"DecodeBox": 1, "OutputAssignBox": 1}, box_clip=box_clip))
+    return tuple(
+        LayerCall(kind, name).multi_op(kind, inputs, {"DecodeBox": 1, "OutputAssignBox": 1}, box_clip=box_clip)
+    )
 
 
 def retinanet_detection_output(
@@ -138,6 +131,5 @@ def retinanet_detection_output(
         nms_eta = 1.0
     inputs = {"BBoxes": bboxes, "Scores": scores, "Anchors": anchors, "ImInfo": im_info}
     limits = {"score_threshold": score_threshold, "nms_top_k": nms_top_k, "keep_top_k": keep_top_k}
-    return without_gradients(Layer(kind), kind, inputs, "Out", nms_threshold=nms_threshold, nms_eta=nms_eta, **limits)[
-        0
-    ]
+    limits |= {"nms_threshold": nms_threshold, "nms_eta": nms_eta}
+    return without_gradients(LayerCall(kind), kind, inputs, "Out", **limits)[0]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer
-from graphcore.fluid.layers._detection.proposals import without_gradients
+from graphcore.fluid._layer_call import LayerCall
+from graphcore.fluid.layers._detection.gradient_free import without_gradients
 from graphcore.fluid.layers._tensor.indexing import gather
 from graphcore.fluid.layers._tensor.shapes import reshape
 from graphcore.program.variable import Variable
@@ -41,7 +41,7 @@ def rpn_target_assign(
     by over `rpn_straddle_thresh`, unless that is negative. As in Fluid, the targets are not divided by `anchor_var`.
     """
     assigned = without_gradients(
-        Layer("rpn_target_assign"),
+        LayerCall("rpn_target_assign"),
         "rpn_target_assign",
         {"Anchor": anchor_box, "GtBoxes": gt_boxes, "IsCrowd": is_crowd, "ImInfo": im_info},
         _ANCHOR_TARGETS,
@@ -70,7 +70,7 @@ def retinanet_target_assign(
 ) -> tuple[Variable, ...]:
     """As `rpn_target_assign`, with all anchors and with classes. Last comes each image's count of positives, plus 1."""
     assigned = without_gradients(
-        Layer("retinanet_target_assign"),
+        LayerCall("retinanet_target_assign"),
         "retinanet_target_assign",
         {"Anchor": anchor_box, "GtBoxes": gt_boxes, "GtLabels": gt_labels, "IsCrowd": is_crowd, "ImInfo": im_info},
         _ANCHOR_TARGETS + " ForegroundNumber",
@@ -105,7 +105,7 @@ def generate_proposal_labels(
     if class_nums is None:
         raise fail("generate_proposal_labels needs class_nums, the number of classes with the background")
     results = without_gradients(
-        Layer("generate_proposal_labels"),
+        LayerCall("generate_proposal_labels"),
         "generate_proposal_labels",
         {"RpnRois": rpn_rois, "GtClasses": gt_classes, "IsCrowd": is_crowd, "GtBoxes": gt_boxes, "ImInfo": im_info},
         "Rois LabelsInt32 BboxTargets BboxInsideWeights BboxOutsideWeights",
@@ -140,4 +140,6 @@ def generate_mask_labels(
     kind, outputs = "generate_mask_labels", "MaskRois RoiHasMaskInt32 MaskInt32"
     truth = {"ImInfo": im_info, "GtClasses": gt_classes, "IsCrowd": is_crowd, "GtSegms": gt_segms}
     inputs = truth | {"Rois": rois, "LabelsInt32": labels_int32}
-    return tuple(without_gradients(Layer(kind), kind, inputs, outputs, num_classes=num_classes, resolution=resolution))
+    return tuple(
+        without_gradients(LayerCall(kind), kind, inputs, outputs, num_classes=num_classes, resolution=resolution)
+    )

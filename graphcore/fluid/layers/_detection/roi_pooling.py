@@ -6,7 +6,7 @@ They are in the pixels of the network's input, and `spatial_scale` takes them to
 from collections.abc import Sequence
 from typing import Any
 
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._convolution.image_layout import channel_axis, channel_count, per_axis
 from graphcore.program.variable import Variable
 
@@ -25,7 +25,7 @@ def roi_pool(
 ) -> Variable:
     """The maximum of each bin of each ROI, whose corners are rounded. `rois_lod` holds offsets, in place of a LoD."""
     inputs = {"X": input, "ROIs": rois, "RoisLod": rois_lod}
-    return Layer("roi_pool").op("roi_pool", inputs, **_grid(pooled_height, pooled_width, spatial_scale))
+    return LayerCall("roi_pool").op("roi_pool", inputs, **_grid(pooled_height, pooled_width, spatial_scale))
 
 
 def roi_align(
@@ -40,7 +40,7 @@ def roi_align(
 ) -> Variable:
     """The mean of a square of bilinear samples in each bin: `sampling_ratio` a side, or by default one a pixel."""
     inputs, grid = {"X": input, "ROIs": rois, "RoisLod": rois_lod}, _grid(pooled_height, pooled_width, spatial_scale)
-    return Layer("roi_align", name).op("roi_align", inputs, sampling_ratio=sampling_ratio, **grid)
+    return LayerCall("roi_align", name).op("roi_align", inputs, sampling_ratio=sampling_ratio, **grid)
 
 
 def psroi_pool(
@@ -54,7 +54,7 @@ def psroi_pool(
 ) -> Variable:
     """R-FCN's position-sensitive average: each bin of each output channel has an input channel of its own."""
     inputs, grid = {"X": input, "ROIs": rois}, _grid(pooled_height, pooled_width, spatial_scale)
-    return Layer("psroi_pool", name).op("psroi_pool", inputs, output_channels=output_channels, **grid)
+    return LayerCall("psroi_pool", name).op("psroi_pool", inputs, output_channels=output_channels, **grid)
 
 
 def prroi_pool(
@@ -71,7 +71,7 @@ def prroi_pool(
     `batch_roi_nums` holds each image's number of ROIs, in place of a LoD.
     """
     inputs = {"X": input, "ROIs": rois, "BatchRoINums": batch_roi_nums}
-    return Layer("prroi_pool", name).op("prroi_pool", inputs, **_grid(pooled_height, pooled_width, spatial_scale))
+    return LayerCall("prroi_pool", name).op("prroi_pool", inputs, **_grid(pooled_height, pooled_width, spatial_scale))
 
 
 def deformable_roi_pooling(
@@ -96,7 +96,7 @@ def deformable_roi_pooling(
     kind = "deformable_roi_pooling"
     require_variable(kind, input=input)
     channels = channel_count(kind, input, channel_axis(kind, input, "NCHW", 2))
-    return Layer("deformable_psroi_pooling", name).op(
+    return LayerCall("deformable_psroi_pooling", name).op(
         "deformable_psroi_pooling",
         {"Input": input, "ROIs": rois, "Trans": trans},
         output="Output",
@@ -119,7 +119,7 @@ def roi_perspective_transform(
     name: str | None = None,
 ) -> tuple[Variable, ...]:
     """Each quadrilateral (four corners, clockwise from the top left) straightened, its mask, and its matrix."""
-    results = Layer("roi_perspective_transform", name).multi_op(
+    results = LayerCall("roi_perspective_transform", name).multi_op(
         "roi_perspective_transform",
         {"X": input, "ROIs": rois},
         {"Out": 1, "Mask": 1, "TransformMatrix": 1},

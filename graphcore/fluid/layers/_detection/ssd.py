@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, no_gradient, require_variable
 from graphcore.fluid.layers._convolution.convolution import conv2d
-from graphcore.fluid.layers._detection.boxes import box_coder, iou_similarity, without_gradient
+from graphcore.fluid.layers._detection.boxes import box_coder, iou_similarity
 from graphcore.fluid.layers._detection.matching import bipartite_match, target_assign
 from graphcore.fluid.layers._detection.priors import VARIANCES, Numbers, prior_box
 from graphcore.fluid.layers._detection.suppression import append_suppression
@@ -82,7 +82,7 @@ def multi_box_head(
     if len(heads) == 1:  # which Fluid leaves in these shapes
         return heads[0]
     offsets, logits, *priors = zip(*heads, strict=True)
-    boxes, variances = without_gradient(*(concat([flatten(x, 3) for x in each]) for each in priors))
+    boxes, variances = (no_gradient(concat([flatten(x, 3) for x in each])) for each in priors)
     locations = reshape(concat(offsets, 1), [0, -1, 4])
     return locations, reshape(concat(logits, 1), [0, -1, num_classes]), boxes, variances
 
@@ -113,7 +113,7 @@ def ssd_loss(
     require_variable("ssd_loss", confidence=confidence, gt_label=gt_label)
     if mining_type != "max_negative":
         raise fail(f"ssd_loss: mining_type must be 'max_negative', not {mining_type!r}")
-    layer = Layer("ssd_loss")
+    layer = LayerCall("ssd_loss")
     matches, overlaps = bipartite_match(iou_similarity(gt_box, prior_box), match_type, overlap_threshold)
     labels = reshape(gt_label, [0] * (len(gt_label.shape) - 1) + [-1, 1])
 
@@ -161,7 +161,7 @@ def detection_output(
     return_index: bool = False,
 ) -> Any:
     """`multiclass_nms` of the boxes and the softmax of what `multi_box_head` gives."""
-    layer = Layer("detection_output")
+    layer = LayerCall("detection_output")
     if (background_label, nms_eta) != (0, 1) and follows_fluid(
         "ignores detection_output's background_label and nms_eta"
     ):

@@ -6,22 +6,22 @@ image keeps its `keep_top_k` best. A limit of -1 means none.
 
 from typing import Any
 
-from graphcore.fluid.layer_helper import Layer
-from graphcore.fluid.layers._detection.boxes import without_gradient
+from graphcore.fluid._layer_call import LayerCall
+from graphcore.fluid.layers._detection.gradient_free import without_gradients
 from graphcore.program.variable import Variable
 
 
 def append_suppression(
-    kind: str, layer: Layer, bboxes: Variable, scores: Variable, return_index: bool = False, **attrs: Any
+    kind: str, layer: LayerCall, bboxes: Variable, scores: Variable, return_index: bool = False, **attrs: Any
 ) -> Any:
-    outputs = {"Out": 1, "Index": 1} if kind in ("multiclass_nms2", "matrix_nms") else {"Out": 1}
-    results = without_gradient(*layer.multi_op(kind, {"BBoxes": bboxes, "Scores": scores}, outputs, **attrs))
-    return results if return_index else results[0]
+    outputs = "Out Index" if kind in ("multiclass_nms2", "matrix_nms") else "Out"
+    results = without_gradients(layer, kind, {"BBoxes": bboxes, "Scores": scores}, outputs, **attrs)
+    return tuple(results) if return_index else results[0]
 
 
 def _from_arguments(kind: str, name: str | None, **arguments: Any) -> Any:
     """Each of these layers' arguments has the name of its op's attribute."""
-    return append_suppression(kind, Layer(kind, name), **arguments)
+    return append_suppression(kind, LayerCall(kind, name), **arguments)
 
 
 def multiclass_nms(

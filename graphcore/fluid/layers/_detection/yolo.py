@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from graphcore.fluid.layer_helper import Layer
-from graphcore.fluid.layers._detection.boxes import without_gradient
+from graphcore.fluid._layer_call import LayerCall
+from graphcore.fluid.layers._detection.gradient_free import without_gradients
 from graphcore.program.variable import Variable
 
 
@@ -24,8 +24,8 @@ def yolo_box(
     """
     attrs = {"anchors": anchors, "class_num": class_num, "conf_thresh": conf_thresh, "clip_bbox": clip_bbox}
     attrs |= {"downsample_ratio": downsample_ratio, "scale_x_y": scale_x_y}
-    inputs, outputs = {"X": x, "ImgSize": img_size}, {"Boxes": 1, "Scores": 1}
-    boxes, scores = without_gradient(*Layer("yolo_box", name).multi_op("yolo_box", inputs, outputs, **attrs))
+    inputs = {"X": x, "ImgSize": img_size}
+    boxes, scores = without_gradients(LayerCall("yolo_box", name), "yolo_box", inputs, "Boxes Scores", **attrs)
     return boxes, scores
 
 
@@ -53,4 +53,4 @@ def yolov3_loss(
     attrs = {"anchors": anchors, "anchor_mask": anchor_mask, "class_num": class_num, "ignore_thresh": ignore_thresh}
     attrs |= {"downsample_ratio": downsample_ratio, "use_label_smooth": use_label_smooth, "scale_x_y": scale_x_y}
     outputs = {"Loss": 1, "ObjectnessMask": 1, "GTMatchMask": 1}
-    return Layer("yolov3_loss", name).multi_op("yolov3_loss", inputs, outputs, **attrs)[0]
+    return LayerCall("yolov3_loss", name).multi_op("yolov3_loss", inputs, outputs, **attrs)[0]

@@ -3,14 +3,14 @@
 from typing import Any, Protocol
 
 from graphcore.dtypes import DTypeSpec
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.layers._elementwise.arithmetic import cast
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.program.variable import Variable
 
 
 def _apply(op_type: str, x: Variable, name: str | None = None, **attrs: Any) -> Variable:
-    return Layer(op_type, name).op(op_type, {"X": x}, **attrs)
+    return LayerCall(op_type, name).op(op_type, {"X": x}, **attrs)
 
 
 class UnaryLayer(Protocol):

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from graphcore.arguments import listed
 from graphcore.dtypes import DTypeSpec, var_type
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, input_or_attribute, require_variable
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.program.variable import Variable
 
@@ -18,7 +18,7 @@ class BinaryLayer(Protocol):
 
 def _binary(op_type: str, formula: str) -> BinaryLayer:
     def layer(x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None) -> Variable:
-        helper = Layer(op_type, name)
+        helper = LayerCall(op_type, name)
         return helper.activate(helper.op(op_type, {"X": x, "Y": y}, axis=axis), act)
 
     layer.__name__ = layer.__qualname__ = op_type
@@ -37,10 +37,6 @@ elementwise_max = _binary("elementwise_max", "max(x, y)")
 elementwise_min = _binary("elementwise_min", "min(x, y)")
 
 
-def _tensor_or_number(given: float | Variable | None) -> tuple[Variable | None, float | None]:
-    return (given, None) if isinstance(given, Variable) else (None, given)
-
-
 def scale(
     x: Variable,
     scale: float | Variable = 1.0,
@@ -50,8 +46,8 @@ def scale(
     name: str | None = None,
 ) -> Variable:
     """`act(scale * x + bias)`, or `act(scale * (x + bias))` if `bias_after_scale` is false."""
-    layer = Layer("scale", name)
-    tensor, number = _tensor_or_number(scale)
+    layer = LayerCall("scale", name)
+    tensor, number = input_or_attribute(scale)
     scaled = layer.op(
         "scale", {"X": x, "ScaleTensor": tensor}, scale=number, bias=bias, bias_after_scale=bias_after_scale
     )
@@ -60,20 +56,24 @@ def scale(
 
 def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) -> Variable:
     """`x ** factor`, element by element."""
-    tensor, number = _tensor_or_number(factor)
-    return Layer("pow", name).op("pow", {"X": x, "FactorTensor": tensor}, factor=number)
+    tensor, number = input_or_attribute(factor)
+    return LayerCall("pow", name).op("pow", {"X": x, "FactorTensor": tensor}, factor=number)
 
 
 def _clipped(
-    layer: Layer, x: Variable, min: float | Variable | None, max: float | Variable | None, into: Variable | None = None
+    layer: LayerCall,
+    x: Variable,
+    min: float | Variable | None,
+    max: float | Variable | None,
+    into: Variable | None = None,
 ) -> Variable:
-    (low_tensor, low), (high_tensor, high) = _tensor_or_number(min), _tensor_or_number(max)
+    (low_tensor, low), (high_tensor, high) = input_or_attribute(min), input_or_attribute(max)
     return layer.op("clip", {"X": x, "Min": low_tensor, "Max": high_tensor}, into=into, min=low, max=high)
 
 
 def clip(x: Variable, min: float | Variable, max: float | Variable, name: str | None = None) -> Variable:
     """`x` held within [min, max]. The gradient is zero at the bounds and beyond."""
-    return _clipped(Layer("clip", name), x, min, max)
+    return _clipped(LayerCall("clip", name), x, min, max)
 
 
 def clamp(
@@ -86,7 +86,7 @@ def clamp(
     """`clip`, where a bound may be left out."""
     if min is None and follows_fluid("takes a missing min of clamp for zero"):
         min = 0.0
-    return _clipped(Layer("clamp", name), input, min, max, output)
+    return _clipped(LayerCall("clamp", name), input, min, max, output)
 
 
 def addcmul(
@@ -99,12 +99,12 @@ def addcmul(
 ) -> Variable:
     """`input + value * tensor1 * tensor2`, written to `out` if that is given."""
     inputs = {"X": input, "Y": scale(elementwise_mul(tensor1, tensor2), value)}
-    return Layer("elementwise_add", name).op("elementwise_add", inputs, into=out)
+    return LayerCall("elementwise_add", name).op("elementwise_add", inputs, into=out)
 
 
 def sums(input: Variable | Sequence[Variable], out: Variable | None = None) -> Variable:
     """The elementwise sum of tensors of one shape."""
-    return Layer("sum").op("sum", {"X": listed(input)}, into=out)
+    return LayerCall("sum").op("sum", {"X": listed(input)}, into=out)
 
 
 def sum(x: Variable | Sequence[Variable]) -> Variable:
@@ -115,4 +115,4 @@ def sum(x: Variable | Sequence[Variable]) -> Variable:
 def cast(x: Variable, dtype: DTypeSpec) -> Variable:
     """`x` converted to another element type. Floats are truncated to integers."""
     require_variable("cast", x=x)
-    return Layer("cast").op("cast", {"X": x}, in_dtype=x.dtype, out_dtype=var_type(dtype))
+    return LayerCall("cast").op("cast", {"X": x}, in_dtype=x.dtype, out_dtype=var_type(dtype))

@@ -2,15 +2,13 @@
 
 from typing import Protocol
 
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall, no_gradient
 from graphcore.program.block import Arguments
 from graphcore.program.variable import Variable
 
 
 def _condition(op_type: str, inputs: Arguments, into: Variable | None = None, name: str | None = None) -> Variable:
-    result = Layer(op_type, name).op(op_type, inputs, into=into)
-    result.stop_gradient = True
-    return result
+    return no_gradient(LayerCall(op_type, name).op(op_type, inputs, into=into))
 
 
 class ComparisonLayer(Protocol):
@@ -54,7 +52,7 @@ def allclose(
 ) -> Variable:
     """Whether `|input - other| <= atol + rtol * |other|` everywhere, with shape [1]."""
     inputs = {"Input": input, "Other": other}
-    return Layer("allclose", name).op("allclose", inputs, rtol=rtol, atol=atol, equal_nan=equal_nan)
+    return LayerCall("allclose", name).op("allclose", inputs, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
 class LogicalLayer(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphcore.arguments import listed
 from graphcore.errors import fail, wrong_type
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.program.variable import Variable
@@ -17,7 +17,9 @@ def mul(
     x: Variable, y: Variable, x_num_col_dims: int = 1, y_num_col_dims: int = 1, name: str | None = None
 ) -> Variable:
     """The product of `x` and `y`, each flattened to a matrix whose rows span its first `num_col_dims` axes."""
-    return Layer("mul", name).op("mul", {"X": x, "Y": y}, x_num_col_dims=x_num_col_dims, y_num_col_dims=y_num_col_dims)
+    return LayerCall("mul", name).op(
+        "mul", {"X": x, "Y": y}, x_num_col_dims=x_num_col_dims, y_num_col_dims=y_num_col_dims
+    )
 
 
 def matmul(
@@ -30,29 +32,29 @@ def matmul(
 ) -> Variable:
     """`alpha` times the product over the last two axes. A vector is a row on the left and a column on the right."""
     attrs = {"transpose_X": transpose_x, "transpose_Y": transpose_y, "alpha": float(alpha)}
-    return Layer("matmul", name).multi_op("matmul", {"X": x, "Y": y}, {"Out": 1}, **attrs)[0]
+    return LayerCall("matmul", name).multi_op("matmul", {"X": x, "Y": y}, {"Out": 1}, **attrs)[0]
 
 
 def bmm(x: Variable, y: Variable, name: str | None = None) -> Variable:
     """The products of [batch, m, k] and [batch, k, n] matrices."""
-    return Layer("bmm", name).op("bmm", {"X": x, "Y": y})
+    return LayerCall("bmm", name).op("bmm", {"X": x, "Y": y})
 
 
 def addmm(
     input: Variable, x: Variable, y: Variable, alpha: float = 1.0, beta: float = 1.0, name: str | None = None
 ) -> Variable:
     """`alpha * x @ y + beta * input`."""
-    return Layer("addmm", name).op("addmm", {"Input": input, "X": x, "Y": y}, Alpha=float(alpha), Beta=float(beta))
+    return LayerCall("addmm", name).op("addmm", {"Input": input, "X": x, "Y": y}, Alpha=float(alpha), Beta=float(beta))
 
 
 def dot(x: Variable, y: Variable, name: str | None = None) -> Variable:
     """The inner product along the last axis, which gets size 1."""
-    return Layer("dot", name).op("dot", {"X": x, "Y": y})
+    return LayerCall("dot", name).op("dot", {"X": x, "Y": y})
 
 
 def kron(x: Variable, y: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
     """The Kronecker product: a block of `y`, scaled by it, in place of each element of `x`."""
-    return Layer("kron", name).op("kron", {"X": x, "Y": y}, into=out)
+    return LayerCall("kron", name).op("kron", {"X": x, "Y": y}, into=out)
 
 
 def trace(
@@ -63,12 +65,12 @@ def trace(
     rank = max(len(input.shape), 1)
     if offset and dim1 % rank > dim2 % rank and follows_fluid("ignores the order of dim1 and dim2 in trace"):
         dim1, dim2 = dim2, dim1
-    return Layer("trace", name).op("trace", {"Input": input}, into=out, offset=offset, dim1=dim1, dim2=dim2)
+    return LayerCall("trace", name).op("trace", {"Input": input}, into=out, offset=offset, dim1=dim1, dim2=dim2)
 
 
 def fsp_matrix(x: Variable, y: Variable) -> Variable:
     """For each channel of `x` and each of `y`, the mean of their product over the pixels."""
-    return Layer("fsp_matrix").op("fsp", {"X": x, "Y": y})
+    return LayerCall("fsp_matrix").op("fsp", {"X": x, "Y": y})
 
 
 def bilinear_tensor_product(
@@ -82,7 +84,7 @@ def bilinear_tensor_product(
 ) -> Variable:
     """`act(x @ weight[i] @ y + bias[i])` for each pair of rows, and each of `size` weight matrices."""
     require_variable("bilinear_tensor_product", x=x, y=y)
-    layer = Layer("bilinear_tensor_product", name)
+    layer = LayerCall("bilinear_tensor_product", name)
     weight = layer.parameter(param_attr, [size, x.shape[-1], y.shape[-1]], x.dtype)
     bias = None if bias_attr is False else layer.parameter(bias_attr, [1, size], x.dtype, is_bias=True)
     return layer.activate(layer.op("bilinear_tensor_product", {"X": x, "Y": y, "Weight": weight, "Bias": bias}), act)
@@ -101,7 +103,7 @@ def fc(
 
     The first `num_flatten_dims` axes are kept, and the rest are flattened into the features.
     """
-    layer = Layer("fc", name)
+    layer = LayerCall("fc", name)
     inputs, attrs = listed(input), listed(param_attr)
     if len(attrs) not in (1, len(inputs)):
         raise fail(f"fc has {len(inputs)} inputs but {len(attrs)} param_attr entries")

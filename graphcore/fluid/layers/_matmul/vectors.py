@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import fail
+from graphcore.fluid._layer_call import LayerCall, no_gradient, require_variable
 from graphcore.fluid.initializer import Normal
-from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.fluid.param_attr import ParamAttr
 from graphcore.formats.paddle.provenance import follows_fluid
@@ -18,7 +18,7 @@ def cross(input: Variable, other: Variable, dim: int | None = None) -> Variable:
     require_variable("cross", input=input)
     is_open = dim is None and next((size for size in input.shape if size in (-1, 3)), None) == -1
     exact = is_open and follows_fluid("takes a batch of 3 for the vectors' axis in cross without dim")
-    return Layer("cross").op("cross", {"X": input, "Y": other}, dim=dim, needs_exact_shapes=exact or None)
+    return LayerCall("cross").op("cross", {"X": input, "Y": other}, dim=dim, needs_exact_shapes=exact or None)
 
 
 def diag_embed(input: Any, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Variable:
@@ -27,14 +27,12 @@ def diag_embed(input: Any, offset: int = 0, dim1: int = -2, dim2: int = -1) -> V
     `input` may be a NumPy array. No gradient flows back.
     """
     inputs = {"Input": assign(input) if isinstance(input, np.ndarray) else input}
-    result = Layer("diag_embed").op("diag_embed", inputs, offset=offset, dim1=dim1, dim2=dim2)
-    result.stop_gradient = True
-    return result
+    return no_gradient(LayerCall("diag_embed").op("diag_embed", inputs, offset=offset, dim1=dim1, dim2=dim2))
 
 
 def index_sample(x: Variable, index: Variable) -> Variable:
     """`x[i, index[i, j]]`."""
-    return Layer("index_sample").op("index_sample", {"X": x, "Index": index})
+    return LayerCall("index_sample").op("index_sample", {"X": x, "Index": index})
 
 
 def t(input: Variable, name: str | None = None) -> Variable:
@@ -42,7 +40,7 @@ def t(input: Variable, name: str | None = None) -> Variable:
     require_variable("t", input=input)
     if len(input.shape) > 2:
         raise fail(f"t takes a vector or a matrix, not {input.describe()}; see transpose")
-    return input if len(input.shape) < 2 else Layer("t", name).op("transpose2", {"X": input}, axis=[1, 0])
+    return input if len(input.shape) < 2 else LayerCall("t", name).op("transpose2", {"X": input}, axis=[1, 0])
 
 
 def spectral_norm(
@@ -55,7 +53,7 @@ def spectral_norm(
     require_variable("spectral_norm", weight=weight)
     if dim not in (0, 1) or len(weight.shape) < 2 or -1 in weight.shape:
         raise fail(f"spectral_norm needs a known shape of two axes or more, and dim 0 or 1, not {weight.describe()}")
-    layer, inputs, rows = Layer("spectral_norm", name), {"Weight": weight}, weight.shape[dim]
+    layer, inputs, rows = LayerCall("spectral_norm", name), {"Weight": weight}, weight.shape[dim]
     for slot, size in (("U", rows), ("V", int(np.prod(weight.shape)) // rows)):
         inputs[slot] = layer.parameter(ParamAttr(trainable=False), [size], weight.dtype, Normal(0.0, 1.0))
         inputs[slot].stop_gradient = True
@@ -64,5 +62,5 @@ def spectral_norm(
 
 def add_position_encoding(input: Variable, alpha: float, beta: float, name: str | None = None) -> Variable:
     """`alpha * input` plus `beta` times the Transformer's encoding of each step's position: sines, then cosines."""
-    layer = Layer("add_position_encoding", name)
+    layer = LayerCall("add_position_encoding", name)
     return layer.op("add_position_encoding", {"X": input}, alpha=float(alpha), beta=float(beta))

@@ -3,8 +3,8 @@
 A label is a constant: no gradient reaches it, even if it is soft.
 """
 
-from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers.learning_rate_scheduler import named_state
+from graphcore.fluid._layer_call import LayerCall, require_variable
+from graphcore.fluid.layers._tensor.creation import named_state
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
 
@@ -16,11 +16,11 @@ def cross_entropy(input: Variable, label: Variable, soft_label: bool = False, ig
     """
     inputs = {"X": input, "Label": label}
     if soft_label:
-        return Layer("cross_entropy").op(
+        return LayerCall("cross_entropy").op(
             "cross_entropy", inputs, output="Y", soft_label=True, ignore_index=ignore_index
         )
     outputs = {"Y": 1, "XShape": 1, "MatchX": 1}
-    return Layer("cross_entropy2").multi_op("cross_entropy2", inputs, outputs, ignore_index=ignore_index)[0]
+    return LayerCall("cross_entropy2").multi_op("cross_entropy2", inputs, outputs, ignore_index=ignore_index)[0]
 
 
 def softmax_with_cross_entropy(
@@ -36,7 +36,7 @@ def softmax_with_cross_entropy(
 
     With `return_softmax`, the result is (loss, softmax).
     """
-    probabilities, loss = Layer("softmax_with_cross_entropy").multi_op(
+    probabilities, loss = LayerCall("softmax_with_cross_entropy").multi_op(
         "softmax_with_cross_entropy",
         {"Logits": logits, "Label": label},
         {"Softmax": 1, "Loss": 1},
@@ -50,12 +50,12 @@ def softmax_with_cross_entropy(
 
 def bpr_loss(input: Variable, label: Variable, name: str | None = None) -> Variable:
     """Bayesian personalised ranking: the mean of `-log(sigmoid(input[label] - input[j]))` over the other classes."""
-    return Layer("bpr_loss", name).op("bpr_loss", {"X": input, "Label": label}, output="Y")
+    return LayerCall("bpr_loss", name).op("bpr_loss", {"X": input, "Label": label}, output="Y")
 
 
 def dice_loss(input: Variable, label: Variable, epsilon: float = 1e-5, name: str | None = None) -> Variable:
     """One minus the Dice overlap of each sample's probabilities with its labels, averaged over the batch."""
-    return Layer("dice_loss", name).op("dice_loss", {"X": input, "Label": label}, epsilon=float(epsilon))
+    return LayerCall("dice_loss", name).op("dice_loss", {"X": input, "Label": label}, epsilon=float(epsilon))
 
 
 def label_smooth(
@@ -67,7 +67,7 @@ def label_smooth(
 ) -> Variable:
     """`(1 - epsilon) * label + epsilon * prior_dist`, by default uniform. As in Fluid, the dtype is the label's."""
     inputs = {"X": label, "PriorDist": prior_dist}
-    return Layer("label_smooth", name).op("label_smooth", inputs, epsilon=float(epsilon))
+    return LayerCall("label_smooth", name).op("label_smooth", inputs, epsilon=float(epsilon))
 
 
 def sigmoid_focal_loss(
@@ -78,13 +78,13 @@ def sigmoid_focal_loss(
     Classes count from 1; label 0 is the background and -1 is ignored. Labelled classes weigh `alpha`, others the rest.
     """
     inputs = {"X": x, "Label": label, "FgNum": fg_num}
-    return Layer("sigmoid_focal_loss").op("sigmoid_focal_loss", inputs, gamma=float(gamma), alpha=float(alpha))
+    return LayerCall("sigmoid_focal_loss").op("sigmoid_focal_loss", inputs, gamma=float(gamma), alpha=float(alpha))
 
 
 def npair_loss(anchor: Variable, positive: Variable, labels: Variable, l2_reg: float = 0.002) -> Variable:
     """The mean cross entropy of finding, by dot product, the positives of each anchor's label, plus an L2 penalty."""
     inputs = {"Anchor": anchor, "Positive": positive, "Labels": labels}
-    return Layer("npair_loss").op("npair_loss", inputs, l2_reg=float(l2_reg))
+    return LayerCall("npair_loss").op("npair_loss", inputs, l2_reg=float(l2_reg))
 
 
 def center_loss(
@@ -97,7 +97,7 @@ def center_loss(
 ) -> Variable:
     """Half of each row's squared distance from its class's centre. Each run moves the centres at the rate `alpha`."""
     require_variable("center_loss", input=input)
-    layer = Layer("center_loss")
+    layer = LayerCall("center_loss")
     centers = layer.parameter(param_attr, [num_classes, input.shape[-1]], input.dtype)
     centers.stop_gradient = True
     rate = alpha if isinstance(alpha, Variable) else named_state("centerloss_alpha", alpha, "float32")

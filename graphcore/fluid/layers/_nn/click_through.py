@@ -4,13 +4,13 @@ import operator
 from collections.abc import Mapping
 
 from graphcore.errors import fail
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.initializer import Constant
-from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.fluid.param_attr import ParamAttr
 from graphcore.program.variable import Parameter, Variable
 
 
-def _unnamed(layer: Layer) -> Variable:
+def _unnamed(layer: LayerCall) -> Variable:
     """Fluid numbers these outputs along with the state of `auc`, which checkpoints hold by name."""
     return layer.program.current_block().create_var()
 
@@ -20,7 +20,7 @@ def continuous_value_model(input: Variable, cvm: Variable, use_cvm: bool = True)
 
     In place of a gradient, those columns get their sample's row of `cvm`, which is [samples, 2].
     """
-    layer = Layer("cvm")
+    layer = LayerCall("cvm")
     return layer.op("cvm", {"X": input, "CVM": cvm}, output="Y", into=_unnamed(layer), use_cvm=bool(use_cvm))
 
 
@@ -49,7 +49,7 @@ def data_norm(
     require_variable("data_norm", input=input)
     if len(input.shape) != 2 or input.shape[1] < 0 or data_layout not in ("NCHW", "NHWC"):
         raise fail(f"data_norm takes [rows, known features] as NCHW or NHWC, not {input.describe()} as {data_layout}")
-    layer, starts = Layer("data_norm", name), param_attr if isinstance(param_attr, Mapping) else {}
+    layer, starts = LayerCall("data_norm", name), param_attr if isinstance(param_attr, Mapping) else {}
 
     def parameter(key: str, start: float, suffix: str = "") -> Parameter:
         attr = ParamAttr(f"{name or 'dn'}.{key}{suffix}", Constant(float(starts.get(key, start))))
@@ -84,7 +84,7 @@ def filter_by_instag(
     A sample is a row, or with `is_lod` a sequence, and `ins_tag` has a sequence of tags for each. If none is kept,
     there is one row of `out_val_if_empty`, with a weight of 0.
     """
-    return Layer("filter_by_instag").multi_op(
+    return LayerCall("filter_by_instag").multi_op(
         "filter_by_instag",
         {"Ins": ins, "Ins_tag": ins_tag, "Filter_tag": filter_tag},
         {"Out": 1, "LossWeight": 1},
@@ -99,4 +99,4 @@ def hash(input: Variable, hash_size: int, num_hash: int = 1, name: str | None = 
     They are XXH64 of the row's bytes, so int32 and int64 give different ones.
     """
     attrs = {"num_hash": operator.index(num_hash), "mod_by": operator.index(hash_size)}
-    return Layer("hash", name).multi_op("hash", {"X": input}, {"Out": 1}, **attrs)[0]
+    return LayerCall("hash", name).multi_op("hash", {"X": input}, {"Out": 1}, **attrs)[0]

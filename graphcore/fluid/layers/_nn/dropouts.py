@@ -1,6 +1,6 @@
 """Dropout."""
 
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.program.variable import Variable
 
 
@@ -17,7 +17,7 @@ def dropout(
     "downgrade_in_infer" multiplies by `1 - dropout_prob` at test time, and "upscale_in_train" divides by
     it in training. A `seed` drops the same elements on every run.
     """
-    layer = Layer("dropout", name)
+    layer = LayerCall("dropout", name)
     out, mask = layer.multi_op(
         "dropout",
         {"X": x},

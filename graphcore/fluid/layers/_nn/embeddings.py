@@ -4,7 +4,7 @@ from collections.abc import Sequence, Sized
 
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail, wrong_type
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.program.variable import Variable
 
@@ -29,7 +29,7 @@ def look_up(
     dtype: DTypeSpec,
 ) -> Variable:
     """`is_distributed` is a note for the transpiler to parameter servers. In Fluid too it does nothing by itself."""
-    layer, padding = Layer("embedding"), padding_row(size, padding_idx)
+    layer, padding = LayerCall("embedding"), padding_row(size, padding_idx)
     inputs = {"Ids": ids, "W": layer.parameter(param_attr, size, dtype)}
     return layer.op(op_type, inputs, is_sparse=is_sparse, padding_idx=padding)
 
@@ -53,9 +53,9 @@ def embedding(
 
 def merge_selected_rows(x: Variable, name: str | None = None) -> Variable:
     """The gradient of an embedding with one row for each id, in rising order. As a whole tensor it is unchanged."""
-    return Layer("merge_selected_rows", name).op("merge_selected_rows", {"X": x})
+    return LayerCall("merge_selected_rows", name).op("merge_selected_rows", {"X": x})
 
 
 def get_tensor_from_selected_rows(x: Variable, name: str | None = None) -> Variable:
     """The rows that the gradient of an embedding holds: one for each look-up, or for each id if they were merged."""
-    return Layer("get_tensor_from_selected_rows", name).op("get_tensor_from_selected_rows", {"X": x})
+    return LayerCall("get_tensor_from_selected_rows", name).op("get_tensor_from_selected_rows", {"X": x})

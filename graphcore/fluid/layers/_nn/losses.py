@@ -1,6 +1,6 @@
 """Losses that compare a prediction with a target, element by element or row by row."""
 
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.layers._tensor.reductions import reduce_mean
 from graphcore.program.variable import Variable
 
@@ -13,23 +13,27 @@ def sigmoid_cross_entropy_with_logits(
     Elements labelled `ignore_index` cost nothing. `normalize` divides by the number of the others.
     """
     op_type = "sigmoid_cross_entropy_with_logits"
-    return Layer(op_type, name).op(op_type, {"X": x, "Label": label}, ignore_index=ignore_index, normalize=normalize)
+    return LayerCall(op_type, name).op(
+        op_type, {"X": x, "Label": label}, ignore_index=ignore_index, normalize=normalize
+    )
 
 
 def log_loss(input: Variable, label: Variable, epsilon: float = 1e-4, name: str | None = None) -> Variable:
     """`-label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon)`."""
     inputs = {"Predicted": input, "Labels": label}
-    return Layer("log_loss", name).op("log_loss", inputs, output="Loss", epsilon=float(epsilon))
+    return LayerCall("log_loss", name).op("log_loss", inputs, output="Loss", epsilon=float(epsilon))
 
 
 def kldiv_loss(x: Variable, target: Variable, reduction: str = "mean", name: str | None = None) -> Variable:
     """`target * (log(target) - x)` for log-probabilities `x`, reduced by "none", "sum", "mean" or "batchmean"."""
-    return Layer("kldiv_loss", name).op("kldiv_loss", {"X": x, "Target": target}, output="Loss", reduction=reduction)
+    return LayerCall("kldiv_loss", name).op(
+        "kldiv_loss", {"X": x, "Target": target}, output="Loss", reduction=reduction
+    )
 
 
 def square_error_cost(input: Variable, label: Variable) -> Variable:
     """`(input - label) ** 2`, element by element."""
-    layer = Layer("square_error_cost")
+    layer = LayerCall("square_error_cost")
     return layer.op("square", {"X": layer.op("elementwise_sub", {"X": input, "Y": label}, axis=-1)})
 
 
@@ -41,7 +45,7 @@ def mse_loss(input: Variable, label: Variable) -> Variable:
 def huber_loss(input: Variable, label: Variable, delta: float) -> Variable:
     """Half the squared error where that error is within `delta`, and growing linearly beyond."""
     inputs = {"X": input, "Y": label}
-    return Layer("huber_loss").multi_op("huber_loss", inputs, {"Residual": 1, "Out": 1}, delta=float(delta))[1]
+    return LayerCall("huber_loss").multi_op("huber_loss", inputs, {"Residual": 1, "Out": 1}, delta=float(delta))[1]
 
 
 def smooth_l1(
@@ -57,12 +61,12 @@ def smooth_l1(
     """
     inputs = {"X": x, "Y": y, "InsideWeight": inside_weight, "OutsideWeight": outside_weight}
     sigma = 1.0 if sigma is None else float(sigma)
-    return Layer("smooth_l1_loss").multi_op("smooth_l1_loss", inputs, {"Diff": 1, "Out": 1}, sigma=sigma)[1]
+    return LayerCall("smooth_l1_loss").multi_op("smooth_l1_loss", inputs, {"Diff": 1, "Out": 1}, sigma=sigma)[1]
 
 
 def rank_loss(label: Variable, left: Variable, right: Variable, name: str | None = None) -> Variable:
     """RankNet's loss, where `label` is the probability that `left` should outscore `right`."""
-    return Layer("rank_loss", name).op("rank_loss", {"Label": label, "Left": left, "Right": right})
+    return LayerCall("rank_loss", name).op("rank_loss", {"Label": label, "Left": left, "Right": right})
 
 
 def margin_rank_loss(
@@ -70,7 +74,7 @@ def margin_rank_loss(
 ) -> Variable:
     """`max(0, margin - label * (left - right))`, for labels of 1 or -1."""
     inputs, outputs = {"Label": label, "X1": left, "X2": right}, {"Out": 1, "Activated": 1}
-    return Layer("margin_rank_loss", name).multi_op("margin_rank_loss", inputs, outputs, margin=float(margin))[0]
+    return LayerCall("margin_rank_loss", name).multi_op("margin_rank_loss", inputs, outputs, margin=float(margin))[0]
 
 
 def teacher_student_sigmoid_loss(
@@ -82,4 +86,4 @@ def teacher_student_sigmoid_loss(
     """
     op_type = "teacher_student_sigmoid_loss"
     bounds = {"soft_max_up_bound": float(soft_max_up_bound), "soft_max_lower_bound": float(soft_max_lower_bound)}
-    return Layer(op_type).multi_op(op_type, {"X": input, "Label": label}, {"Y": 1}, **bounds)[0]
+    return LayerCall(op_type).multi_op(op_type, {"X": input, "Label": label}, {"Y": 1}, **bounds)[0]

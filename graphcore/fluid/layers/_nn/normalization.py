@@ -4,15 +4,15 @@ import math
 from typing import Any
 
 from graphcore.errors import fail
+from graphcore.fluid._layer_call import LayerCall, require_choice, require_variable
 from graphcore.fluid.initializer import Constant
-from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._convolution.image_layout import channel_axis, channel_count, require_choice
+from graphcore.fluid.layers._convolution.image_layout import channel_axis, channel_count
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
 from graphcore.program.variable import Variable
 
 
 def _scale_and_shift(
-    layer: Layer, size: int, x: Variable, scale: AttrSpec, shift: AttrSpec, optional: bool = False
+    layer: LayerCall, size: int, x: Variable, scale: AttrSpec, shift: AttrSpec, optional: bool = False
 ) -> dict[str, Variable]:
     """The Scale and Bias inputs. If they are `optional`, False leaves one out."""
     if not optional and (scale is False or shift is False):
@@ -25,12 +25,9 @@ def _scale_and_shift(
     }
 
 
-def _statistics(layer: Layer, *slots: str) -> dict[str, Any]:
+def _statistics(layer: LayerCall, *slots: str) -> dict[str, Any]:
     """New outputs that take no gradient. Fluid numbers them before the result."""
-    outputs = {slot: layer.temporary() for slot in slots}
-    for variable in outputs.values():
-        variable.stop_gradient = True
-    return outputs
+    return {slot: layer.temporary(stop_gradient=True) for slot in slots}
 
 
 def batch_norm(
@@ -56,7 +53,7 @@ def batch_norm(
     `in_place` is a hint about memory, which is reused anyway: `input` keeps its value.
     """
     channels = channel_count("batch_norm", input, channel_axis("batch_norm", input, data_layout))
-    layer = Layer("batch_norm", name)
+    layer = LayerCall("batch_norm", name)
     inputs = {"X": input, **_scale_and_shift(layer, channels, input, param_attr, bias_attr)}
     for slot, moving_name, start in (("Mean", moving_mean_name, 0.0), ("Variance", moving_variance_name, 1.0)):
         attr = ParamAttr(moving_name, trainable=False, do_model_average=do_model_average_for_mean_and_var)
@@ -90,7 +87,7 @@ def inplace_abn(
 ) -> Variable:
     """`batch_norm`, then "leaky_relu" or "elu" with the slope `act_alpha`. `input` keeps its value."""
     require_choice("inplace_abn", "act", act, [None, "identity", "leaky_relu", "elu"])
-    layer = Layer("inplace_abn", name)
+    layer = LayerCall("inplace_abn", name)
     moving = moving_mean_name, moving_variance_name, do_model_average_for_mean_and_var, use_global_stats
     y = batch_norm(
         input, None, is_test, momentum, epsilon, param_attr, bias_attr, data_layout, True, layer.name, *moving
@@ -114,7 +111,7 @@ def layer_norm(
     axis = begin_norm_axis + len(input.shape) if begin_norm_axis < 0 else begin_norm_axis
     if not 0 <= axis < len(input.shape) or ((scale or shift) and -1 in input.shape[axis:]):
         raise fail(f"layer_norm needs features of known size from axis {begin_norm_axis} of {input.describe()}")
-    layer = Layer("layer_norm", name)
+    layer = LayerCall("layer_norm", name)
     attrs = (param_attr if scale else False, bias_attr if shift else False)
     inputs = {"X": input, **_scale_and_shift(layer, math.prod(input.shape[axis:]), input, *attrs, optional=True)}
     outputs = {"Y": 1, **_statistics(layer, "Mean", "Variance")}
@@ -130,7 +127,7 @@ def instance_norm(
 ) -> Variable:
     """Normalize each channel of each image over its pixels, then scale and shift the channel."""
     channels = channel_count("instance_norm", input, channel_axis("instance_norm", input, "NCHW"))
-    layer = Layer("instance_norm", name)
+    layer = LayerCall("instance_norm", name)
     inputs = {"X": input, **_scale_and_shift(layer, channels, input, param_attr, bias_attr)}
     outputs = {"Y": 1, **_statistics(layer, "SavedMean", "SavedVariance")}
     return layer.multi_op("instance_norm", inputs, outputs, epsilon=epsilon)[0]
@@ -148,7 +145,7 @@ def group_norm(
 ) -> Variable:
     """Normalize each image over groups of channels. There is a scale, or a shift, only if its attr is given."""
     channels = channel_count("group_norm", input, channel_axis("group_norm", input, data_layout))
-    layer = Layer("group_norm", name)
+    layer = LayerCall("group_norm", name)
     parameters = _scale_and_shift(layer, channels, input, param_attr or False, bias_attr or False, optional=True)
     outputs = {"Y": 1, **_statistics(layer, "Mean", "Variance")}
     attrs = {"epsilon": epsilon, "groups": groups, "data_layout": data_layout}
@@ -164,7 +161,7 @@ def affine_channel(
     act: str | None = None,
 ) -> Variable:
     """`x * scale + bias`, with one number of each for a channel: a frozen batch norm. Both are required."""
-    layer = Layer("affine_channel", name)
+    layer = LayerCall("affine_channel", name)
     inputs = {"X": x, "Scale": scale, "Bias": bias}
     return layer.activate(layer.op("affine_channel", inputs, data_layout=data_layout), act)
 
@@ -179,6 +176,6 @@ def lrn(
     data_format: str = "NCHW",
 ) -> Variable:
     """Local response normalization: `x / (k + alpha * sum of squares over the n nearest channels) ** beta`."""
-    layer = Layer("lrn", name)
+    layer = LayerCall("lrn", name)
     attrs = {"n": n, "k": float(k), "alpha": float(alpha), "beta": float(beta), "data_format": data_format}
     return layer.multi_op("lrn", {"X": input}, {"Out": 1, **_statistics(layer, "MidOut")}, **attrs)[0]

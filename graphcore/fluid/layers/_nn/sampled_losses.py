@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import fail
+from graphcore.fluid._layer_call import LayerCall, require_choice, require_variable
 from graphcore.fluid.initializer import NumpyArrayInitializer
-from graphcore.fluid.layer_helper import Layer, require_variable
-from graphcore.fluid.layers._convolution.image_layout import require_choice
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.optypes.nn.sampled_losses import DOUBLE, SAMPLERS
@@ -18,7 +17,7 @@ from graphcore_ops.ir.primitive import Array
 
 
 def _class_parameters(
-    layer: Layer, x: Variable, count: int, param_attr: AttrSpec, bias_attr: AttrSpec
+    layer: LayerCall, x: Variable, count: int, param_attr: AttrSpec, bias_attr: AttrSpec
 ) -> tuple[Variable, Variable | None]:
     if len(x.shape) != 2:
         raise fail(f"{layer.name} needs [batch, features], not {x.describe()}")
@@ -62,7 +61,7 @@ def nce(
     require_choice("nce", "sampler", sampler, SAMPLERS)
     if (custom_dist is not None) != (sampler == "custom_dist"):
         raise fail('nce: custom_dist and sampler="custom_dist" go together')
-    layer = Layer("nce", name)
+    layer = LayerCall("nce", name)
     weight, bias = _class_parameters(layer, input, num_total_classes, param_attr, bias_attr)
     inputs = {"Input": input, "Label": label, "Weight": weight, "Bias": bias, "SampleWeight": sample_weight}
     if custom_dist is not None:
@@ -102,7 +101,7 @@ def hsigmoid(
         raise fail("hsigmoid: path_table, path_code and is_custom=True go together")
     if num_classes is None or num_classes < (1 if is_custom else 2):
         raise fail(f"hsigmoid: num_classes is {num_classes}, which is too few for a tree")
-    layer = Layer("hierarchical_sigmoid", name)
+    layer = LayerCall("hierarchical_sigmoid", name)
     weight, bias = _class_parameters(layer, input, num_classes - (not is_custom), param_attr, bias_attr)
     inputs = {"X": input, "W": weight, "Label": label, "PathTable": path_table, "PathCode": path_code, "Bias": bias}
     is_uneven = is_custom or num_classes & (num_classes - 1)
@@ -130,7 +129,7 @@ def sampled_softmax_with_cross_entropy(
     require_variable("sampled_softmax_with_cross_entropy", label=label)
     if math.prod(label.shape[1:]) != num_true:
         raise fail(f"sampled_softmax_with_cross_entropy: num_true is {num_true}, but the label is {label.describe()}")
-    layer = Layer("sample_logits")
+    layer = LayerCall("sample_logits")
     custom = {"CustomizedSamples": customized_samples, "CustomizedProbabilities": customized_probabilities}
     sampled, positions = layer.multi_op(
         "sample_logits",

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._elementwise.activations import sigmoid, tanh
 from graphcore.fluid.layers._matmul.dense import matmul
 from graphcore.fluid.layers._tensor.creation import fill_constant_batch_size_like
@@ -93,7 +93,7 @@ class _GatedCell(RNNCell):
         require_variable(type(self).__name__, inputs=inputs, states=state)
         if len(inputs.shape) != 2 or inputs.shape[1] < 0:
             raise fail(f"a cell's inputs must be [batch, features] with known features, not {inputs.describe()}")
-        layer, width = Layer("cell", self._name), gates * self.hidden_size
+        layer, width = LayerCall("cell", self._name), gates * self.hidden_size
         weight = layer.parameter(attrs[0], [inputs.shape[1] + self.hidden_size, width], self._dtype)
         return layer.add_bias(matmul(concat([inputs, state], 1), weight), attrs[1])
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import fail, suggestion
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._tensor.creation import assign
 from graphcore.fluid.param_attr import AttrSpec, to_attr
 from graphcore.optypes.sequence.crf_batches import FORBIDDEN
@@ -13,7 +13,7 @@ from graphcore.program.program import default_startup_program
 from graphcore.program.variable import Variable
 
 
-class ChainLayer(Layer):
+class ChainLayer(LayerCall):
     """A CRF layer. One that `trains` may create the parameter; the others find it by name."""
 
     def __init__(self, kind: str, input: Variable, param_attr: AttrSpec, allowed: Any, trains: bool) -> None:

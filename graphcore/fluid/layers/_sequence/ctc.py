@@ -1,7 +1,7 @@
 """Connectionist temporal classification: its loss, and greedy decoding."""
 
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._tensor.searching import topk
 from graphcore.program.variable import Variable
 
@@ -27,7 +27,7 @@ def warpctc(
     """
     require_both_lengths("warpctc", input_length, label_length)
     inputs = {"Logits": input, "Label": label, "LogitsLength": input_length, "LabelLength": label_length}
-    return Layer("warpctc").op("warpctc", inputs, output="Loss", blank=blank, norm_by_times=norm_by_times)
+    return LayerCall("warpctc").op("warpctc", inputs, output="Loss", blank=blank, norm_by_times=norm_by_times)
 
 
 def ctc_greedy_decoder(
@@ -41,11 +41,11 @@ def ctc_greedy_decoder(
     require_variable("ctc_greedy_decoder", input=input)
     if len(input.shape) != (2 if input_length is None else 3):
         raise fail(f"ctc_greedy_decoder needs [rows, classes], or 3 axes and input_length, not {input.describe()}")
-    layer = Layer("ctc_greedy_decoder", name)
+    layer = LayerCall("ctc_greedy_decoder", name)
     _, best = topk(input, 1)
     if input_length is None:
         return layer.op("ctc_align", {"Input": best}, output="Output", blank=blank, merge_repeated=True)
-    inputs = {"Input": Layer("squeeze").op("squeeze", {"X": best}, axes=[2]), "InputLength": input_length}
+    inputs = {"Input": LayerCall("squeeze").op("squeeze", {"X": best}, axes=[2]), "InputLength": input_length}
     tokens, length = layer.multi_op(
         "ctc_align",
         inputs,

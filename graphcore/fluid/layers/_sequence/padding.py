@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from graphcore.dtypes import DTypeSpec, var_type
 from graphcore.errors import fail, wrong_type
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall, input_or_attribute, no_gradient
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.dtypes import is_float
@@ -18,7 +18,7 @@ def sequence_pad(
     `pad_value` is one number or one row, and takes no gradient. `maxlen` defaults to the longest length.
     """
     inputs, width = {"X": x, "PadValue": pad_value}, -1 if maxlen is None else maxlen
-    out, length = Layer("sequence_pad", name).multi_op(
+    out, length = LayerCall("sequence_pad", name).multi_op(
         "sequence_pad", inputs, {"Out": 1, "Length": 1}, padded_length=width
     )
     length.stop_gradient = True
@@ -27,19 +27,16 @@ def sequence_pad(
 
 def sequence_unpad(x: Variable, length: Variable, name: str | None = None) -> Variable:
     """The first `length[i]` steps of each `x[i]`, packed with a LoD. [sequences, steps] becomes [rows, 1]."""
-    return Layer("sequence_unpad", name).op("sequence_unpad", {"X": x, "Length": length})
+    return LayerCall("sequence_unpad", name).op("sequence_unpad", {"X": x, "Length": length})
 
 
 def sequence_mask(
     x: Variable, maxlen: int | Variable | None = None, dtype: DTypeSpec = "int64", name: str | None = None
 ) -> Variable:
     """For each length in `x`, that many ones and then zeros, along a new last axis of `maxlen` or the longest."""
-    tensor, number = (maxlen, None) if isinstance(maxlen, Variable) else (None, maxlen)
-    mask = Layer("sequence_mask", name).op(
-        "sequence_mask", {"X": x, "MaxLenTensor": tensor}, output="Y", maxlen=number, out_dtype=var_type(dtype)
-    )
-    mask.stop_gradient = True
-    return mask
+    tensor, number = input_or_attribute(maxlen)
+    layer, inputs = LayerCall("sequence_mask", name), {"X": x, "MaxLenTensor": tensor}
+    return no_gradient(layer.op("sequence_mask", inputs, output="Y", maxlen=number, out_dtype=var_type(dtype)))
 
 
 def lod_reset(x: Variable, y: Variable | None = None, target_lod: Sequence[int] | None = None) -> Variable:
@@ -47,7 +44,7 @@ def lod_reset(x: Variable, y: Variable | None = None, target_lod: Sequence[int] 
     if y is None and target_lod is None:
         raise fail("lod_reset needs y or target_lod")
     given = None if y is not None or target_lod is None else list(target_lod)
-    return Layer("lod_reset").op("lod_reset", {"X": x, "Y": y}, target_lod=given)
+    return LayerCall("lod_reset").op("lod_reset", {"X": x, "Y": y}, target_lod=given)
 
 
 def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
@@ -58,4 +55,4 @@ def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
     has_lod = y is not None and (y.lod_level > 0 or is_float(y.layout.dtype))
     replaces = has_lod and follows_fluid("replaces the LoD in lod_append if level has one")
     inputs = {"X": x, "Y": y}
-    return Layer("lod_append").op("lod_reset", inputs, target_lod=given, append=True, lod_replaces=replaces or None)
+    return LayerCall("lod_append").op("lod_reset", inputs, target_lod=given, append=True, lod_replaces=replaces or None)

@@ -1,7 +1,7 @@
 """Reductions within each sequence: pooling it into one row, and softmax over its rows."""
 
 from graphcore.errors import wrong_type
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.program.variable import Variable
 
 
@@ -12,7 +12,7 @@ def sequence_pool(input: Variable, pool_type: str, is_test: bool = False, pad_va
     """
     if not isinstance(pool_type, str):
         raise wrong_type(f"sequence_pool: pool_type must be a name such as 'max', not {pool_type!r}")
-    return Layer("sequence_pool").op(
+    return LayerCall("sequence_pool").op(
         "sequence_pool", {"X": input}, pooltype=pool_type.upper(), is_test=is_test, pad_value=float(pad_value)
     )
 
@@ -29,4 +29,4 @@ def sequence_last_step(input: Variable) -> Variable:
 
 def sequence_softmax(input: Variable, use_cudnn: bool = False, name: str | None = None) -> Variable:
     """The softmax over each innermost sequence of scores, which have shape [rows] or [rows, 1]."""
-    return Layer("sequence_softmax", name).op("sequence_softmax", {"X": input})
+    return LayerCall("sequence_softmax", name).op("sequence_softmax", {"X": input})

@@ -4,7 +4,7 @@ from typing import Any
 
 from graphcore.dtypes import DTypeSpec
 from graphcore.errors import fail
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._matmul.dense import fc
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.formats.paddle.provenance import follows_fluid
@@ -18,7 +18,7 @@ def _gate_width(layer: str, size: int, gates: int) -> int:
     return size // gates
 
 
-def _lstm_bias(layer: Layer, attr: AttrSpec, width: int, peepholes: bool, dtype: DTypeSpec) -> Variable:
+def _lstm_bias(layer: LayerCall, attr: AttrSpec, width: int, peepholes: bool, dtype: DTypeSpec) -> Variable:
     if attr is False:
         raise fail("an LSTM needs its bias, so bias_attr cannot be False")
     return layer.parameter(attr, [1, (7 if peepholes else 4) * width], dtype, is_bias=True)
@@ -44,7 +44,7 @@ def dynamic_lstm(
     `input` is [rows, 4 D] with a LoD, and already projected, as by `fc`. Its blocks are the candidate
     and the input, forget and output gates. `h_0` and `c_0` are [sequences, D], and zero by default.
     """
-    layer, width = Layer("lstm", name), _gate_width("dynamic_lstm", size, 4)
+    layer, width = LayerCall("lstm", name), _gate_width("dynamic_lstm", size, 4)
     weight = layer.parameter(param_attr, [width, size], dtype)
     bias = _lstm_bias(layer, bias_attr, width, use_peepholes, dtype)
     hidden, cell, *_ = layer.multi_op(
@@ -86,7 +86,7 @@ def dynamic_lstmp(
     quirk = "uses the cell_activation of dynamic_lstmp in place of its proj_activation"
     if proj_activation in ACTIVATIONS.keys() - {"identity", cell_activation} and follows_fluid(quirk):
         proj_activation = cell_activation
-    layer, width = Layer("lstmp", name), _gate_width("dynamic_lstmp", size, 4)
+    layer, width = LayerCall("lstmp", name), _gate_width("dynamic_lstmp", size, 4)
     weight = layer.parameter(param_attr, [proj_size, size], dtype)
     proj_weight = layer.parameter(param_attr, [width, proj_size], dtype)
     bias = _lstm_bias(layer, bias_attr, width, use_peepholes, dtype)
@@ -106,7 +106,9 @@ def dynamic_lstmp(
     return projection, cell
 
 
-def _gru_parameters(layer: Layer, x: Variable, width: int, param_attr: AttrSpec, bias_attr: AttrSpec) -> dict[str, Any]:
+def _gru_parameters(
+    layer: LayerCall, x: Variable, width: int, param_attr: AttrSpec, bias_attr: AttrSpec
+) -> dict[str, Any]:
     weight = layer.parameter(param_attr, [width, 3 * width], x.dtype)
     bias = None if bias_attr is False else layer.parameter(bias_attr, [1, 3 * width], x.dtype, is_bias=True)
     return {"Input": x, "Weight": weight, "Bias": bias}
@@ -129,7 +131,7 @@ def dynamic_gru(
     gate u, the reset gate and the candidate. u weighs the candidate, or with `origin_mode` the old state.
     """
     require_variable("dynamic_gru", input=input)
-    layer = Layer("gru")
+    layer = LayerCall("gru")
     return layer.multi_op(
         "gru",
         _gru_parameters(layer, input, size, param_attr, bias_attr) | {"H0": h_0},
@@ -158,7 +160,7 @@ def gru_unit(
     quirk = "ignores the activation and gate_activation of gru_unit"
     if (activation, gate_activation) != ("tanh", "sigmoid") and follows_fluid(quirk):
         activation, gate_activation = "tanh", "sigmoid"
-    layer = Layer("gru_unit")
+    layer = LayerCall("gru_unit")
     inputs = _gru_parameters(layer, input, _gate_width("gru_unit", size, 3), param_attr, bias_attr)
     gates, reset, updated = layer.multi_op(
         "gru_unit",
@@ -184,8 +186,8 @@ def lstm_unit(
     require_variable("lstm_unit", x_t=x_t, hidden_t_prev=hidden_t_prev, cell_t_prev=cell_t_prev)
     if len(cell_t_prev.shape) != 2 or hidden_t_prev.shape[1:] != cell_t_prev.shape[1:]:
         raise fail(f"lstm_unit: {hidden_t_prev.describe()} and {cell_t_prev.describe()} must both be [batch, D]")
-    layer = Layer("lstm_unit", name)
-    both = Layer("concat").op("concat", {"X": [x_t, hidden_t_prev]}, axis=1)
+    layer = LayerCall("lstm_unit", name)
+    both = LayerCall("concat").op("concat", {"X": [x_t, hidden_t_prev]}, axis=1)
     gates = fc(both, 4 * cell_t_prev.shape[1], param_attr=param_attr, bias_attr=bias_attr)
     inputs = {"X": gates, "C_prev": cell_t_prev}
     cell, hidden = layer.multi_op("lstm_unit", inputs, {"C": 1, "H": 1}, forget_bias=float(forget_bias))

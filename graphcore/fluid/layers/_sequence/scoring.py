@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from graphcore.errors import unsupported
+from graphcore.fluid._layer_call import LayerCall, initialize
 from graphcore.fluid.initializer import Constant
-from graphcore.fluid.layer_helper import Layer, initialize
 from graphcore.fluid.layers._sequence.ctc import require_both_lengths
 from graphcore.fluid.layers._sequence.padding import sequence_unpad
 from graphcore.optypes.sequence.scoring import CHUNK_OUTPUTS
@@ -25,7 +25,7 @@ def chunk_eval(
     Each chunk type has consecutive tags: B, I under "IOB"; I, E under "IOE"; B, I, E, S under "IOBES"; and one
     under "plain". The tag after them all is O. Tags come with a LoD, or as [batch, steps] with `seq_length`.
     """
-    outputs = Layer("chunk_eval").multi_op(
+    outputs = LayerCall("chunk_eval").multi_op(
         "chunk_eval",
         {"Inference": input, "Label": label, "SeqLength": seq_length},
         dict.fromkeys(CHUNK_OUTPUTS, 1),
@@ -50,7 +50,7 @@ def edit_distance(
     Tokens come with a LoD, or as [batch, steps] with both lengths.
     """
     require_both_lengths("edit_distance", input_length, label_length)
-    layer = Layer("edit_distance")
+    layer = LayerCall("edit_distance")
     inputs = {"Hyps": input, "Refs": label, "HypsLength": input_length, "RefsLength": label_length}
     if ignored_tokens is not None and len(ignored_tokens):
         for slot, tokens in (("Hyps", input), ("Refs", label)):
@@ -76,7 +76,7 @@ def auc(
     """
     if topk != 1:
         raise unsupported(f"auc with topk={topk}")
-    layer, buckets = Layer("auc"), num_thresholds + 1
+    layer, buckets = LayerCall("auc"), num_thresholds + 1
     overall, recent, counters = layer.temporary(), layer.temporary(), []
     for area, steps in ((recent, slide_steps), (overall, 0)):
         shape = [(steps + 1) * buckets + 1] if steps else [1, buckets]
@@ -88,7 +88,7 @@ def auc(
     return overall, recent, counters
 
 
-def _counter(layer: Layer, shape: Sequence[int]) -> Variable:
+def _counter(layer: LayerCall, shape: Sequence[int]) -> Variable:
     counter = layer.program.global_block().create_var(shape=shape, dtype=INDEX, persistable=True, stop_gradient=True)
     initialize(counter, Constant(0))
     return counter

@@ -3,8 +3,8 @@
 import math
 
 from graphcore.errors import fail
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.initializer import Initializer
-from graphcore.fluid.layer_helper import Layer, require_variable
 from graphcore.optypes.sequence.stacked import weight_shapes
 from graphcore.program.variable import Variable
 
@@ -31,7 +31,7 @@ def lstm(
     require_variable("lstm", input=input)
     if min(input.shape[-1], hidden_size, num_layers) < 1:
         raise fail(f"lstm needs a positive hidden_size and num_layers, and known features in {input.describe()}")
-    layer = Layer("cudnn_lstm", name)
+    layer = LayerCall("cudnn_lstm", name)
     shapes = weight_shapes(input.shape[-1], hidden_size, num_layers, 1 + bool(is_bidirec))
     weight = layer.parameter(None, [sum(map(math.prod, shapes))], input.dtype, default_initializer)
     out, last_h, last_c = layer.multi_op(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, no_gradient, require_variable
 from graphcore.fluid.layers._convolution.image_layout import PerAxis, per_axis
 from graphcore.fluid.param_attr import AttrSpec
 from graphcore.formats.paddle.provenance import follows_fluid
@@ -36,7 +36,7 @@ def sequence_conv(
     """
     if filter_stride != 1:
         raise unsupported(f"sequence_conv with filter_stride={filter_stride}")
-    layer = Layer("sequence_conv", name)
+    layer = LayerCall("sequence_conv", name)
     weight = layer.parameter(
         param_attr, [filter_size * _feature_count("sequence_conv", input), num_filters], input.dtype
     )
@@ -53,17 +53,15 @@ def row_conv(
 
     `input` is [rows, features] with a LoD, or [batch, steps, features]. Features do not mix.
     """
-    layer = Layer("row_conv")
+    layer = LayerCall("row_conv")
     weight = layer.parameter(param_attr, [future_context_size + 1, _feature_count("row_conv", input)], input.dtype)
     return layer.activate(layer.op("row_conv", {"X": input, "Filter": weight}), act)
 
 
 def sequence_enumerate(input: Variable, win_size: int, pad_value: int = 0, name: str | None = None) -> Variable:
     """The n-gram of `win_size` ids that starts at each id, with `pad_value` past the end of its sequence."""
-    layer = Layer("sequence_enumerate", name)
-    grams = layer.op("sequence_enumerate", {"X": input}, win_size=win_size, pad_value=pad_value)
-    grams.stop_gradient = True
-    return grams
+    layer = LayerCall("sequence_enumerate", name)
+    return no_gradient(layer.op("sequence_enumerate", {"X": input}, win_size=win_size, pad_value=pad_value))
 
 
 def im2sequence(
@@ -83,7 +81,7 @@ def im2sequence(
     kind = "im2sequence"
     sides = per_axis(kind, "padding", padding, 4 if isinstance(padding, Sequence) and len(padding) == 4 else 2)
     whole = input_image_size is not None and follows_fluid("ignores the input_image_size of im2sequence for one image")
-    return Layer(kind, name).op(
+    return LayerCall(kind, name).op(
         kind,
         {"X": input, "Y": input_image_size},
         whole_if_alone=whole or None,

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcore.arguments import listed
 from graphcore.dtypes import DTypeSpec, var_type
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall, no_gradient
 from graphcore.fluid.layers._tensor.creation import assign, fill_constant
 from graphcore.fluid.layers._tensor.shapes import expand, unsqueeze
 from graphcore.program.variable import Variable
@@ -22,9 +22,8 @@ def _as_variable(number: float | Variable, dtype: DTypeSpec) -> Variable:
 def range(start: float | Variable, end: float | Variable, step: float | Variable, dtype: DTypeSpec) -> Variable:
     """The numbers from `start` up to, but without, `end`."""
     bounds = {"Start": start, "End": end, "Step": step}
-    result = Layer("range").op("range", {slot: _as_variable(bound, dtype) for slot, bound in bounds.items()})
-    result.stop_gradient = True
-    return result
+    inputs = {slot: _as_variable(bound, dtype) for slot, bound in bounds.items()}
+    return no_gradient(LayerCall("range").op("range", inputs))
 
 
 def arange(
@@ -41,7 +40,7 @@ def arange(
 def linspace(start: float | Variable, stop: float | Variable, num: int | Variable, dtype: DTypeSpec) -> Variable:
     """`num` evenly spaced numbers from `start` to `stop`, both included."""
     inputs = {"Start": _as_variable(start, dtype), "Stop": _as_variable(stop, dtype), "Num": _as_variable(num, "int32")}
-    return Layer("linspace").op("linspace", inputs)
+    return LayerCall("linspace").op("linspace", inputs)
 
 
 def eye(
@@ -51,30 +50,28 @@ def eye(
     dtype: DTypeSpec = "float32",
 ) -> Variable:
     """An identity matrix, or a batch of them."""
-    result = Layer("eye").op("eye", {}, num_rows=num_rows, num_columns=num_columns, dtype=var_type(dtype))
+    result = LayerCall("eye").op("eye", {}, num_rows=num_rows, num_columns=num_columns, dtype=var_type(dtype))
     if batch_shape:
         result = expand(unsqueeze(result, [0] * len(batch_shape)), [*batch_shape, 1, 1])
-    result.stop_gradient = True
-    return result
+    return no_gradient(result)
 
 
 def diag(diagonal: Any) -> Variable:
     """A square matrix with a vector, which may be a NumPy array, on its diagonal. No gradient flows back."""
-    result = Layer("diag").op("diag", {"Diagonal": assign(diagonal) if isinstance(diagonal, np.ndarray) else diagonal})
-    result.stop_gradient = True
-    return result
+    inputs = {"Diagonal": assign(diagonal) if isinstance(diagonal, np.ndarray) else diagonal}
+    return no_gradient(LayerCall("diag").op("diag", inputs))
 
 
 def tril(input: Variable, diagonal: int = 0, name: str | None = None) -> Variable:
     """Each matrix with zeros above a diagonal. 0 is the main one, and 1 the one above it."""
-    return Layer("tril", name).op("tril_triu", {"X": input}, diagonal=diagonal, lower=True)
+    return LayerCall("tril", name).op("tril_triu", {"X": input}, diagonal=diagonal, lower=True)
 
 
 def triu(input: Variable, diagonal: int = 0, name: str | None = None) -> Variable:
     """Each matrix with zeros below a diagonal. 0 is the main one, and 1 the one above it."""
-    return Layer("triu", name).op("tril_triu", {"X": input}, diagonal=diagonal, lower=False)
+    return LayerCall("triu", name).op("tril_triu", {"X": input}, diagonal=diagonal, lower=False)
 
 
 def meshgrid(input: Sequence[Variable], name: str | None = None) -> list[Variable]:
     """Each vector, spread over a grid that has one axis for each of them."""
-    return Layer("meshgrid", name).multi_op("meshgrid", {"X": input}, {"Out": len(listed(input))})
+    return LayerCall("meshgrid", name).multi_op("meshgrid", {"X": input}, {"Out": len(listed(input))})

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, input_or_attribute, no_gradient, require_variable
 from graphcore.fluid.layers._tensor.creation import zeros
 from graphcore.fluid.layers._tensor.runtime_integers import Integers
 from graphcore.program.variable import Variable
@@ -10,29 +10,29 @@ from graphcore.program.variable import Variable
 
 def gather(input: Variable, index: Variable, overwrite: bool = True) -> Variable:
     """The rows of `input` at `index`. The gradients of a repeated row add up, whatever `overwrite` says."""
-    return Layer("gather").op("gather", {"X": input, "Index": index}, overwrite=overwrite)
+    return LayerCall("gather").op("gather", {"X": input, "Index": index}, overwrite=overwrite)
 
 
 def index_select(input: Variable, index: Variable, dim: int = 0) -> Variable:
     """`gather` along any axis."""
-    return Layer("index_select").op("index_select", {"X": input, "Index": index}, dim=dim)
+    return LayerCall("index_select").op("index_select", {"X": input, "Index": index}, dim=dim)
 
 
 def gather_nd(input: Variable, index: Variable, name: str | None = None) -> Variable:
     """`input[i, j, ...]` for each list of coordinates along the last axis of `index`."""
-    return Layer("gather_nd", name).op("gather_nd", {"X": input, "Index": index})
+    return LayerCall("gather_nd", name).op("gather_nd", {"X": input, "Index": index})
 
 
 def scatter(
     input: Variable, index: Variable, updates: Variable, name: str | None = None, overwrite: bool = True
 ) -> Variable:
     """`input` with its rows at `index` replaced: by the last update for each, or without `overwrite` by their sum."""
-    return Layer("scatter", name).op("scatter", {"X": input, "Ids": index, "Updates": updates}, overwrite=overwrite)
+    return LayerCall("scatter", name).op("scatter", {"X": input, "Ids": index, "Updates": updates}, overwrite=overwrite)
 
 
 def scatter_nd_add(ref: Variable, index: Variable, updates: Variable, name: str | None = None) -> Variable:
     """`ref`, with `updates` added to what `gather_nd(ref, index)` would read."""
-    return Layer("scatter_nd_add", name).op("scatter_nd_add", {"X": ref, "Index": index, "Updates": updates})
+    return LayerCall("scatter_nd_add", name).op("scatter_nd_add", {"X": ref, "Index": index, "Updates": updates})
 
 
 def scatter_nd(index: Variable, updates: Variable, shape: Integers, name: str | None = None) -> Variable:
@@ -43,15 +43,13 @@ def scatter_nd(index: Variable, updates: Variable, shape: Integers, name: str | 
 
 def multiplex(inputs: Sequence[Variable], index: Variable) -> Variable:
     """Row `i` of the result is row `i` of `inputs[index[i]]`."""
-    return Layer("multiplex").op("multiplex", {"X": inputs, "Ids": index})
+    return LayerCall("multiplex").op("multiplex", {"X": inputs, "Ids": index})
 
 
 def encode_one_hot(op_type: str, ids: Variable, depth: int | Variable, allow_out_of_range: bool) -> Variable:
-    tensor, number = (depth, None) if isinstance(depth, Variable) else (None, depth)
+    tensor, number = input_or_attribute(depth)
     inputs = {"X": ids, "depth_tensor": tensor}
-    result = Layer(op_type).op(op_type, inputs, depth=number, allow_out_of_range=allow_out_of_range)
-    result.stop_gradient = True
-    return result
+    return no_gradient(LayerCall(op_type).op(op_type, inputs, depth=number, allow_out_of_range=allow_out_of_range))
 
 
 def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:
@@ -61,6 +59,6 @@ def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = F
 
 def shard_index(input: Variable, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Variable:
     """Each id's position within one of `nshards` equal ranges, or `ignore_value` if it lies in another."""
-    return Layer("shard_index").op(
+    return LayerCall("shard_index").op(
         "shard_index", {"X": input}, index_num=index_num, nshards=nshards, shard_id=shard_id, ignore_value=ignore_value
     )

@@ -5,7 +5,7 @@ from numbers import Integral
 
 from graphcore.arguments import listed
 from graphcore.errors import fail, unsupported
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._tensor.runtime_integers import pass_integers
 from graphcore.program.variable import Variable
 
@@ -20,7 +20,7 @@ def _fixed_axis(layer: str, axis: int | Variable) -> int:
 
 def _join(kind: str, given: Tensors, axis: int, name: str | None, output: str) -> Variable:
     inputs, axis = listed(given), _fixed_axis(kind, axis)
-    layer = Layer(kind, name)
+    layer = LayerCall(kind, name)
     if len(inputs) == 1 and isinstance(inputs[0], Variable) and inputs[0].layout.is_list:
         outputs = {"Out": 1, "OutIndex": 1}
         return layer.multi_op("tensor_array_to_tensor", {"X": inputs}, outputs, axis=axis, use_stack=kind == "stack")[0]
@@ -44,7 +44,7 @@ def split(
     input: Variable, num_or_sections: int | Sequence[int | Variable], dim: int = -1, name: str | None = None
 ) -> list[Variable]:
     """Cut an axis into that many equal pieces, or into pieces of those sizes. One size of -1 takes the rest."""
-    layer, axis = Layer("split", name), _fixed_axis("split", dim)
+    layer, axis = LayerCall("split", name), _fixed_axis("split", dim)
     if isinstance(num_or_sections, Integral):
         return layer.multi_op("split", {"X": input}, {"Out": int(num_or_sections)}, num=num_or_sections, axis=axis)
     sections = listed(num_or_sections)
@@ -59,4 +59,4 @@ def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable
         if not -len(x.shape) <= axis < len(x.shape) or x.shape[axis] < 0:
             raise fail(f"unstack: the size of axis {axis} of {x.describe()} is unknown; give it as num")
         num = x.shape[axis]
-    return Layer("unstack").multi_op("unstack", {"X": x}, {"Y": num}, axis=axis, num=num)
+    return LayerCall("unstack").multi_op("unstack", {"X": x}, {"Y": num}, axis=axis, num=num)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphcore.dtypes import VarType
 from graphcore.errors import wrong_type
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.program.variable import Variable
 
 # A list that may mix integers with one-element variables, or one vector.
@@ -16,7 +16,7 @@ Integers = Variable | Sequence[int | Variable]
 
 
 def pass_integers(
-    layer: Layer, given: Integers, attr: str, slot: str, list_slot: str | None = None
+    layer: LayerCall, given: Integers, attr: str, slot: str, list_slot: str | None = None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The inputs and attributes that hand `given` to an op: as `attr`, as `slot` or as `slot + "List"`."""
     if isinstance(given, Variable):

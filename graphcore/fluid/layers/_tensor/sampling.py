@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphcore.dtypes import DTypeSpec, var_type
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.fluid.layers._tensor.runtime_integers import Integers, pass_integers
 from graphcore.program.variable import Variable
 
@@ -21,7 +21,7 @@ def _draw(
     out: Variable | None = None,
     **attrs: Any,
 ) -> Variable:
-    layer = Layer(op_type)
+    layer = LayerCall(op_type)
     inputs, sizes = pass_integers(layer, shape, "shape", "ShapeTensor")
     return layer.op(op_type, {"Input": like, **inputs}, into=out, dtype=var_type(dtype), **sizes, **attrs)
 
@@ -112,7 +112,7 @@ def randperm(
     seed: int = 0,
 ) -> Variable:
     """The numbers below `n` in a random order."""
-    result = Layer("randperm").op("randperm", {}, into=out, n=n, dtype=var_type(dtype), seed=seed)
+    result = LayerCall("randperm").op("randperm", {}, into=out, n=n, dtype=var_type(dtype), seed=seed)
     result.stop_gradient = stop_gradient
     return result
 
@@ -124,4 +124,4 @@ def sampling_id(
 
     It is the first column at which the row's running sum passes a number drawn between `min` and `max`.
     """
-    return Layer("sampling_id").op("sampling_id", {"X": x}, min=min, max=max, seed=seed)
+    return LayerCall("sampling_id").op("sampling_id", {"X": x}, min=min, max=max, seed=seed)

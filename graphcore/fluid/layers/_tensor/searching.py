@@ -3,24 +3,19 @@
 from collections.abc import Sequence
 
 from graphcore.dtypes import DTypeSpec, var_type
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall, input_or_attribute, no_gradient
 from graphcore.fluid.layers._tensor.joining import split
 from graphcore.program.variable import Variable
 
 
-def _no_gradient(indices: Variable) -> Variable:
-    indices.stop_gradient = True
-    return indices
-
-
 def argmax(x: Variable, axis: int = 0) -> Variable:
     """The position of the largest element along `axis`."""
-    return _no_gradient(Layer("arg_max").op("arg_max", {"X": x}, axis=axis))
+    return no_gradient(LayerCall("arg_max").op("arg_max", {"X": x}, axis=axis))
 
 
 def argmin(x: Variable, axis: int = 0) -> Variable:
     """The position of the smallest element along `axis`."""
-    return _no_gradient(Layer("arg_min").op("arg_min", {"X": x}, axis=axis))
+    return no_gradient(LayerCall("arg_min").op("arg_min", {"X": x}, axis=axis))
 
 
 def topk(input: Variable, k: int | Variable, name: str | None = None) -> tuple[Variable, Variable]:
@@ -28,9 +23,9 @@ def topk(input: Variable, k: int | Variable, name: str | None = None) -> tuple[V
 
     The values start with `stop_gradient`, as in Fluid. Clear it to train through them.
     """
-    tensor, number = (k, None) if isinstance(k, Variable) else (None, k)
-    outputs = Layer("top_k", name).multi_op("top_k", {"X": input, "K": tensor}, {"Out": 1, "Indices": 1}, k=number)
-    return _no_gradient(outputs[0]), _no_gradient(outputs[1])
+    tensor, number = input_or_attribute(k)
+    outputs = LayerCall("top_k", name).multi_op("top_k", {"X": input, "K": tensor}, {"Out": 1, "Indices": 1}, k=number)
+    return no_gradient(outputs[0]), no_gradient(outputs[1])
 
 
 def argsort(
@@ -40,14 +35,14 @@ def argsort(
 
     The values start with `stop_gradient`, as in Fluid. Clear it to train through them.
     """
-    layer = Layer("argsort", name)
+    layer = LayerCall("argsort", name)
     outputs = layer.multi_op("argsort", {"X": input}, {"Out": 1, "Indices": 1}, axis=axis, descending=descending)
-    return _no_gradient(outputs[0]), _no_gradient(outputs[1])
+    return no_gradient(outputs[0]), no_gradient(outputs[1])
 
 
 def where(condition: Variable) -> Variable:
     """The coordinates of the true elements, one row for each."""
-    return Layer("where_index").op("where_index", {"Condition": condition})
+    return LayerCall("where_index").op("where_index", {"Condition": condition})
 
 
 def nonzero(input: Variable, as_tuple: bool = False) -> Variable | tuple[Variable, ...]:
@@ -58,13 +53,15 @@ def nonzero(input: Variable, as_tuple: bool = False) -> Variable | tuple[Variabl
 
 def unique(x: Variable, dtype: DTypeSpec = "int32") -> tuple[Variable, ...]:
     """A vector's different elements in order of appearance, and for each element its position among those."""
-    return tuple(Layer("unique").multi_op("unique", {"X": x}, {"Out": 1, "Index": 1}, dtype=var_type(dtype)))
+    return tuple(LayerCall("unique").multi_op("unique", {"X": x}, {"Out": 1, "Index": 1}, dtype=var_type(dtype)))
 
 
 def unique_with_counts(x: Variable, dtype: DTypeSpec = "int32") -> tuple[Variable, ...]:
     """`unique`, and how often each different element occurs."""
     outputs = {"Out": 1, "Index": 1, "Count": 1}
-    return tuple(Layer("unique_with_counts").multi_op("unique_with_counts", {"X": x}, outputs, dtype=var_type(dtype)))
+    return tuple(
+        LayerCall("unique_with_counts").multi_op("unique_with_counts", {"X": x}, outputs, dtype=var_type(dtype))
+    )
 
 
 def similarity_focus(input: Variable, axis: int, indexes: Sequence[int], name: str | None = None) -> Variable:
@@ -72,5 +69,5 @@ def similarity_focus(input: Variable, axis: int, indexes: Sequence[int], name: s
 
     In each sample's slices at `indexes`, it marks the largest elements that share no row or column, greedily.
     """
-    layer = Layer("similarity_focus", name)
-    return _no_gradient(layer.op("similarity_focus", {"X": input}, axis=axis, indexes=indexes))
+    layer = LayerCall("similarity_focus", name)
+    return no_gradient(layer.op("similarity_focus", {"X": input}, axis=axis, indexes=indexes))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphcore.arguments import listed
-from graphcore.fluid.layer_helper import Layer, require_variable
+from graphcore.fluid._layer_call import LayerCall, require_variable
 from graphcore.fluid.layers._tensor.runtime_integers import Integers, pass_integers
 from graphcore.formats.paddle.provenance import follows_fluid
 from graphcore.program.variable import Variable
@@ -13,7 +13,7 @@ from graphcore.program.variable import Variable
 def _append_slice(
     op_type: str, x: Variable, axes: Sequence[int], from_end: bool = False, **bounds: Integers
 ) -> Variable:
-    layer = Layer(op_type)
+    layer = LayerCall(op_type)
     inputs: dict[str, Any] = {"Input": x}
     attrs: dict[str, Any] = {"axes": axes, "count_from_end": from_end or None}
     for name, given in bounds.items():
@@ -38,17 +38,17 @@ def strided_slice(
 
 def reverse(x: Variable, axis: int | Sequence[int]) -> Variable:
     """`x` in the opposite order along one axis or several."""
-    return Layer("reverse").op("reverse", {"X": x}, axis=listed(axis))
+    return LayerCall("reverse").op("reverse", {"X": x}, axis=listed(axis))
 
 
 def flip(input: Variable, dims: Sequence[int], name: str | None = None) -> Variable:
     """`input` in the opposite order along each of `dims`."""
-    return Layer("flip", name).op("flip", {"X": input}, dims=listed(dims))
+    return LayerCall("flip", name).op("flip", {"X": input}, dims=listed(dims))
 
 
 def roll(input: Variable, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Variable:
     """Move the elements along `dims`, or along the flattened tensor. Those that leave one end enter at the other."""
-    return Layer("roll").op("roll", {"X": input}, shifts=listed(shifts), dims=[] if dims is None else listed(dims))
+    return LayerCall("roll").op("roll", {"X": input}, shifts=listed(shifts), dims=[] if dims is None else listed(dims))
 
 
 def crop(
@@ -61,7 +61,7 @@ def crop(
     given = {("Y", "shape"): shape, ("Offsets", "offsets"): offsets}.items()
     inputs = {slot: item for (slot, _), item in given if isinstance(item, Variable)}
     attrs: dict[str, Any] = {attr: item for (slot, attr), item in given if slot not in inputs}
-    return Layer("crop", name).op("crop", {"X": x, **inputs}, **attrs)
+    return LayerCall("crop", name).op("crop", {"X": x, **inputs}, **attrs)
 
 
 def crop_tensor(
@@ -69,7 +69,7 @@ def crop_tensor(
 ) -> Variable:
     """The block of `x` that starts at `offsets`. A size of -1 in `shape` takes the rest of that axis."""
     require_variable("crop_tensor", x=x)
-    layer = Layer("crop_tensor", name)
+    layer = LayerCall("crop_tensor", name)
     sizes = pass_integers(layer, [-1] * len(x.shape) if shape is None else shape, "shape", "Shape", "ShapeTensor")
     starts = pass_integers(layer, () if offsets is None else offsets, "offsets", "Offsets", "OffsetsTensor")
     return layer.op("crop_tensor", {"X": x, **sizes[0], **starts[0]}, **sizes[1], **starts[1])
@@ -77,9 +77,9 @@ def crop_tensor(
 
 def pad(x: Variable, paddings: Sequence[int], pad_value: float = 0.0, name: str | None = None) -> Variable:
     """Surround `x` with `pad_value`. `paddings` holds the widths before and after each axis in turn."""
-    return Layer("pad", name).op("pad", {"X": x}, paddings=paddings, pad_value=float(pad_value))
+    return LayerCall("pad", name).op("pad", {"X": x}, paddings=paddings, pad_value=float(pad_value))
 
 
 def pad_constant_like(x: Variable, y: Variable, pad_value: float = 0.0, name: str | None = None) -> Variable:
     """`y`, padded at the end of each axis to the shape of `x`."""
-    return Layer("pad_constant_like", name).op("pad_constant_like", {"X": x, "Y": y}, pad_value=float(pad_value))
+    return LayerCall("pad_constant_like", name).op("pad_constant_like", {"X": x, "Y": y}, pad_value=float(pad_value))
