@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import threadpoolctl
 from support import PLACE, get, put, sequences, started
+from support.crf_checks import assert_state_is, close, state
+from support.two_models import Tagger
 
 from graphcore import fluid
 from graphcore.fluid import layers
@@ -263,3 +265,55 @@ def test_a_parameter_says_which_kind_of_place_it_is_on():
     place = fluid.global_scope().find_var(weight.name).get_tensor()._place()
     on_cpu = isinstance(exe.place, fluid.CPUPlace)
     assert (place.is_cpu_place(), place.is_gpu_place(), place.is_cuda_pinned_place()) == (on_cpu, not on_cpu, False)
+
+
+def test_test_clone_made_after_minimize_does_not_train():
+    model = Tagger()
+    before = state()
+    model.assert_step(program=fluid.default_main_program().clone(for_test=True))
+    assert_state_is(before)
+
+
+def assert_threads_agree(calls, repeats):
+    """Each call gives on its own thread the answer that it gives alone."""
+    wanted, problems = [call() for call in calls], []
+    gate = threading.Barrier(len(calls))
+
+    def work(call, want):
+        gate.wait()
+        for _ in range(repeats):
+            try:
+                got = call()
+                if got.shape != want.shape or not np.allclose(got, want, rtol=1e-4, atol=1e-5):
+                    problems.append("wrong answer")
+            except Exception as error:
+                problems.append(type(error).__name__)
+
+    threads = [threading.Thread(target=work, args=pair, daemon=True) for pair in zip(calls, wanted, strict=False)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(60)
+    assert not any(thread.is_alive() for thread in threads), "a thread hung"
+    assert not problems, f"{len(problems)} bad runs: {sorted(set(problems))}"
+
+
+def test_four_threads_on_one_executor():
+    out = fluid.data("rows", [-1, 64], "float32")
+    for _ in range(6):
+        out = layers.fc(out, 64, act="tanh")
+    exe, program, scope = started(), fluid.default_main_program(), fluid.global_scope()
+    batches = [np.random.RandomState(i).randn(20 + i, 64).astype("float32") for i in range(4)]
+    calls = [lambda x=x: exe.run(program, feed={"rows": x}, fetch_list=[out], scope=scope)[0] for x in batches]
+    assert_threads_agree(calls, 100)
+
+
+def test_program_5000_operators_deep():
+    out = fluid.data("rows", [-1, 2], "float32")
+    out.stop_gradient = False
+    for _ in range(5000):
+        out = layers.scale(out, scale=1.0, bias=1.0)
+    fluid.backward.append_backward(layers.reduce_sum(out))
+    value, grad = started().run(feed={"rows": np.zeros((1, 2), "float32")}, fetch_list=[out, "rows@GRAD"])
+    close(value, [[5000, 5000]])
+    close(grad, [[1, 1]])

@@ -10,7 +10,9 @@ import threading
 import numpy as np
 import pytest
 from support import PLACE, fresh, get, started
+from support.crf_checks import close
 from support.saving import CHECKPOINTS, Model
+from support.two_models import Tagger
 
 from graphcore import fluid
 from graphcore.fluid import io, layers
@@ -280,3 +282,12 @@ def test_saves_and_loads_beside_training_see_whole_steps(tmp_path):
         done.set()
         for thread in threads:
             thread.join()
+
+
+def test_checkpoint_resumes_training_exactly(tmp_path):
+    model = Tagger()
+    fluid.io.save_persistables(model.exe, str(tmp_path))
+    first = [model.step()[0] for _ in range(3)]
+    model.exe.run(fluid.default_startup_program())
+    fluid.io.load_persistables(model.exe, str(tmp_path))
+    close([model.step()[0] for _ in range(3)], first, 1e-6, 1e-6)

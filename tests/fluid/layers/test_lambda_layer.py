@@ -7,6 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from support import PLACE, check_gradients, declare, evaluate, get, put, started
+from support.crf_checks import assert_clear, raised
 
 from graphcore import fluid
 from graphcore.fluid import layers
@@ -172,3 +173,18 @@ def test_layers_of_one_name_may_differ_in_their_sizes():
     x = layers.lambda_layer(fluid.data("x", [None, 8, 2, 2]), 16, 4, r=3, name="block")
     layers.lambda_layer(x, 8, 2, n=4, name="block")
     assert {"block.R", "block_1.pos_emb"} < fluid.default_main_program().global_block().vars.keys()
+
+
+def run_lambda(images, **context):
+    image = fluid.data("image", [-1, *list(images.shape[1:])], "float32")
+    out = layers.lambda_layer(image, 8, dim_k=4, num_heads=2, dim_u=2, **context)
+    return started().run(feed={"image": images}, fetch_list=[out])[0]
+
+
+def test_lambda_layer_on_a_non_square_image_with_huge_pixels():
+    out = run_lambda(1e4 * np.random.RandomState(16).randn(2, 3, 5, 7).astype("float32"), n=35)
+    assert out.shape == (2, 8, 5, 7) and np.isfinite(out).all() and out.any()
+
+
+def test_lambda_layer_n_that_is_not_the_pixel_count():
+    assert_clear(raised(lambda: run_lambda(np.ones((2, 3, 5, 7), "float32"), n=49)), "image", 49, 35)
