@@ -7,12 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from graphcore.errors import caller, fail, suggestion, wrong_type
-from graphcore.optypes.registry import OP_TYPES, PREVIOUS, Declared
+from graphcore.optypes.registry import OP_TYPES, PREVIOUS
 from graphcore.program.desc import BlockDesc
 from graphcore.program.operator import EMPTY, Operator
 from graphcore.program.variable import Parameter, Variable
-from graphcore_ops.ir.errors import OperandError
-from graphcore_ops.primitives.tensor.random import Key
 from graphcore_runtime.computation import Layout
 
 if TYPE_CHECKING:
@@ -196,12 +194,7 @@ class Block:
             op.inputs[PREVIOUS] = [name for name in op.output("Out") if name not in read]
         if op.sub_block:  # whose own ops have declared all that it writes
             return
-        declared = {name: Declared(*self.var(name).layout.placeholder()) for name in op.input_arg_names}
-        inputs = {slot: [declared[name] for name in names] for slot, names in op.inputs.items()}
-        try:
-            results = OP_TYPES[op.type].lower(inputs, op.attrs, lambda: Key((0,)))
-        except OperandError as error:
-            raise op.error(error) from None
+        results = self.program.dry_runs.results(op)
         layouts: dict[Variable, Layout] = {}
         for slot, names in op.outputs.items():
             for name, result in zip(names, results.get(slot, ()), strict=False):

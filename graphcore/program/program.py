@@ -12,6 +12,7 @@ from graphcore.errors import fail, wrong_type
 from graphcore.program.block import Block
 from graphcore.program.defaults import Default
 from graphcore.program.drawing import to_dot, to_svg
+from graphcore.program.dry_runs import DryRuns
 from graphcore.program.loaded_weights import LoadedWeights
 from graphcore.program.operator import EMPTY, ROLE_NUMBERS, Operator, OpRole, Role, role_of
 from graphcore.program.pruning import Target, keep_only, names_and_ops, prune
@@ -36,6 +37,7 @@ class Program:
     def __init__(self) -> None:
         # Whatever was compiled from the program as it stands. Any change starts a new, empty dict.
         self.compiled: dict[Any, Any] = {}
+        self.dry_runs = DryRuns()
         self.blocks = [Block(self)]
         self.current_block_idx = 0
         self.role = Role.FORWARD
@@ -147,8 +149,11 @@ class Program:
 
         Of the gradient ops, it keeps those that `fluid.gradients` asked for.
         """
-        shared = {id(p.regularizer): p.regularizer for p in self.all_parameters()}  # users' objects are not copied
-        clone = copy.deepcopy(self, shared)
+        # Regularizers are the user's objects. The rest never change, and copying them would take half of the time.
+        shared: list[object] = [parameter.regularizer for parameter in self.all_parameters()]
+        shared += [part for variable in self.list_vars() for part in (variable.layout, variable.site)]
+        shared += [op.site for op in self.all_ops()]
+        clone = copy.deepcopy(self, {id(each): each for each in shared})
         if for_test:
             for block in clone.blocks:
                 _keep_forward(block)

@@ -5,6 +5,7 @@ from support import check_gradients, started
 
 from graphcore import fluid
 from graphcore.fluid import layers
+from graphcore.optypes.registry import OP_TYPES
 
 Error = fluid.core.EnforceNotMet
 
@@ -189,3 +190,16 @@ def test_a_global_seed_reaches_later_programs_only():
     later = fluid.Program()
     fluid.Program().global_seed(0)
     assert [each.random_seed for each in (earlier, program, later, fluid.Program())] == [0, 3, 3, 0]
+
+
+def test_ops_share_a_dry_run_only_if_nothing_tells_them_apart(monkeypatch):
+    lowered, concat = [], OP_TYPES["concat"]
+    lower = concat.lower
+    monkeypatch.setattr(concat, "lower", lambda *arguments: lowered.append(1) or lower(*arguments))
+    a, b, c = (fluid.data(name, [None, 2]) for name in "abc")
+    wide, sequences = fluid.data("wide", [None, 3]), fluid.data("sequences", [None, 2], lod_level=1)
+    assert [layers.concat(pair, 1).shape for pair in ([a, b], [b, c])] == [(-1, 4)] * 2
+    assert len(lowered) == 1
+    others = [layers.concat(*each) for each in [([a, a], 1), ([a, b], 0), ([a, wide], 1), ([sequences, b], 1)]]
+    assert [(x.shape[1], x.lod_level) for x in others] == [(4, 0), (2, 0), (5, 0), (4, 1)]
+    assert len(lowered) == 5
