@@ -106,8 +106,10 @@ class Optimizer:
             raise unsupported(f"an error_clip inside a loop or branch, as on {hidden[0].name!r},")
         if callbacks is None and clipped:
             callbacks = [error_clip_callback]
-        chosen = parameter_list or self._parameter_list
-        return append_backward(loss, chosen, no_grad_set, callbacks, self._recompute_from())
+        # A frozen parameter gets no gradient even if it is listed, or it would count towards a global norm.
+        frozen = [parameter for parameter in loss.block.program.all_parameters() if not parameter.trainable]
+        chosen, blocked = parameter_list or self._parameter_list, [*several("no_grad_set", no_grad_set or ()), *frozen]
+        return append_backward(loss, chosen, blocked, callbacks, self._recompute_from())
 
     def _recompute_from(self) -> Sequence[Named] | None:
         """The variables that the forward pass keeps, if the others are to be computed again for the gradient."""

@@ -129,3 +129,11 @@ def test_an_error_clip_inside_a_branch_is_refused():
 
     with pytest.raises(NotImplementedError, match="error_clip inside a loop or branch"):
         fluid.optimizer.SGD(0.1).minimize(fluid.layers.cond(x > 0, clipped, lambda: x))
+
+
+def test_a_frozen_parameter_in_the_list_does_not_count_towards_the_global_norm():
+    frozen, trained = parameter("frozen", [1.0], trainable=False), parameter("trained", [0.0])
+    optimizer = fluid.optimizer.SGD(1.0, grad_clip=fluid.clip.GradientClipByGlobalNorm(0.5))
+    optimizer.minimize(frozen * 100 + trained, parameter_list=[frozen, trained])
+    started().run()
+    assert (get("frozen").item(), get("trained").item()) == (1, -0.5)
