@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from graphcore.formats.folders import saving
 from graphcore.tagging.features.templates import TemplateFeatures
 from graphcore.tagging.models import MODELS
 from graphcore.tagging.pipeline import MAX_TAGS, Features, Pipeline, Training, dict_features
@@ -20,17 +20,11 @@ VERSION = 2  # version 1 has no feature dicts, and no "version", "marks_ends" or
 
 def save(pipeline: Pipeline, path: str | os.PathLike[str]) -> None:
     """An old file lasts until the new one is whole."""
-    partial = Path(path).with_name(f"{Path(path).name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with partial.open("wb") as file:
+        with saving(Path(path).parent) as create, create(Path(path).name or ".") as file:
             write(pipeline, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
+    except OSError as error:  # which may name a draft
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def load(path: str | os.PathLike[str]) -> Pipeline:

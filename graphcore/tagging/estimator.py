@@ -18,7 +18,7 @@ from graphcore.tagging.models import MODELS
 from graphcore.tagging.pipeline import TRANSITIONS, Pipeline, Training
 from graphcore.tagging.scoring import accuracy
 from graphcore.tagging.sentences import Sentences, Tag, Token, tags_for
-from graphcore.tagging.spans import Span, find_spans
+from graphcore.tagging.spans import Span
 
 Sentence = Sequence[Token]
 
@@ -92,18 +92,18 @@ class Tagger(BaseEstimator):  # type: ignore[misc]
         Given one sentence's tokens instead, the offsets count tokens.
         """
         if not isinstance(text, str):
-            (spans,) = find_spans(self._fitted, sentences := Sentences.of([text]))
+            (spans,) = self._fitted.spans(sentences := Sentences.of([text]))
             if not self._fitted.features.width:  # feature dicts have no words to quote
                 return spans
             words = [token if isinstance(token, str) else token[0] for token in sentences.tokens]
-            return [span._replace(text=" ".join(words[span.start : span.end])) for span in spans]
+            return [Span(" ".join(words[span.start : span.end]), *span[1:]) for span in spans]
         lines = self._fitted.tokenizer.sentences(text)
-        found = find_spans(self._fitted, Sentences.of([text[start:end] for start, end in line] for line in lines))
+        found = self._fitted.spans(Sentences.of([text[start:end] for start, end in line] for line in lines))
         spans = []
         for line, in_tokens in zip(lines, found, strict=True):
             for span in in_tokens:
                 start, end = line[span.start][0], line[span.end - 1][1]
-                spans.append(span._replace(text=text[start:end], start=start, end=end))
+                spans.append(Span(text[start:end], span.label, start, end, span.probability))
         return spans
 
     def score(self, X: Iterable[Sentence], y: Iterable[Sequence[Tag | None]]) -> float:

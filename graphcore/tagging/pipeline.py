@@ -1,6 +1,7 @@
 """Features, a model and a CRF: the programs that train them and decode with them, and the loops that run those."""
 
 import math
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from graphcore.tagging.features.templates import TemplateFeatures
 from graphcore.tagging.models import MODELS, VECTORS, Defaults, Inputs
 from graphcore.tagging.schemes import find_scheme
 from graphcore.tagging.sentences import Bags, Floats, Ids, Sentences, Tag, offsets
+from graphcore.tagging.spans import Span, SpanFinder
 from graphcore.tagging.states import States
 from graphcore.tagging.text import Tokenizer
 
@@ -54,7 +56,7 @@ class Pipeline:
     def __init__(self, model: str, features: Features, tags: list[Tag], scheme: str | None, marks_ends: bool) -> None:
         self.model, self.features, self.tags, self.scheme = model, features, tags, scheme
         self.states = States(tags, scheme, marks_ends)
-        self.settings = Training()
+        self.settings, self._names = Training(), np.array(tags, object)
         self._executor, self._scope = fluid.Executor(PLACE), fluid.Scope()
         self._decoders: dict[Hashable, tuple[fluid.Program, Sequence[fluid.Variable]]] = {}
 
@@ -115,7 +117,8 @@ class Pipeline:
 
         hiding = 1 - (1 - model.forgetting(bags.ids)) * (1 - dropout)
         quiet = not settings.verbose or distributed.rank() > 0
-        with tqdm(total=epochs * batches, desc="training", unit="batch", disable=quiet) as progress:
+        pause = 0.1 if quiet or sys.stderr.isatty() else 5  # a log file keeps every update
+        with tqdm(total=epochs * batches, desc="training", unit="batch", disable=quiet, mininterval=pause) as progress:
             for epoch in range(1, epochs + 1):
                 shown = self.features.hide(bags, random.random(len(bags.ids)) < hiding) if np.any(hiding) else bags
                 total = 0.0
@@ -165,10 +168,14 @@ class Pipeline:
         """Each token's probability of each tag: [tokens, tags]."""
         return self.states.by_tag(*self._decode(sentences, "marginals", lambda scores: [self._marginals(scores)]))
 
-    def best_states(self, sentences: Sentences) -> tuple[Ids, Floats]:
-        """Each token's state on the most likely path, and the model's score for each token and state."""
+    def spans(self, sentences: Sentences) -> list[list[Span]]:
+        """The chunks on each sentence's most likely path, counted in tokens and with no text."""
         best, scores = self._decode(sentences, "scores", lambda scores: [self._best(scores), scores])
-        return best.ravel(), scores
+        return self._span_finder.find(sentences, best.ravel(), scores)
+
+    @cached_property
+    def _span_finder(self) -> SpanFinder:
+        return SpanFinder(self.states, self.weight(TRANSITIONS))
 
     def nbest(self, sentences: Sentences, k: int) -> tuple[Ids, Floats]:
         """The `k` best paths, [tokens, k], and their log probabilities, [sentences, k]."""
@@ -181,7 +188,7 @@ class Pipeline:
 
     def named(self, sentences: Sentences, numbers: Ids) -> list[list[Tag]]:
         """Each sentence's tags, from the number of each token's."""
-        return sentences.split(np.array(self.tags, object)[numbers].tolist())
+        return sentences.split(self._names.take(numbers).tolist())
 
     def _best(self, scores: fluid.Variable) -> fluid.Variable:
         return layers.crf_decoding(scores, TRANSITIONS, allowed_transitions=self.states.allowed)
@@ -206,7 +213,7 @@ class Pipeline:
         for first in range(0, max(len(sentences.starts) - 1, 1), size):
             feed = _feed(bags, sentences.starts[first : first + size + 1])
             parts.append(self._executor.run(program, feed, results, scope=self._scope, return_numpy=False))
-        return [np.concatenate([np.asarray(part) for part in each]) for each in zip(*parts, strict=True)]
+        return [np.concatenate([part.contents[0] for part in each]) for each in zip(*parts, strict=True)]
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         program, _ = self._decoder("parameters", lambda scores: [], with_values=False)
@@ -269,7 +276,5 @@ def _feed(bags: Bags, sentence_starts: Ids) -> dict[str, Any]:
 
 
 def _nested(rows: Array, *levels: Any) -> fluid.LoDTensor:
-    tensor = fluid.LoDTensor()
-    tensor.set(rows, PLACE)
-    tensor.set_lod([starts - starts[0] for starts in levels])
-    return tensor
+    """It is made from its parts, since `set` and `set_lod` would copy and check them."""
+    return fluid.LoDTensor((rows, tuple(starts - starts[0] if starts[0] else starts for starts in levels)))

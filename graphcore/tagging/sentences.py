@@ -38,7 +38,7 @@ class Sentences(NamedTuple):
 
     @property
     def lengths(self) -> Ids:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     def split(self, items: list[Item]) -> list[list[Item]]:
         """One item for each token, as a list for each sentence."""

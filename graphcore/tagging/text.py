@@ -36,6 +36,8 @@ class Tokenizer:
 
 def _pieces(chunk: str, known: Collection[str]) -> list[str]:
     """A word, and the punctuation around it. `U.S.` keeps its last stop if training had it so."""
+    if chunk.isalnum():
+        return [chunk]
     runs = ["".join(run) for _, run in groupby(chunk, lambda character: _is_mark(character) and character)]
     inner = [index for index, run in enumerate(runs) if not _is_mark(run[0])]
     if not inner:

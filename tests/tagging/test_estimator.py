@@ -123,6 +123,14 @@ def test_spans_point_into_the_text(tagger):
     assert long[-4].probability == pytest.approx(short[-4].probability, rel=1e-3)  # nothing underflows on the way
 
 
+def test_many_lines_have_the_spans_of_each_alone(tagger):
+    random, words = np.random.default_rng(0), np.concatenate(WORDS)
+    lines = [" ".join(random.choice(words, random.integers(1, 30))) for _ in range(150)]
+    together, alone = tagger.spans("\n".join(lines)), [span for line in lines for span in tagger.spans(line)]
+    assert [span[:2] for span in together] == [span[:2] for span in alone]
+    assert [span.probability for span in together] == pytest.approx([span.probability for span in alone], rel=1e-4)
+
+
 @pytest.mark.parametrize("form", ["columns", "dicts"])
 def test_text_is_refused_where_words_are_not_enough(form):
     tagger = Tagger().fit(X := sentences(form), TAGS)
@@ -187,6 +195,12 @@ def test_bad_input_is_named_and_spoils_nothing(tagger, options, X, y, message):
     with pytest.raises(ValueError, match=rf"{message}.*\n  at .*test_estimator.py"):
         tagger.fit(X, y)
     assert tagger.classes_ == ["B-LOC", "B-PER", "I-LOC", "I-PER", "O"]
+
+
+def test_a_private_file_stays_private(tagger, tmp_path):
+    (path := tmp_path / "tagger").touch(0o600)
+    tagger.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600 and Tagger.load(path).classes_ == tagger.classes_
 
 
 def test_a_failed_save_keeps_the_old_file(tagger, tmp_path, monkeypatch):
