@@ -103,7 +103,8 @@ def read_untagged(
         found, tokens = table.width, table.tokens(comments, hint)
         if found > width + 1 and not any_width:
             line = next(row.line for row in rows if len(row.fields) == found)
-            raise CorpusError(f"{path}:{line}: expected {width} column(s), found {found}{hint}")
+            choose = "; to skip columns give --word-column"
+            raise CorpusError(f"{path}:{line}: expected {width} column(s), found {found}{hint}{choose}")
     features = range(word % found + 1, word % found + width) if feature_columns is None else feature_columns
     check_columns(path, [word, *features], found)
     return _chosen(gather(path, tokens), [word, *features])

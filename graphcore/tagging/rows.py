@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import sys
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -30,7 +31,8 @@ class Row(NamedTuple):
 
 def read_lines(path: Path, encoding: str) -> list[str]:
     try:
-        data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        data = gzip.decompress(data) if path.suffix.lower() == ".gz" else data
         return LINE_END.split(data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}"))
     except UnicodeDecodeError as error:
         line = len(LINE_END.split(error.object[: error.start].decode(encoding)))

@@ -1,3 +1,4 @@
+import io
 import re
 import subprocess
 import sys
@@ -180,6 +181,13 @@ def test_the_chosen_columns_hold_for_every_file(learn, write):
     for new in (rows, "1 in\n2 Bonn\n"):
         tagged = learn(rows, rows, "--word-column", 2, "--tag-column", -2, "--tag", write(new, "new.txt"))
         assert tagged == ["in\tO", "Bonn\tB-LOC", ""]
+
+
+def test_a_tagger_for_running_text_reads_only_the_words(write, run, tmp_path, monkeypatch):
+    train, saved = write("in IN O\nBonn NNP B-LOC\n\n" * 20), tmp_path / "tagger"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"in Bonn\n")))
+    assert run("--model", "linear", "--train", train, "--save", saved, "--tag-text", "-")[1] == "Bonn\tB-LOC"
+    assert run("--load", saved, "--test", train)[-1] == "accuracy 100.00 f1 100.00"
 
 
 def test_unlabelled_tokens_are_not_scored(learn):

@@ -9,8 +9,8 @@ from pathlib import Path
 from graphcore.tagging import require
 
 DESCRIPTION = """Train a CRF tagger, score it on sentences it has not seen, and tag new text with it. Files hold CoNLL
-columns (word first, tag last) or CoNLL-U, and may be gzipped. With no files, the tagger learns to put the spaces back
-into Python's own manual."""
+columns (word first, tag last) or CoNLL-U, and may be gzipped; - is standard input. With no files, the tagger learns to
+put the spaces back into Python's own manual."""
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -45,7 +45,7 @@ def _prepare(args: argparse.Namespace) -> tuple[Pipeline, list[list[Token]]]:
         pipeline, train = archive.load(args.load), None
         if not pipeline.features.width:
             raise CorpusError(f"{args.load} reads feature dicts, which files do not hold: open it with Tagger.load")
-        test = _read(args, args.test) if args.test else None
+        test = _read(args, args.test, words_alone=pipeline.features.width == 1) if args.test else None
     else:
         train, test = _read_training(args)
         pipeline = Pipeline.untrained(args.model or "bilstm", Sentences.of(train.sentences), train.tags)
@@ -67,15 +67,17 @@ def _prepare(args: argparse.Namespace) -> tuple[Pipeline, list[list[Token]]]:
     return pipeline, new
 
 
-def _read(args: argparse.Namespace, path: Path) -> Corpus:
-    layout = ("word_column", "tag_column", "feature_columns", "unlabelled", "comments")
-    return read_corpus(path, args.encoding, **{option: getattr(args, option) for option in layout})
+def _read(args: argparse.Namespace, path: Path, words_alone: bool) -> Corpus:
+    layout = {option: getattr(args, option) for option in ("word_column", "tag_column", "unlabelled", "comments")}
+    features = [] if words_alone and args.feature_columns is None else args.feature_columns
+    return read_corpus(path, args.encoding, feature_columns=features, **layout)
 
 
 def _read_training(args: argparse.Namespace) -> tuple[Corpus, Corpus]:
     """The training corpus and the test corpus."""
-    train = _read(args, args.train) if args.train else spacing.python_manual()
-    train, test = (train, _read(args, args.test)) if args.test else train.hold_out()
+    words_alone = bool(args.tag_text)  # running text has no other columns
+    train = _read(args, args.train, words_alone) if args.train else spacing.python_manual()
+    train, test = (train, _read(args, args.test, words_alone)) if args.test else train.hold_out()
     if test.width != train.width:
         raise CorpusError(f"{args.test} has {test.width} column(s) before the tag, but {args.train} has {train.width}")
     if (tags := len(_tags_of(train))) > MAX_TAGS:
@@ -97,7 +99,8 @@ def _read_new(args: argparse.Namespace, pipeline: Pipeline) -> list[list[Token]]
     if not args.tag_text:
         return []
     if width > 1:
-        raise CorpusError(f"this tagger reads {width} columns, and text has only words: give rows with --tag")
+        choices = "give rows with --tag, or train with an empty --feature-columns"
+        raise CorpusError(f"this tagger reads {width} columns, and text has only words: {choices}")
     text = "\n".join(read_lines(args.tag_text, args.encoding))
     if not (lines := pipeline.tokenizer.sentences(text)):
         raise CorpusError(f"{args.tag_text}: there are no tokens in this file")
