@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 INSTALL = "pip install 'graphcore-fluid[legacy]'"
 
@@ -90,17 +90,27 @@ def restore_aliases() -> None:
     sys.meta_path.insert(0, _RestoringFinder())
 
 
-# What NumPy cannot be given back from outside: its errors, the release that began to raise them, and the lost habit.
-_NUMPY_CHANGES = [
-    (
-        r"only 0-dimensional arrays|is required, not numpy\.ndarray",
-        (2, 4),
+class _LostHabit(NamedTuple):
+    """What NumPy cannot be given back from outside."""
+
+    habit: str
+    error: str  # a pattern
+    since: tuple[int, int]  # the release that began to raise that
+    python: str  # the last that earlier releases run on
+
+
+_LOST_HABITS = [
+    _LostHabit(
         "converts an array of shape [1] to a number",
+        r"only 0-dimensional arrays|is required, not numpy\.ndarray",
+        since=(2, 4),
+        python="3.14",
     ),
-    (
-        r"binary mode of fromstring|'numpy\.\w+' object has no attribute 'tostring'",
-        (2, 3),
+    _LostHabit(
         "has fromstring and tostring",
+        r"binary mode of fromstring|'numpy\.\w+' object has no attribute 'tostring'",
+        since=(2, 3),
+        python="3.13",
     ),
 ]
 
@@ -110,7 +120,7 @@ def advice(error: BaseException) -> str | None:
     if isinstance(error, ModuleNotFoundError) and error.name in MODULES:
         return f"Fluid scripts could count on {error.name}. To get it, and the rest that Paddle brought: {INSTALL}"
     version = tuple(map(int, re.findall(r"\d+", getattr(sys.modules.get("numpy"), "__version__", ""))[:2]))
-    for pattern, since, habit in _NUMPY_CHANGES:
+    for habit, pattern, since, python in _LOST_HABITS:
         if version >= since and re.search(pattern, f"{error} {error.__cause__}"):
-            return f"NumPy before {since[0]}.{since[1]} still {habit}. To get one: {INSTALL}"
+            return f"NumPy before {since[0]}.{since[1]} still {habit}. To get one, on Python up to {python}: {INSTALL}"
     return None
