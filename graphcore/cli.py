@@ -11,11 +11,14 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphcore import __version__
 from graphcore.errors import ProgramError, without_site
 from graphcore.tagging.command import options as tag_options
+
+if TYPE_CHECKING:
+    from graphcore.fluid import Program, Scope
 
 # Takes the parsed arguments, and returns the exit status or a message to exit with.
 Action = Callable[[argparse.Namespace], int | str | None]
@@ -51,10 +54,19 @@ def _check(parser: argparse.ArgumentParser) -> Action:
 
 
 def _add_model(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
-    about = "a model's folder, or its program's file"
+    about = "a model's folder, its program's file, or the prefix of its .pdmodel"
     parser.add_argument("path", type=Path, nargs=nargs, metavar="MODEL_DIR", help=about)
     parser.add_argument("--model", metavar="FILE", help="the program's file in the folder, if it is not __model__")
     parser.add_argument("--params", metavar="FILE", help="the file in the folder that holds all the parameters")
+
+
+def _load(options: argparse.Namespace) -> "tuple[Program, Scope]":
+    from graphcore.fluid import Scope
+    from graphcore.fluid.io.inference import load_model
+    from graphcore.formats.model_files import find_model
+
+    folder, program, parameters = find_model(options.path, options.model, options.params)
+    return load_model((folder, program), (folder, parameters), scope := Scope()), scope
 
 
 def _add_levels(parser: argparse.ArgumentParser) -> None:
@@ -67,12 +79,12 @@ def _compile(parser: argparse.ArgumentParser) -> Action:
     _add_levels(parser)
 
     def action(options: argparse.Namespace) -> None:
-        from graphcore import precompile, summary
-        from graphcore.fluid import CPUPlace, Scope
+        from graphcore import precompile
+        from graphcore.fluid import CPUPlace
 
         folder = CPUPlace().backend.writable_cache()
         if options.path:
-            program = summary.load(options.path, options.model, options.params, scope := Scope())
+            program, scope = _load(options)
             precompile.run_once(program, program.feed_names, program.fetch_names, scope, Counter(options.lod))
         else:
             precompile.run_common_networks()
@@ -85,9 +97,10 @@ def _inspect(parser: argparse.ArgumentParser) -> Action:
     _add_model(parser)
 
     def action(options: argparse.Namespace) -> int:
+        from graphcore.formats.model_files import find_model
         from graphcore.summary import summarize
 
-        report, loads = summarize(options.path, options.model, options.params)
+        report, loads = summarize(find_model(options.path, options.model, options.params))
         _show(report)
         return 0 if loads else 1
 
@@ -104,10 +117,7 @@ def _export(parser: argparse.ArgumentParser) -> Action:
             from graphcore.onnx import export
         except ModuleNotFoundError as error:
             return f"graphcore export: {error}"
-        from graphcore.fluid import Scope
-        from graphcore.summary import load
-
-        program = load(options.path, options.model, options.params, scope := Scope())
+        program, scope = _load(options)
         levels = Counter(options.lod)
         export(options.out, program.feed_names, program.fetch_names, program, scope=scope, lod_levels=levels)
         return None
@@ -131,11 +141,12 @@ def _show(report: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="graphcore", description="Run Fluid programs without PaddlePaddle.")
+    about = "Run Fluid programs and Paddle's models without PaddlePaddle, and train sequence taggers."
+    parser = argparse.ArgumentParser(prog="graphcore", description=about)
     parser.add_argument("--version", action="version", version=f"graphcore {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     actions = {name: declare(commands.add_parser(name, help=about)) for name, (declare, about) in COMMANDS.items()}
-    options = parser.parse_args()
+    options = parser.parse_args(sys.argv[1:] or ["--help"])
     try:
         sys.exit(actions[options.command](options))
     except (ProgramError, OSError) as error:

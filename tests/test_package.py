@@ -54,7 +54,7 @@ def test_importing_aliases_nothing_and_loads_no_compiler():
 
 def test_an_unsupported_paddle_module_is_named():
     done = python("-c", "import graphcore; graphcore.alias_paddle(); graphcore.alias_paddle(); import paddle.nn")
-    assert "paddle.nn is not supported: graphcore leaves out the API of Paddle 2. Instead, build" in done.stderr
+    assert "paddle.nn is not supported: graphcore leaves out the API of Paddle 2. Instead, load" in done.stderr
 
 
 def test_every_folder_of_source_is_a_package_of_a_readable_size():

@@ -9,6 +9,7 @@ Signal handlers wait for a save or a load to end, since one may raise, or start 
 
 import contextlib
 import errno
+import itertools
 import os
 import re
 import shutil
@@ -53,8 +54,9 @@ class Folder:
     def has(self, name: str) -> bool:
         return os.path.isfile(self._locate(name))
 
-    def names(self) -> list[str]:
-        found = {*_files(self.path), *_files(os.path.join(self.path, self._unmoved))}
+    def names(self, nested: bool = True) -> list[str]:
+        """Those of its files, with those in its subfolders if `nested`."""
+        found = {*_files(self.path, nested), *_files(os.path.join(self.path, self._unmoved), nested)}
         return sorted(name for name in found if not name.startswith((_DRAFT, _COMMIT)))
 
     def label(self, name: str) -> str:
@@ -276,8 +278,9 @@ def _version(path: str) -> object:
     return None
 
 
-def _files(folder: str) -> list[str]:
-    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+def _files(folder: str, nested: bool = True) -> list[str]:
+    levels = itertools.islice(os.walk(folder), None if nested else 1)
+    found = (Path(parent, name) for parent, _, names in levels for name in names)
     return [path.relative_to(folder).as_posix() for path in found if path.is_file()]
 
 

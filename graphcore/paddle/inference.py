@@ -17,6 +17,7 @@ from graphcore.fluid.compat.absent import explain_missing_names
 from graphcore.fluid.compat.prediction.config import AnalysisConfig
 from graphcore.fluid.compat.prediction.predictor import AnalysisPredictor, PaddleDType, ZeroCopyTensor
 from graphcore.fluid.compat.refused import refused
+from graphcore.formats.model_files import find_model
 from graphcore.lowering.inputs import convert
 from graphcore_runtime.places import to_host
 from graphcore_runtime.state.tensor import LoDTensor, from_dlpack
@@ -68,6 +69,10 @@ class Predictor:
     def __init__(self, config: AnalysisConfig) -> None:
         if not isinstance(config, AnalysisConfig):
             raise wrong_type(f"a predictor is made from a Config, not from {config!r:.100}")
+        if config.model_dir() and not (config.prog_file() or config.model_from_memory()):
+            config, (folder, program, parameters) = Config(config), find_model(config.model_dir())
+            config.set_prog_file(folder / program)
+            config.set_params_file(folder / parameters if parameters else "")
         self._fluid = AnalysisPredictor(config, Tensor)
 
     def get_input_names(self) -> list[str]:

@@ -26,6 +26,8 @@ def _source_files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         if path.suffix.lower() not in ("", ".py"):
             raise OSError(f"{path} is not a folder or a Python file")
+        if not path.exists():
+            raise FileNotFoundError(f"there is no file or folder {str(path)!r}")
         yield path
     for folder, subfolders, files in os.walk(path):
         subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name != "site-packages")

@@ -86,7 +86,8 @@ class SpanFinder:
             step += 1
         after = backward.take(ends, axis=0, mode="clip")
         closed, anyhow = (np.where(closes, self._ends[1], after @ moves) for moves in (self._between.T, self._moves[1]))
-        return np.minimum(np.vecdot(held, closed) / np.vecdot(forward[ends - 1], anyhow), 1.0)
+        chances: Doubles = np.vecdot(held, closed) / np.vecdot(forward[ends - 1], anyhow)
+        return np.minimum(chances, 1.0)
 
     def _sweep(self, tokens: Doubles, bounds: Ids) -> tuple[Doubles, Doubles]:
         """The weight of the paths up to each token and state, from either end of its sentence, as [2, tokens, states].

@@ -97,12 +97,8 @@ class LambdaLayer(nn.Module):
 
 
 def _is_pointwise(conv: nn.Conv2d) -> bool:
-    return (conv.kernel_size, conv.stride, conv.padding, conv.groups) == (
-        (1, 1),
-        (1, 1),
-        (0, 0),
-        1,
-    ) and conv.bias is None
+    is_plain = conv.padding == (0, 0) and conv.groups == 1 and conv.bias is None
+    return is_plain and conv.kernel_size == conv.stride == (1, 1)
 
 
 def _has_defaults(norm: nn.BatchNorm2d) -> bool:

@@ -83,7 +83,7 @@ def test_inspect_names_what_is_missing_or_damaged(inspect, saved):
     (saved / "__model__").write_bytes(b"\xff" * 9)
     assert "no valid description" in inspect(saved)[0]
     (saved / "__model__").unlink()
-    assert "--model" in inspect(saved)[0] and "no such folder" in inspect(saved / "absent")[0]
+    assert "has no program" in inspect(saved)[0] and "no such folder" in inspect(saved / "absent")[0]
 
 
 # Drawings and plans

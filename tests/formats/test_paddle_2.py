@@ -8,6 +8,7 @@ from support.paddle_2 import load, recorded
 from graphcore import fluid, summary
 from graphcore.errors import ProgramError
 from graphcore.fluid import layers
+from graphcore.formats.model_files import find_model
 from graphcore.formats.paddle.schema import parse_message
 
 INPUTS, CALLS = recorded()
@@ -89,9 +90,9 @@ def test_an_unknown_version_or_attribute_is_refused(edit, problem):
 def test_inspect_finds_the_weights_and_lists_unknown_attributes(tmp_path):
     for suffix, data in zip(("pdmodel", "pdiparams"), CALLS["nn.Linear(4, 5)(x)"], strict=False):
         (tmp_path / f"inference.{suffix}").write_bytes(data)
-    assert summary.summarize(tmp_path, None, None)[1]
+    assert summary.summarize(find_model(tmp_path))[1]
     (tmp_path / "inference.pdmodel").write_bytes(edited("F.gelu(x, approximate=True)", add_attribute))
-    report, loads = summary.summarize(tmp_path, None, None)
+    report, loads = summary.summarize(find_model(tmp_path))
     assert not loads and "gelu 1 not supported: steepness" in " ".join(report.split())
 
 

@@ -89,7 +89,7 @@ def test_all_that_is_left_out_is_listed_with_its_reason():
         paths = [f"{module}.{name}" for module, names in gap.names.items() for name in names.split()]
         assert len(problems("import paddle; from paddle import fluid\n" + "\n".join(paths))) == len(paths)
     problems("import paddle\npaddle.nn\npaddle.fluid.dygraph.guard()")
-    assert check([Path()])[0].count(". Instead, build a Program") == 2
+    assert check([Path()])[0].count(" build a Program") == 2
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_the_command(monkeypatch, capsys):
     assert command("c.py") == (0, "Nothing unsupported in 1 file.\n")
     Path("empty").mkdir()
     assert command("empty")[0] == "graphcore check: there are no Python files in empty"
-    assert "No such file" in command("absent.py")[0] and "not a folder or a Python file" in command("a.ipynb")[0]
+    assert "no file or folder" in command("absent.py")[0] and "not a folder or a Python file" in command("a.ipynb")[0]
 
 
 def test_packages_that_paddle_brought_are_named_if_they_are_not_installed(monkeypatch):

@@ -11,6 +11,7 @@ from support.paddle_2 import recorded
 
 from graphcore import fluid, paddle, summary
 from graphcore.errors import ProgramError
+from graphcore.formats.model_files import find_model
 from graphcore.paddle import inference
 
 ROWS = np.arange(6, dtype="float32").reshape(2, 3)
@@ -109,7 +110,7 @@ def test_tensors_of_rank_0_keep_their_rank():
         lambda folder: inference.create_predictor(inference.Config(folder / "m.json", folder / "m.pdiparams")),
         lambda folder: inference.create_predictor(inference.Config(folder / "m.pdmodel", folder / "m.pdiparams")),
         lambda folder: paddle.static.load_inference_model(folder / "m", fluid.Executor()),
-        lambda folder: summary.summarize(folder, None, None),
+        lambda folder: summary.summarize(find_model(folder)),
     ],
 )
 def test_a_program_of_paddle_3_is_named_with_the_way_round_it(tmp_path, text, load):
@@ -207,6 +208,29 @@ def test_static_loads_by_prefix_or_by_names(prefix, names):
     with paddle.static.scope_guard(scope):
         program, feeds, targets = paddle.static.load_inference_model(prefix.parent if names else prefix, exe, **files)
         np.testing.assert_array_equal(exe.run(program, {feeds[0]: ROWS}, targets)[0], 3 * ROWS)
+
+
+@pytest.mark.parametrize("name", [".", "net", "net.pdmodel", "net.pdiparams"])
+def test_a_model_is_found_by_its_folder_its_prefix_or_either_file(prefix, name):
+    (config := inference.Config(path := prefix.parent / name)).disable_glog_info()
+    np.testing.assert_array_equal(inference.create_predictor(config).run([ROWS])[0], 3 * ROWS)
+    assert not config.prog_file() and paddle.static.load_inference_model(path, fluid.Executor())[1] == ["x"]
+
+
+def test_a_path_that_names_no_one_model_says_what_is_there(prefix):
+    (outer := prefix.parent).joinpath("net.tar").touch()
+    exe = fluid.Executor()
+    program, _, targets = paddle.static.load_inference_model(prefix, exe)
+    for path in (outer / "other", outer / "downloads" / "unpacked" / "net"):
+        paddle.static.save_inference_model(path, program.global_block().var("x"), targets, exe, program=program)
+        np.testing.assert_array_equal(inference.create_predictor(inference.Config(path)).run([ROWS])[0], 3 * ROWS)
+    for name, message in {
+        ".": "several programs.*net.pdmodel, other.pdmodel",
+        "net.tar": "unpack it",
+        "downloads": "there is one in .*unpacked",
+    }.items():
+        with pytest.raises(ProgramError, match=message):
+            find_model(outer / name)
 
 
 def test_an_executor_runs_on_the_device_that_was_set(monkeypatch):

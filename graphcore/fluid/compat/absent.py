@@ -49,11 +49,11 @@ GAPS = [
     ),
     Gap(
         "the API of Paddle 2",
-        "build a Program with fluid.layers, and run it with fluid.Executor",
+        "load a saved model with paddle.inference, or build a Program with fluid.layers",
         {
             "paddle": "Model Tensor amp disable_static distribution io jit load nn no_grad optimizer save to_tensor"
             " vision",
-            "paddle.static": "InputSpec amp data nn save_inference_model",
+            "paddle.static": "InputSpec amp data nn",
         },
         importable=False,
     ),

@@ -20,7 +20,7 @@ from graphcore.tagging.sentences import Bags, Ids, Sentences, offsets
 
 REACH = 2  # how far a template may look to either side
 UNKNOWN, BOUNDARY = 0, 1
-_Row = tuple | list | np.ndarray  # of a token's columns
+_ROWS = tuple, list, np.ndarray  # what may hold a token's columns
 _REMEMBERED = 2**15  # different strings of a column
 _BLOCK = 2048  # tokens whose keys fit in the processor's cache
 
@@ -204,11 +204,11 @@ def _split(sentences: Sentences, width: int) -> Sequence[Sequence[str]]:
     if width == 1 and _are_all(sentences.tokens, str):
         return [sentences.tokens]
     rows = [(token,) if isinstance(token, str) else token for token in sentences.tokens]
-    if _are_all(rows, _Row) and set(map(len, rows)) == {width}:
+    if _are_all(rows, _ROWS) and set(map(len, rows)) == {width}:
         columns = [[row[column] for row in rows] for column in range(width)]
         if all(_are_all(column, str) for column in columns):
             return columns
-    fits = [isinstance(row, _Row) and len(row) == width and _are_all(row, str) for row in rows]
+    fits = [isinstance(row, _ROWS) and len(row) == width and _are_all(row, str) for row in rows]
     wanted = "a word" if width == 1 else f"a tuple of {width} strings"
     raise sentences.error(fits.index(False), f"this tagger reads {wanted} for each token")
 
