@@ -10,13 +10,13 @@ import numpy as np
 
 from graphcore.errors import fail
 from graphcore.lowering.finite import finite_checks
-from graphcore.lowering.logarithms import softmaxes_under_logarithms
 from graphcore.lowering.recomputation import Recomputation
 from graphcore.lowering.transitions import Transitions
 from graphcore.optypes.control.branches import Guess
 from graphcore.optypes.control.sub_blocks import Bindings, SubBlock, Types
 from graphcore.optypes.registry import OP_TYPES, PREVIOUS
 from graphcore.program.block import Block
+from graphcore.program.logarithms import softmaxes_under_logarithms
 from graphcore.program.operator import EMPTY, Operator, Role, walk
 from graphcore.program.pruning import Pruned, always_run, prune
 from graphcore_ops.ir.autodiff import backpropagate, is_differentiable

@@ -21,10 +21,7 @@ REFUSED = {
     "P.bincount(ids)": "bincount",
     "x.squeeze(0)": r"expected shape \[1, 3, 4\]",
     "v + P.logspace(0, 1, 4)": "logspace",
-    "P.inverse(m[:, :3])": "inverse",
     "P.linalg.det(m[:, :3])": "determinant",
-    "F.fold(F.unfold(image, 2), [7, 6], 2)": "fold",
-    "F.max_unpool2d(*F.max_pool2d(image, 2, return_mask=True), 2)": "unpool",
 }
 
 pytestmark = pytest.mark.cpu_only

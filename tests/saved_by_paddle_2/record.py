@@ -39,6 +39,10 @@ INPUTS = {
     "n": normal(4, 5),
     "ids": np.array([2, 0, 1]),
     "boxes": np.array([[0, 0, 4, 5], [1, 0.5, 4.5, 5], [3, 2, 5, 6]], "float32"),
+    "ties": rng.randint(0, 4, (2, 200)).astype("float32"),
+    # Rising and then falling, which gives quicksort its worst pivots.
+    "hill": np.r_[:300, 300:0:-1] // 3,
+    "anchors": np.sort(rng.rand(42, 2, 2) * rng.choice([20, 100, 900], (42, 1, 1)), 1).reshape(42, 4).astype("float32"),
 }
 
 
@@ -92,13 +96,13 @@ def export(call):
         program = paddle.static.normalize_program(main, inputs, outputs)
         weights = paddle.static.io._serialize_persistables(program, exe) or b""
         _, feeds, fetches = program, program.desc.get_feed_target_names(), program.desc.get_fetch_target_names()
-        results = exe.run(program, {name: INPUTS[name] for name in feeds}, fetches)
+        results = exe.run(program, {name: INPUTS[name] for name in feeds}, fetches, return_numpy=False)
     message = framework_pb2.ProgramDesc.FromString(program.desc.serialize_to_string())
     for attr in (attr for block in message.blocks for op in block.ops for attr in op.attrs):
         if attr.name == "op_callstack":  # which would record this machine's paths
             del attr.strings[:]
     files = [np.frombuffer(data, "uint8") for data in (message.SerializeToString(), weights)]
-    return [*files, *results]
+    return [*files, *map(np.array, results)]
 
 
 def main():

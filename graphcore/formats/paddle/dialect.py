@@ -9,6 +9,7 @@ from graphcore.optypes.matmul.vectors import NO_AXIS
 from graphcore.optypes.registry import OP_TYPES, is_switched_off
 from graphcore.program.operator import ROLE_NUMBERS, Operator
 from graphcore.program.variable import Variable
+from graphcore_ops.ir.dtypes import is_float
 from graphcore_ops.ir.sizes import positive_axis
 
 # Outputs that Fluid's kernels insist on, to keep things in for their gradients. Our layers leave them out.
@@ -63,6 +64,9 @@ NOTES = {
     *("place_type", "use_addto", "use_onednn", "with_quant_attr"),
 }
 
+# To Paddle, floats that are closer than this are equal.
+EQUAL_WITHIN = 1e-8
+
 # Marks an activation that Fluid would silently replace by another, so that it refuses the model instead.
 _OURS_ALONE = " (graphcore only)"
 
@@ -92,6 +96,12 @@ def _as_fluid_computes(op_type: str, attrs: dict[str, Any], operands: list[Varia
             return {"needs_exact_shapes": True}
         case "cross" if attrs.get("dim", NO_AXIS) == NO_AXIS and -1 in operands[0].shape:
             return {"needs_exact_shapes": True}
+        case "top_k":
+            return {"algorithm": "heap"}
+        case "argsort":
+            return {"algorithm": "sort"}
+        case "equal" | "not_equal" if is_float(operands[0].layout.dtype):
+            return {"tolerance": EQUAL_WITHIN}
         case "strided_slice":
             return {"count_from_end": True}
         case "hierarchical_sigmoid":

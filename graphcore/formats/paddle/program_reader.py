@@ -14,6 +14,7 @@ from graphcore.formats.paddle.attributes import read_attribute
 from graphcore.formats.paddle.checksums import check_program
 from graphcore.formats.paddle.schema import parse_message
 from graphcore.formats.paddle.tensors import MAX_LOD_LEVELS, element_type
+from graphcore.formats.paddle.upgrades.nn import limit_softmaxes
 from graphcore.formats.paddle.upgrades.stated import UPGRADES, Slots, StatedOp
 from graphcore.formats.paddle.upgrades.versions import check_versions, is_paddle_2
 from graphcore.formats.source import MAX_RANK, Damaged, Source, reading_from
@@ -101,6 +102,7 @@ class _Reader:
         for name in self.program.feed_names:
             self.program.global_block().vars[name].is_data = True
         if self._upgrades:
+            limit_softmaxes(self.program)
             _mark_parameters(self.program)
 
     def _add_ops(self, block: Block, depth: int) -> None:

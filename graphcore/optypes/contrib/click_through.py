@@ -10,7 +10,6 @@ from graphcore_ops.primitives.nn.recommendation import hash_rows, reporting, tag
 from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count
 from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.creation import arange, constant, from_sizes
-from graphcore_ops.primitives.tensor.pieces import cut
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.shaping import (
     broadcast_to,
@@ -20,6 +19,7 @@ from graphcore_ops.primitives.tensor.shaping import (
     flatten,
     narrow,
     reshape,
+    split,
     stop_gradient,
 )
 from graphcore_runtime.computation import LoDValue
@@ -31,12 +31,12 @@ def _cvm(X: LoDValue, CVM: Value, *, use_cvm: bool = True) -> Value:
     require_dtype("f", x, CVM)
     require(x.ndim == 2 and not (isinstance(x.shape[1], int) and x.shape[1] < 2), f"{x} lacks shows and clicks")
     require(CVM.ndim == 2 and may_equal(CVM.shape[1], 2), f"cvm must be [samples, 2], not {CVM}")
-    counts, rest = cut(x, 1, (2, x.shape[1] - 2))
+    counts, rest = split(x, 1, (2, x.shape[1] - 2))
     seen = expect_shape(CVM, (sequence_count(X.lod[-1]) if X.lod else x.shape[0], 2))
     counts = reporting(counts, copy_rows(seen, row_owners(offsets(X), x.shape[0])) if X.lod else seen)
     if not use_cvm:  # through the join, so that the counts still get their report
         return narrow(concatenate((counts, rest), 1), 1, 2, x.shape[1] - 2)
-    shows, clicks = (log(each + 1) for each in cut(counts, 1, (1, 1)))
+    shows, clicks = (log(each + 1) for each in split(counts, 1, (1, 1)))
     return concatenate((shows, clicks - shows, rest), 1)
 
 

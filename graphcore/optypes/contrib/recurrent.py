@@ -18,8 +18,7 @@ from graphcore_ops.primitives.sequence.recurrent import run_cell
 from graphcore_ops.primitives.sequence.row_indices import padded_rows
 from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.creation import arange, constant, from_sizes
-from graphcore_ops.primitives.tensor.pieces import cut
-from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, flatten, reshape
+from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, flatten, reshape, split
 from graphcore_runtime.computation import LoDValue
 
 
@@ -33,7 +32,7 @@ class _ResetFirstGRU(GRU):
 def _halves(weight: Value, x: Value, size: int, gates: int) -> tuple[Value, ...]:
     """The rows of a weight that multiply the input, and those that multiply the state."""
     require(x.ndim == 3, f"the input must have a batch, steps and features, not {x}")
-    return cut(shaped("the weight", weight, x, x.shape[2] + size, gates * size), 0, (x.shape[2], size))
+    return split(shaped("the weight", weight, x, x.shape[2] + size, gates * size), 0, (x.shape[2], size))
 
 
 def _run(

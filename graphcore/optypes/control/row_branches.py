@@ -6,8 +6,8 @@ from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import larger
 from graphcore_ops.primitives.control.ranking import by_mask, picking_from
+from graphcore_ops.primitives.sequence.offsets import chained_offsets
 from graphcore_ops.primitives.sequence.segments import merge_rows
-from graphcore_ops.primitives.tensor.pieces import chained_offsets
 from graphcore_ops.primitives.tensor.shaping import concatenate, expect_shape, flatten, reshape
 from graphcore_runtime.computation import LoDValue
 

@@ -7,19 +7,25 @@ from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_integers
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import Shape, Value
-from graphcore_ops.ir.sizes import larger
+from graphcore_ops.ir.graph import Dim, Shape, Value
+from graphcore_ops.ir.sizes import larger, smaller
 from graphcore_ops.primitives.elementwise.basic import absolute, floor_divide, maximum, minimum, where
 from graphcore_ops.primitives.tensor.creation import arange
-from graphcore_ops.primitives.tensor.shaping import WHOLE, embed
+from graphcore_ops.primitives.tensor.shaping import WHOLE, embed, narrow
 
 
 def _padded(x: Value, sides: Shape, mode: str, fill: float) -> Value:
-    require(all(side >= 0 for side in sides if isinstance(side, int)), f"paddings {list(sides)} must not be negative")
+    """A negative side crops."""
     axes = list(zip(x.shape[2:], sides[::2], sides[1::2], strict=True))
+    size = [n + before + after for n, before, after in axes]
+    require(all(n >= 0 for n in size if isinstance(n, int)), f"paddings {list(sides)} crop more than there is")
     if mode == "constant":
-        spans = (WHOLE, WHOLE, *[(before, before + n, 1) for n, before, _ in axes])
-        return embed(x, spans, (*x.shape[:2], *[n + before + after for n, before, after in axes]), fill=fill)
+        spans: list[tuple[Dim | None, Dim | None, Dim]] = [WHOLE, WHOLE]
+        for axis, (n, before, after) in enumerate(axes, 2):
+            if any(not isinstance(side, int) or side < 0 for side in (before, after)):
+                x = narrow(x, axis, larger(0 - before, 0), n + smaller(before, 0) + smaller(after, 0))
+            spans.append((larger(before, 0), larger(before, 0) + x.shape[axis], 1))
+        return embed(x, tuple(spans), (*x.shape[:2], *size), fill=fill)
     for axis, (n, before, after) in enumerate(axes, 2):
         pixels, last = arange(n + before + after, INDEX) - before, n - 1
         if mode == "circular":
@@ -46,6 +52,7 @@ def _pad2d(
     require(mode in ("constant", "reflect", "edge"), f"mode must be 'constant', 'reflect' or 'edge', not {mode!r}")
     x, sides = channels_first(X, data_format, 2), read_integers(paddings, Paddings, ())
     require(len(sides) == 4, f"paddings must be [top, bottom, left, right], not {list(sides)}")
+    require(all(side >= 0 for side in sides if isinstance(side, int)), f"paddings {list(sides)} must not be negative")
     return in_format(_padded(x, sides, mode, pad_value), data_format)
 
 

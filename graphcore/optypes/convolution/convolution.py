@@ -5,6 +5,7 @@ from typing import Any
 
 from graphcore.optypes.convolution.image_layout import channels_first, in_format, padding_sides, widened
 from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.tensor.runtime_integers import read_pieces
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.sizes import larger, require_dtype, smaller
@@ -21,6 +22,7 @@ def _define(op_type: str, rank: int, transposed: bool) -> None:
     def lower(
         Input: Value,
         Filter: Value,
+        OutputSizeTensors: Sequence[Value] = (),
         *,
         strides: Sequence[int] = (1,) * rank,
         paddings: Sequence[int] = (0,) * rank,
@@ -47,11 +49,12 @@ def _define(op_type: str, rank: int, transposed: bool) -> None:
         sweep = {"strides": tuple(strides), "dilations": tuple(dilations), "before": before, "groups": groups}
         if transposed:
             least = tuple((n - 1) * stride + overhang + 1 for n, overhang, stride in axes)
-            if output_padding and not output_size:
+            wanted = read_pieces(output_size, OutputSizeTensors)
+            if output_padding and not wanted:
                 fits = all(0 <= extra < stride for extra, stride in zip(output_padding, strides, strict=True))
                 require(fits, f"output_padding {list(output_padding)} must be less than the strides")
                 least = tuple(n + extra for n, extra in zip(least, output_padding, strict=True))
-            y = _transposed(x, w, least, output_size, sweep)
+            y = _transposed(x, w, least, wanted, sweep)
         else:
             size = tuple(
                 n if (overhang, stride) == (0, 1) else (n - overhang - 1) // stride + 1 for n, overhang, stride in axes
@@ -60,7 +63,7 @@ def _define(op_type: str, rank: int, transposed: bool) -> None:
         return in_format(cast(y, Input.dtype), data_format)
 
 
-def _transposed(x: Value, w: Value, least: Shape, wanted: Sequence[int], sweep: dict[str, Any]) -> Value:
+def _transposed(x: Value, w: Value, least: Shape, wanted: Shape, sweep: dict[str, Any]) -> Value:
     """A strided convolution maps several sizes to that of `x`: `least`, and up to a stride less one beyond."""
     if not wanted:
         return convolve_transposed(x, w, least, **sweep)
@@ -68,7 +71,7 @@ def _transposed(x: Value, w: Value, least: Shape, wanted: Sequence[int], sweep: 
     size: list[Dim] = []
     for goal, low, stride in zip(wanted, least, sweep["strides"], strict=True):
         size.append(smaller(larger(goal, low), low + (stride - 1)))
-        reachable = size[-1] == goal or not isinstance(low, int)
+        reachable = size[-1] == goal or not isinstance(low - goal, int)
         require(reachable, f"output_size {goal} is outside [{low}, {low + stride}), which this filter and stride give")
     y = convolve_transposed(x, w, tuple(size), **sweep)
     return expect_shape(y, (*y.shape[:2], *wanted))

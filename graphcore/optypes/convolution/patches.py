@@ -14,6 +14,7 @@ from graphcore_ops.primitives.convolution.windows import require_positions
 from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.primitives.tensor.creation import arange, constant
 from graphcore_ops.primitives.tensor.random import Key, uniform
+from graphcore_ops.primitives.tensor.rows import spread_slices
 from graphcore_ops.primitives.tensor.runs import take_runs
 from graphcore_ops.primitives.tensor.shaping import (
     WHOLE,
@@ -53,6 +54,27 @@ def _unfold(
     starts = reshape(rows * size[1], (rows.shape[0], 1, rows.shape[1], 1)) + expand_dims(firsts, 1)
     read = take_runs(flatten(padded, 1, 2), flatten(starts), run)
     return reshape(read, (X.shape[0], X.shape[1] * product(kernel_sizes), rows.shape[1] * columns.shape[1]))
+
+
+@fluid_op("fold", output="Y")
+def _fold(
+    X: Value,
+    *,
+    output_sizes: Sequence[int],
+    kernel_sizes: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> Value:
+    """Adds each patch of `unfold` back where it came from."""
+    require(X.ndim == 3 and min(paddings) >= 0, "it needs [N, C * taps, patches], and no negative padding")
+    height, width = map(sum, zip(output_sizes, paddings[:2], paddings[2:], strict=True))
+    rows, columns = map(tap_pixels, (height, width), kernel_sizes, strides, dilations)
+    pixels = flatten(reshape(rows * width, (rows.shape[0], 1, rows.shape[1], 1)) + expand_dims(columns, 1))
+    planes = X.shape[0], X.shape[1] // product(kernel_sizes)
+    sums = spread_slices(reshape(X, (*planes, *pixels.shape)), pixels, 2, height * width)
+    sums = narrow(reshape(sums, (*planes, height, width)), 2, paddings[0], output_sizes[0])
+    return narrow(sums, 3, paddings[1], output_sizes[1])
 
 
 @fluid_op("space_to_depth", lod="X")

@@ -13,6 +13,8 @@ from graphcore.optypes.convolution.image_layout import (
     widened,
 )
 from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.tensor.indexing import within
+from graphcore.optypes.tensor.runtime_integers import read_pieces
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
@@ -20,10 +22,12 @@ from graphcore_ops.ir.sizes import larger, product, smaller
 from graphcore_ops.primitives.convolution.convolve import convolve
 from graphcore_ops.primitives.convolution.pooling import max_pool
 from graphcore_ops.primitives.elementwise.basic import cast, floor_divide, fmod, keep, maximum, minimum, where
+from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.creation import arange, full
 from graphcore_ops.primitives.tensor.reduction import reduce_max, reduce_mean, reduce_sum
 from graphcore_ops.primitives.tensor.rows import spread_slices, take_rows
-from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, reshape
+from graphcore_ops.primitives.tensor.searching import last_mentions
+from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten, reshape
 
 
 def _window_sums(x: Value, size: Shape, window: Shape, strides: Shape, before: Shape) -> Value:
@@ -42,7 +46,7 @@ def _tile_maxima(x: Value, size: Shape, window: Shape) -> tuple[Value, ...]:
     return max_pool(x, size, window=window, strides=window, before=(0,) * len(size))
 
 
-def _cells(pixels: Dim, count: int) -> Value:
+def _cells(pixels: Dim, count: Dim) -> Value:
     """The pixels of adaptive pooling's cells on one axis: [count, longest].
 
     Cell i spans floor(i * pixels / count) to ceil((i + 1) * pixels / count). Short ones repeat their last.
@@ -53,13 +57,12 @@ def _cells(pixels: Dim, count: int) -> Value:
     return minimum(wanted, last)
 
 
-def _tiles_evenly(x: Value, size: tuple[int, ...]) -> bool:
-    return all(
-        count == 1 or (isinstance(n, int) and n % count == 0) for n, count in zip(x.shape[2:], size, strict=True)
-    )
+def _tiles_evenly(x: Value, size: Shape) -> bool:
+    pairs = zip(x.shape[2:], size, strict=True)
+    return all(count == 1 or (isinstance(n, int) and isinstance(count, int) and n % count == 0) for n, count in pairs)
 
 
-def _adaptive_average(x: Value, size: tuple[int, ...]) -> Value:
+def _adaptive_average(x: Value, size: Shape) -> Value:
     if set(size) == {1}:
         return reduce_mean(x, tuple(range(2, x.ndim)))
     if _tiles_evenly(x, size):
@@ -80,7 +83,7 @@ def _adaptive_average(x: Value, size: tuple[int, ...]) -> Value:
     return x
 
 
-def _adaptive_maximum(x: Value, size: tuple[int, ...]) -> tuple[Value, ...]:
+def _adaptive_maximum(x: Value, size: Shape) -> tuple[Value, ...]:
     """The maxima, and their pixels' numbers."""
     if _tiles_evenly(x, size):
         return _tile_maxima(x, size, tuple(n // count for n, count in zip(x.shape[2:], size, strict=True)))
@@ -101,8 +104,9 @@ def _window_count(room: Dim, stride: int) -> Dim:
 def _define(rank: int) -> None:
     def pool(
         X: Value,
+        KsizeTensors: Sequence[Value] = (),
         *,
-        ksize: Sequence[int],
+        ksize: Sequence[int] = (),
         pooling_type: str = "max",
         strides: Sequence[int] = (1,) * rank,
         paddings: Sequence[int] = (0,) * rank,
@@ -115,8 +119,10 @@ def _define(rank: int) -> None:
         divisor_ends_with_padding: bool = False,
     ) -> dict[str, Value]:
         require(pooling_type in ("max", "avg"), f"the pooling type must be 'max' or 'avg', not {pooling_type!r}")
-        x, window = widened(channels_first(X, data_format, rank)), (1,) * rank if global_pooling else tuple(ksize)
-        require(len(window) == rank and min(window) > 0, f"the pool size {list(window)} must be positive, one an axis")
+        x = widened(channels_first(X, data_format, rank))
+        window = (1,) * rank if global_pooling else read_pieces(ksize, KsizeTensors)
+        positive = all(k > 0 if isinstance(k, int) else adaptive for k in window)
+        require(len(window) == rank and positive, f"the pool size {list(window)} must be positive, one an axis")
         if global_pooling or adaptive:
             y, *choice = _adaptive_maximum(x, window) if pooling_type == "max" else [_adaptive_average(x, window)]
         else:
@@ -126,16 +132,16 @@ def _define(rank: int) -> None:
             sweep = (size, window, tuple(strides), before)
             overhangs = ceil_mode or any(side != 0 for side in before + after)
             if pooling_type == "avg":
-                area = product(map(smaller, window, x.shape[2:]) if exclusive else window)
+                area = product(map(smaller, window, x.shape[2:]) if exclusive or divisor_ends_with_padding else window)
                 count = maximum(_pixels_covered(x, *sweep), 1) if exclusive and overhangs else area
                 if divisor_ends_with_padding and overhangs and not exclusive:
                     # Paddle 2 takes the padding after an axis to be like that before it.
                     frame = full((1, 1, *[n + 2 * b for n, b in zip(x.shape[2:], before, strict=True)]), 1, x.dtype)
-                    count = _pixels_covered(frame, *sweep[:3], (0,) * rank)
+                    count = maximum(_pixels_covered(frame, *sweep[:3], (0,) * rank), 1)
                 y, choice = _window_sums(x, *sweep) / count, []
             else:
                 y, *choice = max_pool(x, size, window=window, strides=tuple(strides), before=before)
-                if ceil_mode or max(paddings) >= min(window):  # a window may hold nothing but padding
+                if ceil_mode or max(paddings) >= min(ksize):  # a window may hold nothing but padding
                     y = where(choice[0] < 0, float(np.finfo(X.dtype if X.dtype.itemsize < 4 else "f4").min), y)
         mask = {"Mask": cast(choice[0], np.dtype("int32"))} if choice else {}
         return {"Out": in_format(cast(y, X.dtype), data_format), **mask}
@@ -146,6 +152,26 @@ def _define(rank: int) -> None:
 
 _define(2)
 _define(3)
+
+
+@fluid_op("unpool", inert=["ksize", "strides", "paddings", "unpooling_type"])
+def _unpool(
+    X: Value,
+    Indices: Value,
+    OutputSizeTensors: Sequence[Value] = (),
+    *,
+    output_size: Sequence[int] = (),
+    data_format: str = "NCHW",
+) -> Value:
+    """Each pixel goes back to where max pooling found it, among zeros."""
+    size = read_pieces(output_size, OutputSizeTensors)
+    require(
+        X.ndim == 4 and len(size) == 2 and data_format == "NCHW", "it needs [N, C, H, W] images, and their new size"
+    )
+    planes, area = product(X.shape[:2]), product(size)
+    pixels = within(flatten(expect_shape(Indices, X.shape), 2), area, "index {} is outside the image")
+    places = flatten(pixels + expand_dims(arange(planes, INDEX) * area, 1))
+    return reshape(copy_rows(flatten(X), last_mentions(places, planes * area)), (*X.shape[:2], *size))
 
 
 @fluid_op("maxout")

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import reduce
 
 from graphcore.optypes.convolution.patches import tap_pixels
 from graphcore.optypes.elementwise.activations import rounded
@@ -11,7 +12,17 @@ from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import larger, require_dtype
-from graphcore_ops.primitives.elementwise.basic import absolute, cast, floor, fmod, keep, maximum, minimum
+from graphcore_ops.primitives.elementwise.basic import (
+    absolute,
+    cast,
+    floor,
+    fmod,
+    keep,
+    logical_and,
+    maximum,
+    minimum,
+    multiply,
+)
 from graphcore_ops.primitives.tensor.creation import arange, full
 from graphcore_ops.primitives.tensor.rows import take_rows
 from graphcore_ops.primitives.tensor.shaping import (
@@ -27,22 +38,24 @@ from graphcore_ops.primitives.tensor.shaping import (
 )
 
 
-def _bilinear(images: Value, rows: Value, columns: Value) -> Value:
-    """[N, C, H, W] images read at [N, P, 1] positions, as [N, C, P]. All around an image are zeros."""
-    count, channels, height, width = images.shape
-    pixels = flatten(transpose(images, (0, 2, 3, 1)), 3)
-    starts = reshape(arange(count, INDEX) * (height * width), (count, 1, 1))
+def _interpolated(images: Value, *positions: Value) -> Value:
+    """[N, C, ...] images read linearly at [N, P, 1] positions on each axis, as [N, C, P]. All around are zeros."""
+    count, channels, *size = images.shape
+    pixels = flatten(transpose(images, (0, *range(2, images.ndim), 1)), images.ndim - 1)
 
     def neighbours(position: Value) -> list[tuple[Value, Value]]:
         below = floor(position)
         return [(below, 1 - (position - below)), (below + 1, position - below)]
 
     parts = []
-    for (row, row_share), (column, column_share) in itertools.product(neighbours(rows), neighbours(columns)):
-        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        ids = starts + cast(keep(inside, row), INDEX) * width + cast(keep(inside, column), INDEX)
-        read = reshape(take_rows(pixels, flatten(ids)), (count, rows.shape[1], channels))
-        parts.append(keep(inside, read) * (row_share * column_share))
+    for corner in itertools.product(*map(neighbours, positions)):
+        places, shares = zip(*corner, strict=True)
+        inside = reduce(logical_and, [(place >= 0) & (place < n) for place, n in zip(places, size, strict=True)])
+        ids = reshape(arange(count, INDEX), (count, 1, 1))
+        for place, n in zip(places, size, strict=True):
+            ids = ids * n + cast(keep(inside, place), INDEX)
+        read = reshape(take_rows(pixels, flatten(ids)), (count, positions[0].shape[1], channels))
+        parts.append(keep(inside, read) * reduce(multiply, shares))
     return swap_axes(sum(parts[1:], parts[0]))
 
 
@@ -50,16 +63,16 @@ def _bilinear(images: Value, rows: Value, columns: Value) -> Value:
 def _affine_grid(
     Theta: Value, OutputShape: Value | None = None, *, output_shape: Sequence[int] = (), align_corners: bool = True
 ) -> Value:
-    shape = read_shape(output_shape, OutputShape) if OutputShape is not None else (0, *output_shape[1:])
-    require(len(shape) == 4 and Theta.ndim == 3, "theta must be [N, 2, 3], and out_shape [N, C, H, W]")
-    height, width = shape[2:]
-    x, y = (
-        arange(n, Theta.dtype) * 2 / larger(n - 1, 1) - 1 if align_corners else (arange(n, Theta.dtype) * 2 + 1) / n - 1
-        for n in (width, height)
-    )
-    planes = reshape(x, (width, 1)), reshape(y, (height, 1, 1)), full((), 1, Theta.dtype)
-    points = flatten(concatenate(tuple(broadcast_to(plane, (height, width, 1)) for plane in planes), 2), 2)
-    return reshape(points @ swap_axes(expect_shape(Theta, (Theta.shape[0], 2, 3))), (Theta.shape[0], height, width, 2))
+    def centres(n: Dim) -> Value:
+        steps = arange(n, Theta.dtype) * 2
+        return steps / larger(n - 1, 1) - 1 if align_corners else (steps + 1) / n - 1
+
+    size = (read_shape(output_shape, OutputShape) if OutputShape is not None else tuple(output_shape))[2:]
+    count, rank = Theta.shape[0], len(size)
+    require(rank in (2, 3) and Theta.ndim == 3, "theta must be [N, 2, 3], and out_shape [N, C, H, W]")
+    planes = [reshape(centres(n), (n, *[1] * k)) for k, n in enumerate(reversed(size), 1)] + [full((), 1, Theta.dtype)]
+    points = flatten(concatenate(tuple(broadcast_to(plane, (*size, 1)) for plane in planes), rank), rank)
+    return reshape(points @ swap_axes(expect_shape(Theta, (count, rank, rank + 1))), (count, *size, rank))
 
 
 @fluid_op("grid_sampler", output="Output", lod="X")
@@ -76,11 +89,11 @@ def _grid_sampler(
 
     require(mode in ("bilinear", "nearest"), f"there is no mode {mode!r}")
     require(padding_mode in ("zeros", "border", "reflection"), f"there is no padding_mode {padding_mode!r}")
-    require(X.ndim == Grid.ndim == 4, "x must be [N, C, H, W], and the grid [N, H, W, 2]")
+    require(X.ndim == Grid.ndim and X.ndim in (4, 5), "x must be [N, C, H, W], and the grid [N, H, W, 2]")
     require_dtype("f", X, Grid)
-    x, y = split(flatten(expect_shape(Grid, (X.shape[0], *Grid.shape[1:3], 2)), 1, 3), 2, (1, 1))
-    read = _bilinear(X, position(y, X.shape[2]), position(x, X.shape[3]))
-    return reshape(read, (*X.shape[:2], *Grid.shape[1:3]))
+    rank, size = X.ndim - 2, Grid.shape[1:-1]
+    shares = split(flatten(expect_shape(Grid, (X.shape[0], *size, rank)), 1, rank + 1), 2, (1,) * rank)
+    return reshape(_interpolated(X, *map(position, reversed(shares), X.shape[2:])), (*X.shape[:2], *size))
 
 
 @fluid_op("deformable_conv_v1", output="Output", inert=["im2col_step"])
@@ -110,7 +123,7 @@ def _deformable_conv(
     rows = down + reshape(rows, (window[0], 1, 1, size[0], 1))
     columns = across + reshape(columns, (window[1], 1, 1, size[1]))
     images = reshape(Input, (sets, channels // deformable_groups, *image))
-    read = _bilinear(images, *[expand_dims(flatten(each, 1), 2) for each in (rows, columns)])
+    read = _interpolated(images, *[expand_dims(flatten(each, 1), 2) for each in (rows, columns)])
     if Mask is not None:
         read = read * reshape(expect_shape(Mask, (count, deformable_groups * taps, *size)), (sets, 1, read.shape[2]))
     patches = reshape(read, (count, groups, channels // groups * taps, size[0] * size[1]))

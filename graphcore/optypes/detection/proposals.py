@@ -14,12 +14,12 @@ from graphcore_ops.ir.sizes import may_equal, product, require_dtype, smaller
 from graphcore_ops.primitives.detection.boxes import centres_and_sizes, clip, columns, decode, from_columns
 from graphcore_ops.primitives.detection.grouping import rows_at, rows_where, sort_into_groups, split_by_level
 from graphcore_ops.primitives.detection.suppression import best_in_groups, suppress_overlaps
-from graphcore_ops.primitives.elementwise.basic import cast, floor_divide, fmod, keep, minimum, sqrt, where
-from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count
-from graphcore_ops.primitives.tensor.creation import arange, constant
+from graphcore_ops.primitives.elementwise.basic import cast, equal, floor_divide, fmod, keep, minimum, sqrt, where
+from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count, sequence_lengths
+from graphcore_ops.primitives.tensor.creation import arange, constant, full
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.rows import take_rows
-from graphcore_ops.primitives.tensor.searching import extreme_position, sorted_positions
+from graphcore_ops.primitives.tensor.searching import extreme_position, sorted_positions, true_coordinates
 from graphcore_ops.primitives.tensor.shaping import (
     broadcast_to,
     concatenate,
@@ -104,7 +104,10 @@ def _generate_proposals(
     nms_thresh: float,
     min_size: float,
     eta: float = 1.0,
+    pixel_offset: bool = True,
+    never_empty: bool = False,
 ) -> dict[str, Value | LoDValue]:
+    """With `pixel_offset`, both ends are inside a box. With `never_empty`, an image with no proposal gets zeros."""
     require(Scores.ndim == 4, f"the scores must be [N, anchors, H, W], not {Scores}")
     require_dtype("f", Scores, BboxDeltas, Anchors, Variances)
     count, kinds, cells = *Scores.shape[:2], product(Scores.shape[2:])
@@ -119,44 +122,57 @@ def _generate_proposals(
     )
     first = plane * (4 * cells) + cell
     dx, dy, *growth = (take_rows(deltas, first + k * cells) * each for k, each in enumerate(columns(variances)))
-    corners = decode(
-        [dx, dy, *(minimum(x, _LARGEST_LOG_GROWTH) for x in growth)], centres_and_sizes(anchors, False), False
-    )
+    growth, normalized = [minimum(x, _LARGEST_LOG_GROWTH) for x in growth], not pixel_offset
+    corners = decode([dx, dy, *growth], centres_and_sizes(anchors, normalized), normalized)
     owners = floor_divide(plane, kinds)
     height, width, scale = (take_rows(each, owners) for each in image_facts(ImInfo, count, Scores))
-    left, top, right, bottom = corners = clip(corners, width, height)
+    left, top, right, bottom = corners = clip(corners, width + int(normalized), height + int(normalized))
 
-    large = minimum(right - left, bottom - top) / scale + 1 >= max(min_size, 1)
+    large = minimum(right - left, bottom - top) / scale + int(pixel_offset) >= max(min_size, 1)
     centred = (left + (right - left + 1) / 2 <= width) & (top + (bottom - top + 1) / 2 <= height)
-    rows, bounds = rows_where(large & centred, bounds)
+    rows, bounds = rows_where(large & centred if pixel_offset else large, bounds)
     boxes = stop_gradient(from_columns(corners))
     if nms_thresh > 0:
         limit = post_nms_topN if post_nms_topN > 0 else -1
         kept, bounds = suppress_overlaps(
-            rows_at(boxes, rows), bounds, threshold=nms_thresh, eta=eta, normalized=False, limit=limit
+            rows_at(boxes, rows), bounds, threshold=nms_thresh, eta=eta, normalized=normalized, limit=limit
         )
         rows = rows_at(rows, kept)
+    boxes, chances = rows_at(boxes, rows), expand_dims(rows_at(stop_gradient(take_rows(scores, ranked)), rows), 1)
+    if never_empty:
+        boxes, chances, bounds = _zeros_where_empty(boxes, chances, bounds)
     return {
-        "RpnRois": LoDValue(rows_at(boxes, rows), (bounds,)),
-        "RpnRoiProbs": LoDValue(expand_dims(rows_at(stop_gradient(take_rows(scores, ranked)), rows), 1), (bounds,)),
+        "RpnRois": LoDValue(boxes, (bounds,)),
+        "RpnRoiProbs": LoDValue(chances, (bounds,)),
         "RpnRoisLod": narrow(bounds, 0, 1, count),
+        "RpnRoisNum": cast(sequence_lengths(bounds), INT32),
     }
+
+
+def _zeros_where_empty(boxes: Value, scores: Value, bounds: Value) -> tuple[Value, Value, Value]:
+    empty = flatten(true_coordinates(equal(sequence_lengths(bounds), 0)))
+    owners = concatenate((row_owners(bounds, boxes.shape[0]), empty), 0)
+    rows, bounds = sort_into_groups(owners, sequence_count(bounds))
+    boxes, scores = (concatenate((x, full((*empty.shape, x.shape[1]), 0, x.dtype)), 0) for x in (boxes, scores))
+    return rows_at(boxes, rows), rows_at(scores, rows), bounds
 
 
 @fluid_op("distribute_fpn_proposals")
 def _distribute_fpn_proposals(
-    FpnRois: LoDValue, *, min_level: int, max_level: int, refer_level: int, refer_scale: int
-) -> dict[str, Value | list[LoDValue]]:
+    FpnRois: LoDValue, *, min_level: int, max_level: int, refer_level: int, refer_scale: int, pixel_offset: bool = True
+) -> dict[str, Value | list[Value] | list[LoDValue]]:
     require(0 <= max_level - min_level < 64 and refer_scale > 0, "the levels must rise, and refer_scale be positive")
     rois = box_rows(FpnRois.value, "fpn_rois")
     left, top, right, bottom = columns(rois)
-    area = keep((right >= left) & (bottom >= top), (right - left + 1) * (bottom - top + 1))
+    pixel = int(pixel_offset)
+    area = keep((right >= left) & (bottom >= top), (right - left + pixel) * (bottom - top + pixel))
     # A box goes up a level each time that its side doubles.
     doublings = constant(2.0 ** (np.arange(min_level + 1, max_level + 1) - refer_level)[:, None], rois.dtype)
     level = flatten(reduce_sum(cast(sqrt(area) / refer_scale + 1e-6 >= doublings, INDEX), (0,)))
     places, *parts = split_by_level(rois, level, offsets(FpnRois), count=max_level - min_level + 1)
     levels = [LoDValue(rows, (bounds,)) for rows, bounds in zip(parts[::2], parts[1::2], strict=True)]
-    return {"MultiFpnRois": levels, "RestoreIndex": expand_dims(places, 1)}
+    counts = [cast(sequence_lengths(bounds), INT32) for bounds in parts[1::2]]
+    return {"MultiFpnRois": levels, "RestoreIndex": expand_dims(places, 1), "MultiLevelRoIsNum": counts}
 
 
 @fluid_op("collect_fpn_proposals", output="FpnRois")

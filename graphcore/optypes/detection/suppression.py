@@ -14,6 +14,7 @@ from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import larger, may_equal, require_dtype
+from graphcore_ops.primitives.detection.boxes import columns
 from graphcore_ops.primitives.detection.suppression import (
     best_in_groups,
     marked_if_empty,
@@ -150,8 +151,10 @@ def _multiclass_nms(
 @fluid_op("nms", output="KeepBoxesIdxs")
 def _nms(Boxes: Value, *, iou_threshold: float = 1.0) -> Value:
     """The boxes that no earlier one overlaps by more than that."""
-    boxes, how = stop_gradient(Boxes), {"threshold": iou_threshold, "eta": 1.0, "normalized": True}
-    return suppress_overlaps(boxes, equal_groups(1, boxes.shape[0]), limit=-1, **how)[0]
+    left, top, right, bottom = columns(boxes := stop_gradient(Boxes))
+    # Here a box with no area overlaps none. Turned inside out, it does not even meet its like.
+    boxes = where(expand_dims((right > left) & (bottom > top), 1), boxes, constant([1, 1, 0, 0], boxes.dtype))
+    return suppress_overlaps(boxes, equal_groups(1, boxes.shape[0]), threshold=iou_threshold)[0]
 
 
 @fluid_op("locality_aware_nms")

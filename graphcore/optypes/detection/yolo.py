@@ -108,11 +108,19 @@ def _yolo_box(
     clip_bbox: bool = True,
     scale_x_y: float = 1.0,
     is_square: bool = True,
+    iou_aware: bool = False,
+    iou_aware_factor: float = 0.5,
 ) -> dict[str, Value]:
+    """With `iou_aware`, the head starts with a channel for each anchor: the logit of its box's overlap."""
+    if iou_aware:
+        require_rank(4, "[images, channels, height, width]", X=X)
+        overlaps, X = split(X, 1, (len(anchors) // 2, X.shape[1] - len(anchors) // 2))
     head = _Head(X, _pairs(anchors), class_num, downsample_ratio, scale_x_y)
     head.grid = head.grid if is_square else (head.width, head.height)
     require_dtype("iu", ImgSize)
     confidence = flatten(ew.sigmoid(head.entry(_OBJECTNESS)), 1)
+    if iou_aware:
+        confidence = confidence ** (1 - iou_aware_factor) * flatten(ew.sigmoid(overlaps), 1) ** iou_aware_factor
     cells, _ = unmasked_rows(ew.logical_not(confidence < conf_thresh))
     flat = flatten(head.x)
     logits = _take(flat, head.positions(expand_dims(cells, 1), arange(class_num, INDEX) + _FIRST_CLASS))

@@ -9,6 +9,7 @@ from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.primitives.elementwise import special
 from graphcore_ops.primitives.nn import softmax as normalizing
+from graphcore_ops.primitives.tensor.reduction import reduce_max
 
 
 def _activation(op_type: str, *inert: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
@@ -141,11 +142,18 @@ def _softshrink(X: Value, *, lambda_: float = 0.5) -> Value:
     return ew.where(ew.absolute(X) <= lambda_, 0, X - lambda_ * ew.sign(X))
 
 
+def within_range(logits: Value, axis: int, logit_range: float) -> Value:
+    """No logit further than that below the largest, unless the range is 0. The gradient takes no notice."""
+    if not logit_range:
+        return logits
+    return normalizing.refined(logits, ew.maximum(logits - reduce_max(logits, (axis,)), -logit_range))
+
+
 @_activation("softmax", "data_format")
-def _softmax(X: Value, *, axis: int = -1) -> Value:
-    return normalizing.softmax(X, axis)
+def _softmax(X: Value, *, axis: int = -1, logit_range: float = 0.0) -> Value:
+    return normalizing.softmax(within_range(X, axis, logit_range), axis)
 
 
 @_activation("log_softmax")
-def _log_softmax(X: Value, *, axis: int = -1) -> Value:
-    return normalizing.log_softmax(X, axis)
+def _log_softmax(X: Value, *, axis: int = -1, logit_range: float = 0.0) -> Value:
+    return normalizing.log_softmax(within_range(X, axis, logit_range), axis)

@@ -22,8 +22,19 @@ _comparison_op("less_than", ew.less)
 _comparison_op("less_equal", ew.less_equal)
 _comparison_op("greater_than", lambda x, y: x > y)
 _comparison_op("greater_equal", lambda x, y: x >= y)
-_comparison_op("equal", ew.equal)
-_comparison_op("not_equal", ew.not_equal)
+
+
+@fluid_op("equal", lod="X")
+def _equal(X: Value, Y: Value, *, axis: int = -1, tolerance: float = 0.0) -> Value:
+    x, y = align(X, Y, axis)
+    return ew.equal(x, y) | (ew.absolute(x - y) < tolerance) if tolerance else ew.equal(x, y)
+
+
+@fluid_op("not_equal", lod="X")
+def _not_equal(X: Value, Y: Value, *, axis: int = -1, tolerance: float = 0.0) -> Value:
+    return (
+        ew.logical_not(_equal(X, Y, axis=axis, tolerance=tolerance)) if tolerance else ew.not_equal(*align(X, Y, axis))
+    )
 
 
 def _everywhere(holds: Value) -> Value:
@@ -44,8 +55,8 @@ def _allclose(Input: Value, Other: Value, *, rtol: float = 1e-5, atol: float = 1
 
 
 @fluid_op("equal_all")
-def _equal_all(X: Value, Y: Value) -> Value:
-    return _everywhere(ew.equal(X, expect_shape(Y, X.shape)))
+def _equal_all(X: Value, Y: Value, *, tolerance: float = 0.0) -> Value:
+    return _everywhere(_equal(X, expect_shape(Y, X.shape), tolerance=tolerance))
 
 
 def _logical_op(op_type: str, lowering: Callable[[Value, Value], Value]) -> None:

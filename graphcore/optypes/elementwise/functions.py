@@ -2,12 +2,15 @@
 
 import math
 
+import numpy as np
+
 from graphcore.optypes.elementwise.activations import unary_op
 from graphcore.optypes.elementwise.arithmetic import binary_op
 from graphcore.optypes.registry import fluid_op
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.primitives.elementwise import special
+from graphcore_ops.primitives.tensor.shaping import stop_gradient
 
 
 def _is_nan(x: Value) -> Value:
@@ -73,3 +76,14 @@ def _celu(X: Value, *, alpha: float = 1.0) -> Value:
 @fluid_op("sharp_softplus", lod="X")
 def _sharp_softplus(X: Value, *, beta: float = 1.0, threshold: float = 20.0) -> Value:
     return ew.where(beta * X > threshold, X, special.softplus(beta * X) / beta)
+
+
+@fluid_op("truncate_to_half", lod="X")
+def _truncate_to_half(X: Value) -> Value:
+    """Paddle's CPU drops the bits of a float32 that a float16 has no room for."""
+    half = np.finfo(np.float16)
+    nearest = ew.cast(ew.cast(X, half.dtype), X.dtype)
+    size = ew.absolute(nearest)
+    step = ew.maximum(size * float(half.epsneg), float(half.smallest_subnormal))  # which rounds to one last place
+    nearest = nearest - stop_gradient(ew.keep(size > ew.absolute(X), ew.sign(X) * step))
+    return ew.cast(ew.where(ew.absolute(X) > float(half.max), X * 2, nearest), half.dtype)

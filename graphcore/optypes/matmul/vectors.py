@@ -9,6 +9,7 @@ from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import positive_axis, require_dtype
 from graphcore_ops.primitives.control.validation import validated
 from graphcore_ops.primitives.elementwise.basic import cast, cos, equal, keep, sin, sqrt, square
+from graphcore_ops.primitives.matmul.inverse import inverse
 from graphcore_ops.primitives.sequence.offsets import row_owners
 from graphcore_ops.primitives.tensor.creation import arange, constant
 from graphcore_ops.primitives.tensor.reduction import all_axes, reduce_sum
@@ -93,3 +94,8 @@ def _add_position_encoding(X: LoDValue, *, alpha: float = 1.0, beta: float = 1.0
     rates = 1e-4 ** np.linspace(0, 1, width // 2) if width > 2 else np.array([1e-4])
     angles = expand_dims(cast(steps, rates.dtype), 1) * constant(rates)
     return x * alpha + cast(concatenate((sin(angles), cos(angles)), 1), x.dtype) * beta
+
+
+@fluid_op("inverse", output="Output")
+def _inverse(Input: Value) -> Value:
+    return inverse(Input)

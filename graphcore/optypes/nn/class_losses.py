@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from graphcore.optypes.elementwise.activations import within_range
 from graphcore.optypes.registry import fluid_op
 from graphcore_ops.ir.dtypes import is_integer
 from graphcore_ops.ir.errors import require
@@ -88,8 +89,15 @@ def _cross_entropy(X: Value, Label: Value, *, soft_label: bool = False, ignore_i
 
 @fluid_op("softmax_with_cross_entropy", lod="Logits", inert=["numeric_stable_mode"])
 def _softmax_with_cross_entropy(
-    Logits: Value, Label: Value, *, soft_label: bool = False, ignore_index: int = -100, axis: int = -1
+    Logits: Value,
+    Label: Value,
+    *,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    axis: int = -1,
+    logit_range: float = 0.0,
 ) -> dict[str, Value]:
+    Logits = within_range(Logits, axis, logit_range)
     if soft_label:
         logs = log_softmax(Logits, axis)
         terms = constant_like(Logits, Label) * _no_lower_than(logs, -math.inf)  # 0 * -inf would be NaN

@@ -11,22 +11,23 @@ from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import batch_size_like, read_shape
 from graphcore_ops.ir.dtypes import DType, is_float, is_integer
 from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import Value
+from graphcore_ops.ir.graph import Shape, Value
 from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.primitives.sequence.offsets import sequence_count
-from graphcore_ops.primitives.tensor.creation import constant
-from graphcore_ops.primitives.tensor.creation import full as filled
+from graphcore_ops.primitives.tensor.creation import constant, full
 from graphcore_ops.primitives.tensor.shaping import broadcast_to, reshape
 from graphcore_runtime.computation import LoDValue
 
 
-def _number(value: float, text: str, dtype: DType) -> float:
+def _repeated(shape: Shape, tensor: Value | None, value: float, text: str, dtype: DType) -> Value:
     """Paddle's files spell a constant out as `text` too, since their `value` has only single precision."""
+    if tensor is not None:
+        return broadcast_to(cast(reshape(tensor, ()), dtype), shape)
     if text:
         value = int(text) if text.removeprefix("-").isdecimal() else float(text)
     if is_integer(dtype):
         require(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max, f"{dtype} cannot hold {value}")
-    return value
+    return full(shape, value, dtype)
 
 
 @fluid_op("fill_constant")
@@ -40,10 +41,7 @@ def _fill_constant(
     value: float = 0.0,
     str_value: str = "",
 ) -> Value:
-    dims = read_shape(shape, ShapeTensor, ShapeTensorList)
-    if ValueTensor is None:
-        return filled(dims, _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
-    return broadcast_to(cast(reshape(ValueTensor, ()), numpy_type(dtype)), dims)
+    return _repeated(read_shape(shape, ShapeTensor, ShapeTensorList), ValueTensor, value, str_value, numpy_type(dtype))
 
 
 @fluid_op("fill_constant_batch_size_like")
@@ -60,14 +58,13 @@ def _fill_constant_batch_size_like(
     dims = list(batch_size_like(Input.value, shape, input_dim_idx, output_dim_idx))
     if Input.lod and input_dim_idx == 0:
         dims[output_dim_idx] = sequence_count(Input.lod[-1])
-    return filled(tuple(dims), _number(value, str_value, numpy_type(dtype)), numpy_type(dtype))
+    return _repeated(tuple(dims), None, value, str_value, numpy_type(dtype))
 
 
 @fluid_op("fill_any_like", lod="X")
 @fluid_op("fill_zeros_like", lod="X")
-def _fill_any_like(X: Value, *, value: float = 0.0, dtype: int = -1) -> Value:
-    element = X.dtype if dtype == -1 else numpy_type(dtype)
-    return filled(X.shape, _number(value, "", element), element)
+def _fill_any_like(X: Value, ValueTensor: Value | None = None, *, value: float = 0.0, dtype: int = -1) -> Value:
+    return _repeated(X.shape, ValueTensor, value, "", X.dtype if dtype == -1 else numpy_type(dtype))
 
 
 @fluid_op("increment", lod="X")

@@ -7,9 +7,9 @@ from graphcore.optypes.tensor.runtime_integers import read_integers
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import larger, may_equal, positive_axis
+from graphcore_ops.primitives.sequence.offsets import chained_offsets
 from graphcore_ops.primitives.tensor.integers import if_minus_one
-from graphcore_ops.primitives.tensor.pieces import chained_offsets, cut
-from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, expect_shape, reshape
+from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, expect_shape, reshape, split
 from graphcore_runtime.computation import LoDValue
 
 
@@ -33,7 +33,7 @@ def _cut(x: Value, axis: int, lengths: Sequence[Dim]) -> tuple[Value, ...]:
     total: Dim = sum(lengths)
     fits = may_equal(total, x.shape[axis]) and all(length >= 0 for length in lengths if isinstance(length, int))
     require(fits, f"axis {axis} has size {x.shape[axis]}, and cannot be split into {list(lengths)}")
-    return cut(expect_shape(x, (*x.shape[:axis], total, *x.shape[axis + 1 :])), axis, tuple(lengths))
+    return split(expect_shape(x, (*x.shape[:axis], total, *x.shape[axis + 1 :])), axis, lengths)
 
 
 @fluid_op("split")

@@ -118,12 +118,15 @@ def _set_value(
     steps: Sequence[int] = (),
     decrease_axes: Sequence[int] = (),
     none_axes: Sequence[int] = (),
+    clamps_start: bool = False,
 ) -> Value:
     """`Input[slices] = ValueTensor`. An integer index takes an axis from the slice, and None gives it one."""
     lists = (starts, StartsTensorList), (ends, EndsTensorList), (steps, StepsTensorList)
     spans: list[tuple[Dim | None, Dim | None, Dim]] = [WHOLE] * Input.ndim
     for axis, *bounds in zip(axes, *[read_integers(attr, None, items) for attr, items in lists], strict=True):
-        spans[axis] = span_of(*bounds, length=Input.shape[axis], is_index=axis in decrease_axes)
+        spans[axis] = span_of(
+            *bounds, length=Input.shape[axis], is_index=axis in decrease_axes, clamps_start=clamps_start
+        )
     shape = window(Input, tuple(spans)).shape
     seen: list[Dim | None] = [None if axis in decrease_axes else dim for axis, dim in enumerate(shape)]
     for axis in reversed(none_axes):

@@ -34,3 +34,8 @@ def batch_size_like(x: Value, shape: Sequence[int], source: int, target: int) ->
     """`shape`, with the size of the axis `source` of `x` on its axis `target`."""
     target = positive_axis(target, len(shape))
     return *read_shape(shape[:target]), x.shape[positive_axis(source, x.ndim)], *read_shape(shape[target + 1 :])
+
+
+def read_pieces(attr: Sequence[int], pieces: Sequence[Value]) -> tuple[Dim, ...]:
+    """The attribute, unless it comes in tensors: all in one, or an item in each."""
+    return tuple(size for piece in pieces for size in read_integers((), piece, ())) or tuple(attr)

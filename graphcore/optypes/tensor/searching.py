@@ -1,4 +1,4 @@
-"""Sorting and searching. Among equal elements the earlier comes first."""
+"""Sorting and searching. Among equal elements the earlier comes first, unless an op names Paddle's `algorithm`."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,7 @@ from graphcore_ops.primitives.tensor.searching import (
     sorted_positions,
     take_positions,
     true_coordinates,
+    unstable_positions,
 )
 from graphcore_ops.primitives.tensor.shaping import broadcast_to, flatten, reshape, swap_axes, transpose
 
@@ -38,23 +39,26 @@ _register_extreme("arg_max", largest=True)
 _register_extreme("arg_min", largest=False)
 
 
-@fluid_op("top_k", lod="X")
+@fluid_op("top_k", lod="X", inert=["sorted"])
 def _top_k(
-    X: Value, K: Value | None = None, *, k: int = 1, axis: int = -1, largest: bool = True, sorted: bool = True
+    X: Value, K: Value | None = None, *, k: int = 1, axis: int = -1, largest: bool = True, algorithm: str = "stable"
 ) -> dict[str, Value]:
-    """They always come sorted, which is one of the orders that `sorted=False` allows."""
-    return _first(X, read_shape([k], K)[0], axis, largest)
+    return _first(X, read_shape([k], K)[0], axis, largest, algorithm)
 
 
-def _first(x: Value, count: Dim, axis: int, descending: bool) -> dict[str, Value]:
+def _first(x: Value, count: Dim, axis: int, descending: bool, algorithm: str) -> dict[str, Value]:
     rows = swap_axes(x, positive_axis(axis, x.ndim), -1)
-    positions = sorted_positions(rows, count, descending=descending)
+    if algorithm == "stable" or (algorithm, count) == ("heap", 1):
+        positions = sorted_positions(rows, count, descending=descending)
+    else:
+        require(algorithm in ("sort", "heap", "select", "partition"), f"there is no algorithm {algorithm!r}")
+        positions = unstable_positions(rows, count, descending=descending, algorithm=algorithm)
     return {"Out": swap_axes(take_positions(rows, positions), axis, -1), "Indices": swap_axes(positions, axis, -1)}
 
 
 @fluid_op("argsort", lod="X")
-def _argsort(X: Value, *, axis: int = -1, descending: bool = False) -> dict[str, Value]:
-    return _first(X, X.shape[positive_axis(axis, X.ndim)], axis, descending)
+def _argsort(X: Value, *, axis: int = -1, descending: bool = False, algorithm: str = "stable") -> dict[str, Value]:
+    return _first(X, X.shape[positive_axis(axis, X.ndim)], axis, descending, algorithm)
 
 
 @fluid_op("searchsorted")

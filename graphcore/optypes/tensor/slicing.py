@@ -4,21 +4,37 @@ from collections.abc import Sequence
 
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_integers, read_shape
+from graphcore_ops.ir.dtypes import BOOL
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.sizes import larger, positive_axis, smaller
+from graphcore_ops.primitives.elementwise.basic import cast, where
+from graphcore_ops.primitives.tensor.creation import full
 from graphcore_ops.primitives.tensor.integers import if_minus_one
-from graphcore_ops.primitives.tensor.pieces import cut
-from graphcore_ops.primitives.tensor.shaping import WHOLE, concatenate, embed, expect_shape, flatten, reshape, window
+from graphcore_ops.primitives.tensor.shaping import (
+    WHOLE,
+    concatenate,
+    embed,
+    expect_shape,
+    flatten,
+    reshape,
+    split,
+    window,
+)
 from graphcore_runtime.computation import LoDValue
 
 
-def span_of(start: Dim, end: Dim, step: Dim, *, length: Dim, is_index: bool) -> tuple[Dim | None, Dim | None, Dim]:
-    """Paddle's bounds as Python's."""
+def span_of(
+    start: Dim, end: Dim, step: Dim, *, length: Dim, is_index: bool, clamps_start: bool, clamps_end: bool = False
+) -> tuple[Dim | None, Dim | None, Dim]:
+    """Paddle's bounds as Python's. Going backwards, Paddle 2 moves a bound before the first element up to that."""
     if is_index and not isinstance(start, int):  # an index of -1 comes as the bounds -1 and 0
         return (start := if_minus_one(start, length - 1)), start + 1, 1
     if not isinstance(step, int) or step < 0:  # going backwards, an end of -1 lies before the first element
+        is_open = if_minus_one(end, 0) - end
         end = if_minus_one(end, smaller(step, 0) * length - 1)
+        end = larger(end, 0 - length - is_open) if clamps_end else end
+        start = larger(start, 0 - length) if clamps_start else start
     is_whole = start == 0 and step == 1 and isinstance(end, int) and end >= 2**31 - 1
     return WHOLE if is_whole else (start, end, step)
 
@@ -40,6 +56,8 @@ def _slice(
     strides: Sequence[int] = (),
     decrease_axis: Sequence[int] = (),
     count_from_end: bool = False,
+    clamps_start: bool = False,
+    clamps_end: bool = False,
 ) -> LoDValue:
     x = Input.value
     bounds = (
@@ -51,7 +69,15 @@ def _slice(
     spans: list[tuple[Dim | None, Dim | None, Dim]] = [WHOLE] * x.ndim
     for axis, start, end, step in zip(axes, *bounds, strict=True):
         axis = positive_axis(axis, x.ndim)
-        spans[axis] = span_of(start, end, step, length=x.shape[axis], is_index=axis in decrease_axis)
+        spans[axis] = span_of(
+            start,
+            end,
+            step,
+            length=x.shape[axis],
+            is_index=axis in decrease_axis,
+            clamps_start=clamps_start,
+            clamps_end=clamps_end,
+        )
         if count_from_end and (not isinstance(step, int) or step < 0):
             # Fluid steps forwards through the range, and then reverses what it took.
             direction = larger(smaller(step, 1), -1)
@@ -76,15 +102,16 @@ def _flip(X: Value, *, dims: Sequence[int]) -> Value:
 
 
 @fluid_op("roll", lod="X")
-def _roll(X: Value, *, shifts: Sequence[int], dims: Sequence[int]) -> Value:
+def _roll(X: Value, ShiftsTensor: Value | None = None, *, shifts: Sequence[int] = (), dims: Sequence[int]) -> Value:
     if not dims:
-        return reshape(_roll(flatten(X), shifts=shifts, dims=[0]), X.shape)
-    require(len(shifts) == len(dims), "there must be one shift for each axis")
-    for shift, dim in zip(shifts, dims, strict=True):
+        return reshape(_roll(flatten(X), ShiftsTensor, shifts=shifts, dims=[0]), X.shape)
+    steps = read_integers(shifts, ShiftsTensor, ())
+    require(len(steps) == len(dims), "there must be one shift for each axis")
+    for shift, dim in zip(steps, dims, strict=True):
         axis = positive_axis(dim, X.ndim)
         size = X.shape[axis]
         wrapped = shift - shift // larger(size, 1) * larger(size, 1)
-        X = reshape(concatenate(cut(X, axis, (size - wrapped, wrapped))[::-1], axis), X.shape)
+        X = reshape(concatenate(split(X, axis, (size - wrapped, wrapped))[::-1], axis), X.shape)
     return X
 
 
@@ -123,12 +150,15 @@ def _crop_tensor(
 
 
 @fluid_op("pad")
-def _pad(X: LoDValue, *, paddings: Sequence[int], pad_value: float = 0.0) -> LoDValue:
+def _pad(X: LoDValue, PadValue: Value | None = None, *, paddings: Sequence[int], pad_value: float = 0.0) -> LoDValue:
     x, sides = X.value, read_shape(paddings)
     require(len(sides) == 2 * x.ndim, f"{x.ndim} axes need {2 * x.ndim} paddings, not {list(sides)}")
     spans = tuple((before, before + dim, 1) for before, dim in zip(sides[::2], x.shape, strict=True))
     shape = tuple(span[1] + after for span, after in zip(spans, sides[1::2], strict=True))
-    return LoDValue(embed(x, spans, shape, fill=pad_value), X.lod if shape[0] == x.shape[0] else ())
+    padded = embed(x, spans, shape, fill=pad_value)
+    if PadValue is not None:
+        padded = where(embed(full(x.shape, True, BOOL), spans, shape), padded, cast(reshape(PadValue, ()), x.dtype))
+    return LoDValue(padded, X.lod if shape[0] == x.shape[0] else ())
 
 
 @fluid_op("pad_constant_like", lod="X")

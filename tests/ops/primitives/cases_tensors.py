@@ -4,7 +4,9 @@ import numpy as np
 from table import case
 
 from graphcore_ops.ir import sizes
-from graphcore_ops.primitives.tensor import integers, pieces, searching, shaping
+from graphcore_ops.primitives.matmul.inverse import inverse
+from graphcore_ops.primitives.sequence.offsets import chained_offsets
+from graphcore_ops.primitives.tensor import integers, searching, shaping
 
 
 def cube(draw, n):
@@ -29,16 +31,23 @@ case("sorted_positions", sorted_part(5, False), cube)
 case("sorted_positions-few", sorted_part(3, True), cube)
 case("sorted_positions-one", sorted_part(1, True), cube)
 case("sorted_positions-ties", lambda x: searching.sorted_positions(x, 4, descending=True), tied, order=0)
+case(
+    "unstable_positions",
+    lambda x: searching.unstable_positions(x, 3, descending=True, algorithm="select"),
+    cube,
+    order=0,
+)
+case("inverse", inverse, lambda draw, n: [draw.normal(n, 3, 3) + 4 * np.eye(3)])
 case("true_coordinates", searching.true_coordinates, lambda draw, n: [draw.bools(n, 4)], order=0)
 case("greedy_matching", searching.greedy_matching, cube, order=0)
 case("first_appearances", searching.first_appearances, lambda draw, n: [draw.ints(4, 3 * n)], order=0)
 case("shuffled_positions", searching.shuffled_positions, lambda draw, n: [draw.uniform(0, 1, 3 * n)], order=0)
 case("last_mentions", lambda ids: searching.last_mentions(ids, 5), lambda draw, n: [draw.ints(5, 2 * n)], order=0)
-case("cut", lambda x: pieces.cut(x, 2, (2, 0, 3)), cube)
-case("cut-one-piece-used", lambda x: pieces.cut(x, 2, (1, 2, 2))[1], cube)
+case("split", lambda x: shaping.split(x, 2, (2, 0, 3)), cube)
+case("split-one-piece-used", lambda x: shaping.split(x, 2, (1, 2, 2))[1], cube)
 case(
     "chained_offsets",
-    lambda first, second: pieces.chained_offsets((first, second)),
+    lambda first, second: chained_offsets((first, second)),
     lambda draw, n: [np.arange(n + 1) * 2, np.array([0, 0, 3])],
     order=0,
 )

@@ -3,6 +3,7 @@
 import math
 
 from graphcore.dtypes import VarType
+from graphcore.formats.paddle.dialect import EQUAL_WITHIN
 from graphcore.formats.paddle.upgrades.stated import StatedOp, renamed, upgrade
 from graphcore_ops.ir.dtypes import is_bool, is_float
 
@@ -41,10 +42,33 @@ def _rrelu(op: StatedOp) -> None:
     op.type, op.attrs = "leaky_relu", {"alpha": (op.attrs["lower"] + op.attrs["upper"]) / 2, "by_sign": True}
 
 
-@upgrade("softmax", "log_softmax")
-def _softmax(op: StatedOp) -> None:
-    if not op.rank("X"):
-        op.before("X", "reshape2", shape=[1])
+@upgrade("equal", "not_equal", "equal_all")
+def _equality(op: StatedOp) -> None:
+    if is_float(op.input("X").layout.dtype):
+        op.attrs["tolerance"] = EQUAL_WITHIN
+
+
+@upgrade("elementwise_mul")
+def _product(op: StatedOp) -> None:
+    if is_bool(op.input("X").layout.dtype):
+        op.drop(axis=-1)
+        op.rename("logical_and")
+
+
+@upgrade("exp", "expm1", "log", "log1p", "log2", "log10", "trunc")
+def _also_on_integers(op: StatedOp) -> None:
+    if not is_float(op.input("X").layout.dtype):
+        if op.type == "trunc":
+            op.rename("assign")
+        else:
+            op.before("X", "cast", out_dtype=VarType.FP32)
+
+
+@upgrade("cast")
+def _cast(op: StatedOp) -> None:
+    if op.attrs.get("out_dtype") == VarType.FP16:
+        op.before("X", "cast", out_dtype=VarType.FP32)
+        op.type, op.attrs = "truncate_to_half", {}
 
 
 @upgrade("logical_and", "logical_or", "logical_xor", "logical_not")
@@ -99,3 +123,8 @@ def _along_axis(op: StatedOp) -> None:
         op.attrs["axis"] = 0
         if op.attrs.get("keepdims"):
             op.after("Out", "reshape2", shape=[1] * len(op.output("Out").shape))
+
+
+@upgrade("cumprod")
+def _cumprod(op: StatedOp) -> None:
+    op.scalar_as_vector("X")

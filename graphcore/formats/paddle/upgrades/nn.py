@@ -1,8 +1,28 @@
-"""Upgrades of products, image layers, losses and detection."""
+"""Upgrades of products, image layers, softmaxes and losses."""
 
+from graphcore.dtypes import VarType
 from graphcore.formats.paddle.upgrades.stated import StatedOp, renamed, upgrade
+from graphcore.program.logarithms import softmaxes_under_logarithms
+from graphcore.program.program import Program
 
 renamed("mv", "matmul", Vec="Y")
+
+# Paddle's CPU raises the logits that are further than this below the largest.
+_LOGIT_RANGE = 64.0
+
+
+def limit_softmaxes(program: Program) -> None:
+    """A softmax needs the limit only where its logarithm is taken. Elsewhere it would only cost time."""
+    for op in softmaxes_under_logarithms(program.global_block().ops):
+        if op.type == "softmax":
+            op.attrs["logit_range"] = _LOGIT_RANGE
+
+
+@upgrade("softmax", "log_softmax")
+def _softmax(op: StatedOp) -> None:
+    op.scalar_as_vector("X")
+    if op.type == "log_softmax":
+        op.attrs["logit_range"] = _LOGIT_RANGE
 
 
 @upgrade("matmul_v2")
@@ -36,6 +56,9 @@ def _resize(op: StatedOp) -> None:
     op.rename(op.type.removesuffix("_v2"), scale="scales", Scale="Scales")
     if "SizeTensor" in op.inputs:
         op.attrs |= dict.fromkeys(["out_d", "out_h", "out_w"], -1)
+    if op.input("X").dtype == VarType.UINT8 and op.type != "nearest_interp":  # whose results Paddle truncates
+        op.before("X", "cast", out_dtype=VarType.FP32)
+        op.after("Out", "cast", out_dtype=VarType.UINT8)
 
 
 @upgrade("pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "temporal_shift", "prelu")
@@ -63,28 +86,10 @@ def _lookup_table(op: StatedOp) -> None:
 
 @upgrade("softmax_with_cross_entropy")
 def _cross_entropy(op: StatedOp) -> None:
-    if not op.attrs.pop("use_softmax", True):
+    if op.attrs.pop("use_softmax", True):
+        op.attrs["logit_range"] = _LOGIT_RANGE
+    else:
         if op.attrs.pop("axis", -1) not in (-1, op.rank("Logits") - 1):
             raise op.refuse("on probabilities along an axis other than the last")
         op.attrs.pop("numeric_stable_mode", None)
         op.rename("cross_entropy", Logits="X", Loss="Y")
-
-
-@upgrade("yolo_box")
-def _yolo_box(op: StatedOp) -> None:
-    op.attrs.pop("iou_aware_factor", None)
-    op.drop(iou_aware=False)
-    op.attrs["is_square"] = False
-
-
-@upgrade("roi_align", "roi_pool")
-def _roi_pooling(op: StatedOp) -> None:
-    if "RoisNum" in op.inputs:
-        op.before("RoisNum", "cumsum")
-        op.before("RoisNum", "pad", paddings=[1, 0])
-        op.rename(RoisNum="RoisLod")
-
-
-@upgrade("multiclass_nms3")
-def _multiclass_nms(op: StatedOp) -> None:
-    op.rename("multiclass_nms2", NmsRoisNum="RoisNum")

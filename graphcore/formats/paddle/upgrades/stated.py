@@ -27,8 +27,10 @@ class StatedOp:
 
     def upgrade(self) -> None:
         self.attrs.pop("op_role_var", None)  # by which Fluid's own ops are recognised
-        for name, attr in self.attrs.items():
-            if isinstance(attr, FromVariables):
+        for name, attr in list(self.attrs.items()):
+            if isinstance(attr, FromVariables) and name in _AS_INPUTS and not all(map(self._constant, attr.names)):
+                self.inputs[_AS_INPUTS[name]] = self.attrs.pop(name).names
+            elif isinstance(attr, FromVariables):
                 self._set_from(name, attr.names, name)
         self.drop(**_ADDED_BY_PADDLE_3.get(self.type, {}))
         UPGRADES.get(self.type, lambda _: None)(self)
@@ -71,15 +73,15 @@ class StatedOp:
     def refuse(self, what: str) -> Damaged:
         return Damaged(f"its op {self.type!r} is not supported {what}")
 
-    def _constant(self, name: str, role: str) -> list[Any]:
-        """The elements of a variable that the program sets to a constant."""
+    def _constant(self, name: str) -> list[Any]:
+        """The elements of a variable, if the program sets it to a constant."""
         variable = self.block.var(name)
         op = variable.op if variable.block is self.block else None  # a loop may yet change one from outside it
         if op and op.type == "fill_constant" and not op.input_arg_names and np.prod(op.attr("shape")) == 1:
             return [np.array(float(op.attr("str_value") or op.attr("value")), variable.layout.dtype).item()]
         if op and op.type == "assign_value":
             return list(np.ravel(op.attr("values")).tolist())
-        raise self.refuse(f"with its {role} computed at run time")
+        return []
 
     def as_attribute(self, slot: str, name: str) -> None:
         """Replace an optional input that is constant by the attribute that it overrides."""
@@ -87,7 +89,9 @@ class StatedOp:
             self._set_from(name, self.inputs.pop(slot), slot)
 
     def _set_from(self, name: str, variables: list[str], role: str) -> None:
-        numbers = [number for each in variables for number in self._constant(each, role)]
+        if not all(constants := list(map(self._constant, variables))):
+            raise self.refuse(f"with its {role} computed at run time")
+        numbers = [number for each in constants for number in each]
         self.attrs[name] = numbers if name in _LISTS else numbers[0]
 
     def _temporary(self) -> list[str]:
@@ -101,6 +105,11 @@ class StatedOp:
     def before(self, slot: str, type: str, **attrs: Any) -> None:
         """Pass an input through another op."""
         self.inputs[slot] = self.computed(type, {OP_TYPES[type].slots[0].name: self.inputs[slot]}, **attrs)
+
+    def scalar_as_vector(self, slot: str) -> None:
+        """For an op that needs an axis. A result of shape [1] becomes a scalar again if the file says so."""
+        if not self.rank(slot):
+            self.before(slot, "reshape2", shape=[1])
 
     def after(self, slot: str, type: str, **attrs: Any) -> None:
         """Pass an output through another op."""
@@ -117,7 +126,14 @@ _ADDED_BY_PADDLE_3: dict[str, dict[str, Any]] = {
     "round": {"decimals": 0},
     "thresholded_relu": {"value": 0.0},
 }
-_LISTS = {"axes", "dim", "ksize", "output_size", "shifts"}
+_LISTS = {"axes", "dim", "ksize", "output_size"}
+# Attributes that may be computed at run time, and the slots that then take them.
+_AS_INPUTS = {
+    "ksize": "KsizeTensors",
+    "output_size": "OutputSizeTensors",
+    "pad_value": "PadValue",
+    "value": "ValueTensor",
+}
 
 Upgrade = Callable[[StatedOp], None]
 UPGRADES: dict[str, Upgrade] = {}

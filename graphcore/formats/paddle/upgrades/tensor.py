@@ -8,8 +8,8 @@ from graphcore.formats.paddle.upgrades.versions import PADDLE_3
 
 renamed("empty", "fill_constant")
 renamed("flip", axis="dims")
+renamed("roll", axis="dims")
 renamed("trace", axis1="dim1", axis2="dim2")
-renamed("top_k_v2", "top_k")
 renamed("take_along_axis", Input="X", Result="Out", Axis="axis")
 renamed("expand_as_v2", "expand_v2", target_shape="shape", Y="Like", target_tensor="Like")
 renamed("masked_select", Y="Out")
@@ -33,6 +33,7 @@ def _set_value(op: StatedOp) -> None:
     values, shape, dtype = _take_values(op), op.attrs.pop("shape", []), op.attrs.pop("dtype")
     if "ValueTensor" not in op.inputs:
         op.inputs["ValueTensor"] = op.computed("assign_value", {}, values=values, shape=shape, dtype=dtype)
+    op.attrs["clamps_start"] = op.version < PADDLE_3
 
 
 @upgrade("concat", "split")
@@ -70,10 +71,16 @@ def _expand(op: StatedOp) -> None:
     op.attrs["shape"] = [max(size, -1) for size in op.attrs.get("shape", ())]  # -2 marks a size that is in a tensor
 
 
-@upgrade("roll")
-def _roll(op: StatedOp) -> None:
-    op.as_attribute("ShiftsTensor", "shifts")
-    op.rename(axis="dims")
+@upgrade("meshgrid")
+def _meshgrid(op: StatedOp) -> None:
+    op.inputs["X"] = [op.computed("reshape2", {"X": [name]}, shape=[-1])[0] for name in op.inputs["X"]]
+
+
+@upgrade("scatter")
+def _scatter(op: StatedOp) -> None:
+    if not op.rank("Ids"):
+        op.scalar_as_vector("Ids")
+        op.before("Updates", "unsqueeze2", axes=[0])
 
 
 @upgrade("gather")
@@ -97,18 +104,27 @@ def _index_put(op: StatedOp) -> None:
     op.rename(x="X", indices="Indices", value="Updates", out="Out")
 
 
+@upgrade("top_k", "top_k_v2")
+def _top_k(op: StatedOp) -> None:
+    op.scalar_as_vector("X")
+    op.attrs["algorithm"] = "heap" if op.type == "top_k" else "select" if op.attrs.pop("sorted", True) else "partition"
+    op.rename("top_k")
+
+
 @upgrade("kthvalue")
 def _kthvalue(op: StatedOp) -> None:
+    op.scalar_as_vector("X")
     axis, keeps = op.attrs["axis"] % op.rank("X"), op.attrs.pop("keepdim", False)
     op.rename("top_k")
-    op.attrs["largest"] = False
+    op.attrs |= {"largest": False, "algorithm": "partition"}
     for slot in op.outputs:
         op.after(slot, "slice", axes=[axis], starts=[-1], ends=[op.attrs["k"]], decrease_axis=[] if keeps else [axis])
 
 
 @upgrade("argsort")
 def _argsort(op: StatedOp) -> None:
-    op.attrs.pop("stable", None)  # ours always is
+    op.scalar_as_vector("X")
+    op.attrs["algorithm"] = "stable" if op.attrs.pop("stable", False) else "sort"
 
 
 @upgrade("strided_slice")
@@ -117,6 +133,7 @@ def _strided_slice(op: StatedOp) -> None:
     bounds = zip(op.attrs.get("ends", ()), op.attrs.get("strides", ()), strict=False)
     if op.version >= PADDLE_3 and any(end == -1 and stride < 0 for end, stride in bounds):
         raise op.refuse("going backwards to -1, in a file of Paddle 3")
+    op.attrs["clamps_start"] = op.attrs["clamps_end"] = op.version < PADDLE_3
 
 
 @upgrade("unique")

@@ -12,7 +12,8 @@ _CHANGED = {
     1: """affine_grid arg_max arg_min argsort assign_value auc clip collect_fpn_proposals conv2d conv3d conv3d_transpose
         cudnn_lstm cumprod cumsum data_norm depthwise_conv2d depthwise_conv2d_transpose elementwise_add elementwise_div
         elementwise_floordiv elementwise_max elementwise_min elementwise_mod elementwise_mul elementwise_pow
-        elementwise_sub equal expand_as_v2 flip gather gaussian_random greater_equal greater_than grid_sampler
+        elementwise_sub equal expand_as_v2 flip gather gaussian_random generate_proposals_v2
+        greater_equal greater_than grid_sampler
         hard_shrink instance_norm kldiv_loss leaky_relu less_equal less_than linspace lookup_table lookup_table_v2
         matmul matrix_nms max_pool2d_with_index max_pool3d_with_index mish not_equal
         p_norm pixel_shuffle print softmax_with_cross_entropy softplus trace

@@ -98,3 +98,9 @@ def unmasked_rows(xp: ArrayModule, mask: Array) -> tuple[Array, Array]:
     """For a [sequences, steps] mask: the flat indices of the rows that it keeps, and their offsets."""
     kept = mask.ravel().nonzero()[0]
     return kept, kept.searchsorted(np.arange(len(mask) + 1) * mask.shape[1])
+
+
+@primitive(infer=lambda parts: TensorType((sum(part.shape[0] - 1 for part in parts) + 1,), parts[0].dtype), host=True)
+def chained_offsets(xp: ArrayModule, parts: tuple[Array, ...]) -> Any:
+    """The offsets of several batches of sequences that are laid end to end."""
+    return xp.concatenate([parts[0][:1], *map(xp.diff, parts)]).cumsum()

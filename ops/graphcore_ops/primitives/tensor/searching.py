@@ -29,7 +29,7 @@ def extreme_position(xp: ArrayModule, x: Array, axis: int, *, largest: bool = Tr
     return (xp.argmax if largest else xp.argmin)(x, axis, keepdims=True).astype(INDEX, copy=False)
 
 
-def _leading_positions(x: Any, count: Dim, descending: bool) -> TensorType:
+def _leading_positions(x: Any, count: Dim, descending: bool, algorithm: str = "") -> TensorType:
     width = x.shape[-1]
     if isinstance(count, int):
         require(count >= 0 and not (isinstance(width, int) and count > width), f"cannot pick {count} of {width}")
@@ -50,6 +50,16 @@ def sorted_positions(xp: ArrayModule, x: Array, count: int, *, descending: bool 
 @sorted_positions.rewrite
 def _only_the_largest(x: Value, count: Dim, descending: bool) -> Value | None:
     return extreme_position(x, -1) if descending and count == 1 else None
+
+
+@primitive(infer=_leading_positions)
+def unstable_positions(xp: ArrayModule, x: Array, count: int, *, descending: bool, algorithm: str) -> Any:
+    """`sorted_positions`, with ties in any order. On a CPU, that is the one that this algorithm of Paddle's gives:
+
+    "sort" sorts all; "heap" keeps the first in a heap; "select" partitions, and then sorts the first part;
+    and "partition" may leave that part unsorted.
+    """
+    return sorted_positions.function(xp, x, count, descending=descending)
 
 
 def take_positions(x: Value, positions: Value) -> Value:

@@ -200,11 +200,11 @@ def narrow(x: Value, axis: int, start: Dim, length: Dim) -> Value:
     return reshape(part, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
 
 
-def _cut(x: Value, axis: int, lengths: Shape) -> list[TensorType]:
+def _piece_types(x: Value, axis: int, lengths: Shape) -> list[TensorType]:
     return [TensorType((*x.shape[:axis], length, *x.shape[axis + 1 :]), x.dtype) for length in lengths]
 
 
-@primitive(infer=_cut, several=True, composite=True)
+@primitive(infer=_piece_types, several=True, composite=True)
 def _pieces(x: Value, axis: int, lengths: Shape) -> tuple[Value, ...]:
     """One primitive, so that its gradient is one concatenation and not a sum of padded parts."""
     starts = itertools.accumulate(lengths, initial=0)
