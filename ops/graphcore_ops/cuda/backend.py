@@ -18,9 +18,8 @@ _KERNELS = {
     "sequence.recurrent": "recur",
     "sequence.segments": "copy_rows sum_rows segment_argmax",
     "sequence.viterbi": "viterbi best_paths",
-    "tensor.coin_flips": "coin_flips",
-    "tensor.extremes": "reduce_min extreme_position",
-    "tensor.random": "uniform normal",
+    "tensor.extremes": "reduce_min extreme_position sorted_positions",
+    "tensor.random": "uniform normal coin_flips",
     "tensor.rows": "spread_rows spread_slices",
 }
 

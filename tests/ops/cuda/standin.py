@@ -58,7 +58,14 @@ def _astype(x, dtype, *args, **kwargs):
     return x.astype(dtype, *args, **kwargs)
 
 
-_DEPARTURES = {"fmod": _fmod, "floor_divide": _floor_divide, "min": _min, "astype": _astype}
+def _argsort(x, axis=-1, kind=None):
+    """A vector goes through a radix sort, which puts a NaN first if its sign is set."""
+    if x.ndim == 1 and x.dtype.kind == "f":
+        return np.lexsort((x, ~(np.isnan(x) & np.signbit(x))))
+    return np.argsort(x, axis, kind="stable")
+
+
+_DEPARTURES = {"fmod": _fmod, "floor_divide": _floor_divide, "min": _min, "astype": _astype, "argsort": _argsort}
 _DEPARTURES |= {search.__name__: _at_last_nan(search) for search in (np.argmax, np.argmin)}
 
 

@@ -45,6 +45,13 @@ def test_the_first_nan_is_both_largest_and_smallest():
     assert [each.tolist() for each in found] == [[1, 1], [1, 0]]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_nan_of_either_sign_sorts_as_the_largest(dtype):
+    x = np.array([2, -np.nan, -np.inf, np.nan, 1], dtype)
+    found = evaluate(lambda x: [layers.argsort(x, descending=down)[1] for down in (False, True)], x=x)
+    assert [each.tolist() for each in found] == [[2, 4, 0, 1, 3], [1, 3, 0, 4, 2]]
+
+
 def test_floats_wrap_around_in_narrow_integers():
     assert evaluate(lambda x: layers.cast(x, "uint8"), x=np.array([[-1, 300, 7]], "float32")).tolist() == [[255, 44, 7]]
 

@@ -1,5 +1,6 @@
-"""Minima and their positions, around two faults of CuPy's."""
+"""Minima, positions and orders, where CuPy's own functions fail or misplace NaN."""
 
+import math
 from typing import Any
 
 from graphcore_ops.ir.dtypes import is_float
@@ -19,3 +20,10 @@ def extreme_position(xp: ArrayModule, x: Array, axis: int, *, largest: bool = Tr
         return found
     unordered = xp.isnan(x)
     return xp.where(unordered.any(axis, keepdims=True), xp.argmax(unordered, axis, keepdims=True), found)
+
+
+def sorted_positions(xp: ArrayModule, x: Array, count: int, *, descending: bool = False) -> Any:
+    """CuPy sorts a vector by its bits, so a NaN whose sign is set, as that of 0 / 0 often is, would come first."""
+    if x.ndim == 1 and is_float(x.dtype):
+        x = xp.where(xp.isnan(x), x.dtype.type(math.nan), x)
+    return searching.sorted_positions.function(xp, x, count, descending=descending)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cuda.launch import for_each, kernels
-from graphcore_ops.ir.dtypes import DType
+from graphcore_ops.ir.dtypes import SINGLE, DType
 from graphcore_ops.ir.primitive import ArrayModule
 
 
@@ -21,3 +21,7 @@ def uniform(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], dtype
 
 def normal(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], dtype: DType, *, bound: float = 0) -> Any:
     return _fill(xp, "normal", key, shape, dtype, float(bound))
+
+
+def coin_flips(xp: ArrayModule, key: tuple[int, ...], shape: tuple[int, ...], chance: float) -> Any:
+    return uniform(xp, key, shape, SINGLE) >= 1 - chance
