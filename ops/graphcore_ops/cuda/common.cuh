@@ -14,13 +14,12 @@ template <class X> __device__ X maximum(X x, X y) { return x > y || x != x ? x :
 template <class X> __device__ X minimum(X x, X y) { return x < y || x != x ? x : y; }
 template <class X> __device__ X sign(X x) { return x > 0 ? X(1) : x < 0 ? X(-1) : x == 0 ? X(0) : x; }
 
-// Combine the values of each run of `lanes` neighbouring threads. The whole warp must call these.
-template <class X> __device__ X sum_over(int lanes, X x) {
-    for (int distance = 1; distance < lanes; distance *= 2) x += __shfl_xor_sync(~0u, x, distance);
-    return x;
+// The last of `count` rising numbers, which lie `step` apart, that is at most `x`. The first one must be.
+__device__ Index last_at_most(Index x, const Index* numbers, Index count, Index step) {
+    Index found = 0;
+    for (Index beyond = count; beyond - found > 1;) {
+        const Index middle = (found + beyond) / 2;
+        (numbers[middle * step] <= x ? found : beyond) = middle;
+    }
+    return found;
 }
-template <class X> __device__ X maximum_over(int lanes, X x) {
-    for (int distance = 1; distance < lanes; distance *= 2) x = maximum(x, __shfl_xor_sync(~0u, x, distance));
-    return x;
-}
-

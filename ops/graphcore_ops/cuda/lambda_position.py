@@ -13,6 +13,7 @@ from graphcore_ops.primitives.lambda_position import require_fit
 
 # Images go through together, as many as keep their weights within this many bytes.
 _WEIGHT_BYTES = 1 << 28
+# A thread sums for this many value channels: RUN in lambda_position.cu.
 _RUN = 8
 
 
@@ -25,11 +26,14 @@ class _Term:
         self.pixels = self.height * self.width
 
     def groups(self, entries: int) -> Iterator[slice]:
+        """Slices of the batch, if each head has `entries` weights for each pixel."""
         images = max(1, _WEIGHT_BYTES // max(1, self.heads * self.pixels * entries * self.position.itemsize))
         return (slice(start, start + images) for start in range(0, self.batch, images))
 
 
 class _Local(_Term):
+    """Weights are [(image, head), (tap, u), pixel]."""
+
     def _launch(self, name: str, count: int, *arrays: Array) -> None:
         sizes = (self.heads, self.v, self.u, self.height, self.width, self.side)
         for_each(kernels(self.xp, "lambda_position", self.position.dtype)(name), count, *sizes, *arrays)

@@ -1,19 +1,11 @@
 #include "blocks.cuh"
 #include "convolution/windows.cuh"
+#include "convolution/winner.cuh"
 
-// A choice is as wide as the data.
+// A choice is the number of the winning pixel, in an integer as wide as the data.
 template <int bytes> struct Integer { typedef int Type; };
 template <> struct Integer<8> { typedef long long Type; };
 typedef Integer<sizeof(T)>::Type Choice;
-
-// Pixels are offered in order. The first of the largest wins, or the last NaN.
-struct Winner {
-    T top = -PLUS_INFINITY;
-    int pixel = -1;
-    __device__ void offer(T x, int at) {
-        if (x > top || x != x || pixel < 0) top = x, pixel = at;
-    }
-};
 
 KERNEL max_pool(Index count, SWEEP_PARAMETERS, const T* __restrict__ x, T* __restrict__ y, Choice* __restrict__ choice) {
     const Sweep s = SWEEP;

@@ -1,17 +1,15 @@
 // x [images, channels, pixels]   y [ROIs, channels, height, width]   A thread takes one element of y.
 
+#include "convolution/winner.cuh"
+
+// Image n has the ROIs from `offsets[n]` on.
 #define SIZES Index images, Index channels, Index pixels, Index height, Index width, const Index* offsets
 
 struct Bin { Index roi, row, column, plane; };
 
 // `plane` is where the bin's channel of its image starts in x.
 __device__ Bin bin_at(Index i, SIZES) {
-    const Index roi = i / width / height / channels;
-    Index image = 0;
-    for (Index beyond = images; beyond - image > 1;) {
-        const Index middle = (image + beyond) / 2;
-        (offsets[middle] <= roi ? image : beyond) = middle;
-    }
+    const Index roi = i / width / height / channels, image = last_at_most(roi, offsets, images, 1);
     return {roi, i / width % height, i % width, (image * channels + i / width / height % channels) * pixels};
 }
 
@@ -39,18 +37,16 @@ KERNEL weigh(Index count, Index spreads, SIZES, TAPS(row), TAPS(column), T* x, T
     }
 }
 
-// `rows` is [ROIs, height, 2], with a start and a stop, and `columns` is like it. The first largest or last NaN wins.
+// `rows` is [ROIs, height, 2], with a start and a stop, and `columns` is like it. An empty bin gives -1.
 KERNEL bin_argmax(Index count, SIZES, Index image_width, const Index* rows, const Index* columns, const T* x, Index* winners) {
     FOR_EACH(i, count) {
         const Bin bin = bin_at(i, images, channels, pixels, height, width, offsets);
         const Index *down = rows + 2 * (bin.roi * height + bin.row), *across = columns + 2 * (bin.roi * width + bin.column);
-        Index winner = -1;
+        Winner winner;
         for (Index row = down[0]; row < down[1]; row++)
 #pragma unroll 1
-            for (Index column = across[0]; column < across[1]; column++) {
-                const Index at = bin.plane + row * image_width + column;
-                if (winner < 0 || x[at] > x[winner] || x[at] != x[at]) winner = at;
-            }
-        winners[i] = winner;
+            for (Index pixel = row * image_width + across[0]; pixel < row * image_width + across[1]; pixel++)
+                winner.offer(x[bin.plane + pixel], pixel);
+        winners[i] = winner.pixel < 0 ? -1 : bin.plane + winner.pixel;
     }
 }

@@ -21,12 +21,7 @@ _MOST_BLOCKS = 2048
 
 # Each member has a row of the table: its first block, its number of blocks, and then a lone kernel's arguments.
 _BATCH = """KERNEL fused_batch(Index members, const Index* __restrict__ table) {{
-    Index member = 0;
-    for (Index beyond = members; beyond - member > 1;) {{
-        const Index middle = (member + beyond) / 2;
-        (table[middle * {width}] <= blockIdx.x ? member : beyond) = middle;
-    }}
-    const Index* row = table + member * {width};
+    const Index* row = table + {width} * last_at_most(blockIdx.x, table, members, {width});
     {arguments}
     for (Index i = (blockIdx.x - row[0]) * blockDim.x + threadIdx.x; i < count; i += row[1] * blockDim.x) {{
         {body}
@@ -36,7 +31,7 @@ _BATCH = """KERNEL fused_batch(Index members, const Index* __restrict__ table) {
 
 
 def can_fuse(node: Node) -> bool:
-    """Integers stay out, so that those on the host need not leave it. So does a division that C lacks."""
+    """Integers stay out, so that those on the host need not leave it. So does `floor_divide`, which is in exact.cu."""
     tensors = [each for each in (*node.args, *node.outputs) if isinstance(each, Value)]
     return (
         node.primitive.name != "floor_divide"
@@ -46,7 +41,7 @@ def can_fuse(node: Node) -> bool:
 
 
 def pays_alone(node: Node) -> bool:
-    """CuPy launches one kernel for any other primitive too. But fused loops can be batched, as Adam's powers are."""
+    """A sigmoid takes CuPy four launches. A product of two numbers, like Adam's powers, can be batched if fused."""
     return node.primitive is sigmoid or (node.primitive is multiply and node.outputs[0].shape == (1,))
 
 

@@ -6,10 +6,12 @@
 #define SIZES Index outer, Index channels, Index inner, Index shares
 #define CHANNEL (item / shares)
 #define LEADS_CHANNEL (item % shares == 0 && threadIdx.x == 0)
+// Goes through the elements of this block's share. `at` is an element's place in the whole tensor.
 #define FOR_SHARE(at)                                                                                  \
     for (Index j = item % shares * blockDim.x + threadIdx.x, at;                                       \
          j < outer * inner && (at = (j / inner * (channels - 1) + CHANNEL) * inner + j, true); j += shares * blockDim.x)
 
+// Adds up each thread's two sums, and writes the block's.
 __device__ void leave(double first, double second, double* pair) {
     first = sum_in_block(first), second = sum_in_block(second);
     if (threadIdx.x == 0) pair[0] = first, pair[1] = second;
@@ -46,6 +48,7 @@ KERNEL normalize(Index count, SIZES, double epsilon, const double* __restrict__ 
     }
 }
 
+// The sums of g and of g * (x - mean), from which the gradients for the shift and the scale follow.
 KERNEL slopes(Index count, SIZES, const T* __restrict__ g, const T* __restrict__ x, const T* means, double* __restrict__ sums) {
     FOR_EACH_BLOCK(item, count) {
         double first = 0, second = 0;

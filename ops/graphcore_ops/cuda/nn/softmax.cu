@@ -1,8 +1,8 @@
-// A block takes one row. A label that is out of range fails the run later, and is not followed.
+// A block takes one row. A label that is out of range is not followed, and the range check fails the run afterwards.
 
 #include "blocks.cuh"
 
-// The row's largest element, and the sum of the exponentials over that.
+// The row's largest element, and the sum of exp(element - top), in every thread.
 __device__ void measure(const T* row, Index width, T& top, T& total) {
     top = -PLUS_INFINITY, total = 0;
     FOR_THREADS(j, width) top = maximum(top, row[j]);

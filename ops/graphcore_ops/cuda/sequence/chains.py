@@ -5,6 +5,7 @@ from typing import Any
 from graphcore_ops.cuda.launch import kernels, whole_warps
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
+# The threads that share a tag: TEAM in chains.cuh.
 _TEAM = 4
 
 

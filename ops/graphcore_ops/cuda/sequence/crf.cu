@@ -8,20 +8,21 @@
 // exp(x - top) for x <= top, where either may be -inf. Only the exponential is taken in T.
 __device__ T share(double x, double top) { return x == -PLUS_INFINITY ? T(0) : exp(T(x - top)); }
 
-// Without labels, this is -1. A bad label fails the run later.
+// -1 if there are no labels. One that is out of range is read as 0, and the range check fails the run afterwards.
 __device__ int label_at(const Index* labels, Index labelled, Index row, int tags) {
     return !labelled ? -1 : 0 <= labels[row] && labels[row] < tags ? labels[row] : 0;
 }
 
-// The largest of the last row's `alpha + end`, and the sum of the exponentials over that, in every thread.
+// The largest of the last row's `alpha + end`, and the sum of exp(each - top), in every thread.
 __device__ void finish(const double* alpha, double centre, Weights w, double& top, double& total) {
     top = -PLUS_INFINITY, total = 0;
-    for (int j = threadIdx.x % 32; j < w.tags; j += 32) top = maximum(top, alpha[j] - centre + w.end(j));
+    FOR_LANES(j, w.tags) top = maximum(top, alpha[j] - centre + w.end(j));
     top = maximum_over(32, top);
-    for (int j = threadIdx.x % 32; j < w.tags; j += 32) total += share(alpha[j] - centre + w.end(j), top);
+    FOR_LANES(j, w.tags) total += share(alpha[j] - centre + w.end(j), top);
     total = sum_over(32, total);
 }
 
+// Each sequence's cost, or log Z if it is not `labelled`. `peak` is the largest alpha of the step before.
 KERNEL forward(Index rows, Index width, Index labelled, const Index* labels, const T* x, const T* transition,
                const Index* offsets, double* cost, double* workspace) {
     const int tags = width;
@@ -67,7 +68,8 @@ KERNEL forward(Index rows, Index width, Index labelled, const Index* labels, con
 }
 
 // Each tag's marginal is shared among the tags before it, in proportion to their ways into it.
-// `flows` is [rows, tags]: a marginal over its `total`. `peaks` is [rows]. `dw` starts as zeros.
+// `flows` is [rows, tags]: a marginal over its `total`. `peaks` is [rows]: each step's largest alpha.
+// `dw` starts as zeros, and gets the moves' gradients only with `counts_moves`.
 KERNEL backward(Index rows, Index width, Index labelled, const Index* labels, const T* g, const T* transition,
                 const Index* offsets, const double* workspace, Index counts_moves, double* flows, double* peaks, T* dx,
                 double* dw) {
@@ -79,7 +81,7 @@ KERNEL backward(Index rows, Index width, Index labelled, const Index* labels, co
     double last_top, last_total;
     finish(alpha + tail * tags, centre_of(alpha + tail * tags, tags), w, last_top, last_total);
     if (last_top == -PLUS_INFINITY) {  // with no legal path the cost is infinite whatever the scores
-        for (Index at = head * tags + threadIdx.x; at < (tail + 1) * tags; at += blockDim.x) dx[at] = 0;
+        FOR_THREADS(at, (tail + 1 - head) * tags) dx[head * tags + at] = 0;
         return;
     }
     const double weight = g[blockIdx.x];
@@ -110,7 +112,8 @@ KERNEL backward(Index rows, Index width, Index labelled, const Index* labels, co
         __syncthreads();
     }
     // The moves' marginals wait until now, so that each is summed over the steps in one thread.
-    for (Index pair = threadIdx.x; counts_moves && pair < (Index)tags * tags; pair += blockDim.x) {
+    if (!counts_moves) return;
+    FOR_THREADS(pair, width * width) {
         const int i = pair / tags, j = pair % tags;
         const double move = w.move(i, j);
         double count = 0;

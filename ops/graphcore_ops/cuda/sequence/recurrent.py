@@ -68,7 +68,7 @@ def _step_by_step(
 
     products = [(plane(p.left, p.depth), shared[p.matrix], plane(p.result, p.width)) for p in cell.products]
     arguments = [xp.asarray(recurrent.longest_first(offsets)), scratch, count, *arguments]
-    arrived = count
+    arrived = count  # the sequences that took the step before, which the next launch completes
     for time, going in enumerate((count - np.bincount(np.diff(offsets)).cumsum()).tolist()):
         for_each(advance, arrived * cell.lanes, time, 0, *arguments)
         for k, (left, matrix, result) in enumerate(products if going else ()):

@@ -14,8 +14,8 @@ __device__ void multiply(const T* left, const T* __restrict__ matrix, int depth,
 }
 
 // A thread has the same columns in every stage, so only the products need barriers.
-KERNEL __launch_bounds__(512) sweep(Index lanes, Index reverse, const Index* offsets, PARAMETERS) {
-    __shared__ T scratch[16384 / sizeof(T)];
+KERNEL __launch_bounds__(LARGEST_BLOCK) sweep(Index lanes, Index reverse, const Index* offsets, PARAMETERS) {
+    __shared__ T scratch[SCRATCH_BYTES / sizeof(T)];
     const Index slots = 1, slot = 0, first = offsets[blockIdx.x], length = offsets[blockIdx.x + 1] - first;
     FOR_THREADS(j, lanes) RUN_STAGE(start, blockIdx.x);
     for (Index time = 0; time < length; time++) {

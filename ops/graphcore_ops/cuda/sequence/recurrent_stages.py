@@ -20,7 +20,7 @@ from graphcore_ops.primitives.matmul.product import matmul
 from graphcore_ops.primitives.sequence.cell_graph import CellGraph, join_gates, split_gates
 from graphcore_ops.primitives.tensor.creation import known_number
 
-# These two are also in recurrent_blocks.cuh.
+# The shared memory and the threads that one block may have for its sequence.
 _SCRATCH_BYTES, _LARGEST_BLOCK = 16384, 512
 # A block reads all the weights at each step. Beyond this, cuBLAS on the whole batch should repay its launches.
 _RESIDENT_WEIGHT_BYTES = 1 << 20
@@ -121,6 +121,8 @@ class CellSource:
         parameters += [f"{type_}{k}" for k in range(len(step.states)) for type_ in ("Index given", "const T* initial")]
         parameters += [f"T* __restrict__ out{position}" for position in self.kept]
         return [
+            f"#define SCRATCH_BYTES {_SCRATCH_BYTES}",
+            f"#define LARGEST_BLOCK {_LARGEST_BLOCK}",
             f"#define PARAMETERS {', '.join(parameters)}",
             f"#define ARGUMENTS {', '.join(parameter.split()[-1] for parameter in parameters)}",
             f"#define FOR_PRODUCTS(X) {' '.join(f'X({k}, shared{p.matrix})' for k, p in enumerate(self.products))}",

@@ -34,7 +34,8 @@ __device__ void sweep(Index steps, const T* x, Weights w, double* scores, int* o
     }
 }
 
-// The tag that ranks next after `taken` at one step, given the `following` tag or -1. Returns by how much.
+// Finds the tag that ranks `next` after `taken` at one step, given the `following` tag, or -1 at the last step.
+// Returns how much lower it scores.
 __device__ double next_tag(const double* scores, Weights w, int following, int taken, int& next) {
     double peak = -PLUS_INFINITY, highest = -PLUS_INFINITY;
     for (int j = 0; j < w.tags; j++) peak = scores[j] > peak ? scores[j] : peak;
@@ -46,8 +47,11 @@ __device__ double next_tag(const double* scores, Weights w, int following, int t
     return own - highest;
 }
 
-// `paths` is [rows, k], and a tag of -1 says that there is no legal one. `offers` and `choices` are too:
-// the lag of each path's candidate at each step, and its tag there.
+// The k best paths, and their lags: how far each scores below the best. `paths` is [rows, k], and all -1 if none is legal.
+//
+// Each path after the first follows a `parent` path back from the end, takes the next best tag at its `departure`
+// step, and goes the best way from there to the start. So each path found offers one such candidate at each step up to
+// its own departure, and the offer with the least lag is taken next. `offers` has those lags and `choices` their tags.
 KERNEL decode(Index width, Index k, const T* x, const T* transition, const Index* offsets, double* scores, int* origins,
               double* offers, int* choices, Index* paths, double* lags) {
     const int tags = width;
@@ -56,7 +60,7 @@ KERNEL decode(Index width, Index k, const T* x, const T* transition, const Index
     scores += head * tags, origins += head * tags, offers += head * k, choices += head * k, paths += head * k;
     lags += blockIdx.x * k;
     if (!steps) {
-        for (Index rank = threadIdx.x; rank < k; rank += blockDim.x) lags[rank] = rank ? PLUS_INFINITY : 0;
+        FOR_THREADS(rank, k) lags[rank] = rank ? PLUS_INFINITY : 0;
         return;
     }
     sweep(steps, x + head * tags, w, scores, origins);
@@ -64,11 +68,12 @@ KERNEL decode(Index width, Index k, const T* x, const T* transition, const Index
     const double *last = scores + (steps - 1) * tags, peak = centre_of(last, tags);
     double best = -PLUS_INFINITY, lag = 0;
     int tag = 0;
-    for (int j = threadIdx.x % 32; j < tags; j += 32)
+    FOR_LANES(j, tags)
         if (last[j] - peak + w.end(j) > best) best = last[j] - peak + w.end(j), tag = j;
     best_over(32, best, tag);
     if (best == -PLUS_INFINITY) {
-        for (Index at = threadIdx.x; at < steps * k; at += blockDim.x) paths[at] = -1;
+        FOR_THREADS(at, steps * k) paths[at] = -1;
+        FOR_THREADS(rank, k) lags[rank] = PLUS_INFINITY;
         return;
     }
     for (Index rank = 0, parent = 0, departure = steps - 1;; rank++) {
@@ -80,15 +85,15 @@ KERNEL decode(Index width, Index k, const T* x, const T* transition, const Index
         }
         if (rank == k - 1) return;
         __syncthreads();
-        for (Index t = threadIdx.x; t < steps; t += blockDim.x) {
+        FOR_THREADS(t, steps) {
             const Index at = t * k + rank;
             const int following = t + 1 < steps ? paths[at + k] : -1;
             offers[at] = t > departure ? PLUS_INFINITY : lag + next_tag(scores + t * tags, w, following, paths[at], choices[at]);
         }
         __syncthreads();
-        Index winner = 0;  // a rank and a step
+        Index winner = 0;  // the offering path's rank times `steps`, plus the step
         best = -PLUS_INFINITY;
-        for (Index each = threadIdx.x % 32; each < (rank + 1) * steps; each += 32) {
+        FOR_LANES(each, (rank + 1) * steps) {
             const double offer = offers[each % steps * k + each / steps];
             if (-offer > best) best = -offer, winner = each;
         }

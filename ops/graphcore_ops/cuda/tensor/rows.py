@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cuda.launch import for_each, kernels
+from graphcore_ops.cuda.launch import as_indices, for_each, kernels
 from graphcore_ops.ir.dtypes import INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -22,10 +22,8 @@ def accumulated(xp: ArrayModule, rows: Array, ids: Array, height: int) -> Any:
     """`height` rows of zeros, with `rows[i]` added to row `ids[i]` if there is one."""
     wide = np.promote_types(rows.dtype, np.float32) if is_float(rows.dtype) else INDEX
     table = xp.zeros((height, *rows.shape[1:]), wide)
-    operands = (xp.ascontiguousarray(x.astype(dtype, copy=False)) for x, dtype in ((rows, wide), (ids, INDEX)))
-    for_each(
-        kernels(xp, "tensor/rows", wide)("add_rows"), rows.size, *operands, height, math.prod(rows.shape[1:]), table
-    )
+    arguments = xp.ascontiguousarray(rows.astype(wide, copy=False)), as_indices(xp, ids), height
+    for_each(kernels(xp, "tensor/rows", wide)("add_rows"), rows.size, *arguments, math.prod(rows.shape[1:]), table)
     return table.astype(rows.dtype, copy=False)
 
 
