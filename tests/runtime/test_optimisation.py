@@ -36,6 +36,8 @@ def test_compiled_kernels_follow_numpy_on_special_values_and_across_threads(monk
         layers.abs(layers.elementwise_min(layers.elementwise_max(x, y) / y, x) * 0.3) + layers.floor(x * y)
     )
     (got,) = started().run(feed={"x": special[:, None], "y": special}, fetch_list=[out])
+    if PLACE.is_gpu_place():  # it reads subnormal numbers as zero
+        special[abs(special) < np.finfo("float32").tiny] = 0
     with np.errstate(all="ignore"):
         a, b = special[:, None], special
         np.testing.assert_array_equal(got, np.sqrt(abs(np.minimum(np.maximum(a, b) / b, a) * 0.3) + np.floor(a * b)))

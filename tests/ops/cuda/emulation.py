@@ -64,6 +64,19 @@ def _cooperating(source):
     return names
 
 
+def _has_unset(x):
+    """Whether it holds the NaN that the stand-in's `empty` leaves."""
+    return isinstance(x, np.ndarray) and x.dtype.kind == "f" and (x.view(f"i{x.itemsize}") == -1).any()
+
+
+def _flushed(x):
+    """CuPy compiles every kernel to read float32's subnormal numbers as zero."""
+    if not isinstance(x, np.ndarray) or x.dtype != "float32":
+        return x
+    subnormal = (x != 0) & (abs(x) < np.finfo("float32").tiny)
+    return np.where(subnormal, np.copysign(0, x), x) if subnormal.any() else x
+
+
 class Module:
     def __init__(self, source, options=()):
         kernels = re.findall(r"^KERNEL (?:__launch_bounds__\(\w+\) )?(\w+)", source, re.MULTILINE)
@@ -80,6 +93,8 @@ class Module:
     def launch(self, name, blocks, threads, arguments):
         """Arrays are NumPy's. Numbers are passed as CuPy passes them, and must be what the kernel declares."""
         assert 0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0, (blocks, threads)
+        reads_all = name == "fused"  # other kernels may get scratch, or write to what they read
+        arguments = [*map(_flushed, arguments)] if reads_all else arguments
         declared = ctypes.create_string_buffer(1024)
         self._library[f"describe_{name}"](declared)
         given, slots = "", np.zeros(len(arguments), np.uint64)
@@ -97,3 +112,4 @@ class Module:
             entry, pointer = self._library[f"call_{name}"], ctypes.c_void_p(slots.ctypes.data)
             together = _scheduler().launch(entry, pointer, blocks, threads, name in self._cooperating)
         assert together, f"the threads of {name} diverged at a barrier or a shuffle"
+        assert not (reads_all and any(map(_has_unset, arguments))), "a fused loop read memory that nothing wrote"

@@ -89,26 +89,44 @@ def assert_agree(actual, expected):
         np.testing.assert_allclose(got, want, atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("results", "right", "wrong"),
-    [
-        (crf_results, r"__syncthreads\(\);(?=\s+// The cost)", ""),
-        (crf_results, r"__syncthreads\(\);(?=\s+peak = centre_of\(scores)", ""),
-        (crf_results, r"own \+ w.move\(i, j\)", "own + w.move(j, i)"),
-        (lambda_results, r"dx <= reach && column \+ dx < width", "dx < reach && column + dx < width"),
-    ],
-)
-def test_emulation_catches_a_fault_in_a_kernel(results, right, wrong, monkeypatch):
-    assert_agree(*results())
-
+def plant(monkeypatch, right, wrong):
     def faulty(name, read=launch.read_source):
         return re.sub(right, wrong, read(name))
 
     monkeypatch.setattr(launch, "read_source", faulty)
     for module in ("sequence.chains", "lambda_position"):
         monkeypatch.setattr(f"graphcore_ops.cuda.{module}.kernels", launch.kernels.__wrapped__)
+
+
+@pytest.mark.parametrize(
+    ("results", "right", "wrong"),
+    [
+        (crf_results, r"__syncthreads\(\);(?=\s+// The cost)", ""),
+        (crf_results, r"__syncthreads\(\);(?=\s+peak = centre_of\(scores)", ""),
+        (crf_results, r"own \+ w.move\(i, j\)", "own + w.move(j, i)"),
+        (lambda_results, r"k < x.window", "k + 1 < x.window"),
+    ],
+)
+def test_emulation_catches_a_fault_in_a_kernel(results, right, wrong, monkeypatch):
+    assert_agree(*results())
+    plant(monkeypatch, right, wrong)
     with pytest.raises((AssertionError, ValueError)):
         assert_agree(*results())
+
+
+def test_the_stand_in_catches_a_read_of_what_nothing_wrote(monkeypatch):
+    def best_two(x):
+        layers.create_parameter([5, 3], "float64", "w")
+        return layers.crf_nbest(x, "w", 2)[1] * 2 + 1
+
+    def decode():
+        evaluate(best_two, x=sequences(np.full((2, 3), -np.inf), [2]))
+
+    with pytest.raises(ValueError, match="no legal path"):
+        decode()
+    plant(monkeypatch, r"FOR_THREADS\(rank, k\) lags\[rank\] = PLUS_INFINITY;", "")
+    with pytest.raises(AssertionError, match="nothing wrote"):
+        decode()
 
 
 def run_kernel(kernel):
