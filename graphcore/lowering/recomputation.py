@@ -46,7 +46,7 @@ class Recomputation:
         args = substitute(node.args, operands)
         if node.primitive in (coin_flips, normal, uniform):  # the same key draws the same numbers
             args = (tuple(size_barrier(n) if isinstance(n, Size) else n for n in args[0]), *args[1:])
-        attrs = {name: substitute(attr, operands) for name, attr in node.attrs.items()}
+        attrs = substitute(node.attrs, operands)
         copy = Node(node.primitive, args, attrs, [output.type for output in node.outputs], node.origin)
         self._copies.update(zip(node.outputs, copy.outputs, strict=True))
 

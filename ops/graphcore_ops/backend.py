@@ -29,6 +29,8 @@ class Backend:
     packed_length: Callable[..., int] = lambda *_, **__: 0
     # The primitives whose kernels may run on a `table_builder` in place of `xp`, which notes their calls down.
     in_tables: Collection[str] = ()
+    # Those among them that can be asked, through `into`, to leave their result in some channels of a wider array.
+    writes_into: Collection[str] = ()
     table_builder: Callable[[], Any] | None = None
     # Makes a plan's finished tables ready to run.
     link: Callable[[Sequence[Any]], None] = lambda tables: None

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from graphcore_ops.ir.dtypes import INDEX, DType
 from graphcore_ops.ir.graph import ListType, Node, Symbol, TensorType, Value, ancestors, symbols_in
 from graphcore_ops.primitives.control.lists import empty_list, lasting_type
 from graphcore_ops.primitives.tensor.creation import parameter, placeholder
+
+# Each symbol's readers, among which None stands for the computation's results.
+Readers = Mapping[Symbol, list[Node | None]]
 
 
 class LoDValue(NamedTuple):
@@ -65,3 +69,10 @@ class Computation(NamedTuple):
     def nodes(self) -> list[Node]:
         """The inputs and all that the results depend on, in order. The rest of the graph is dead."""
         return ancestors(symbols_in(self))
+
+    def readers(self, nodes: list[Node]) -> Readers:
+        found: dict[Symbol, list[Node | None]] = collections.defaultdict(list)
+        for reader, symbols in [(None, symbols_in(self)), *[(node, node.inputs) for node in nodes]]:
+            for symbol in symbols:
+                found[symbol].append(reader)
+        return found

@@ -35,7 +35,7 @@ class Neighbour:
                 cores.thread_count = threads
                 return self.beside(threads, is_long, function, *arguments)
             finally:
-                cores.thread_count = own
+                cores.thread_count = max(own, cores.thread_count)  # another thread may have restored it already
         if is_long and min(threads, own) > 1 and self._library and not self._library.omp_get_level():
             return self._while_asleep(threads, function, *arguments)
         return function(*arguments)

@@ -45,9 +45,9 @@ class Place:
 
     def for_startup(self) -> "Place":
         """This place, for a program that has no inputs. It runs once, which would not repay compiling."""
-        twin = copy.copy(self)
-        twin.backend = self.backend.for_startup or self.backend
-        return twin
+        place = copy.copy(self)
+        place.backend = self.backend.for_startup or self.backend
+        return place
 
     def kernel(self, primitive: Primitive[Any]) -> Rule:
         return self.backend.kernel(primitive, self.xp)

@@ -200,6 +200,17 @@ def test_each_scope_keeps_its_results_until_it_dies(computed):
     assert weights() is None
 
 
+@pytest.mark.cpu_only
+def test_a_plan_that_does_not_run_again_lets_go_of_replaced_weights():
+    y = normalized(layers.conv2d(images(), 20, 3, param_attr="w"))
+    doubled, exe = layers.softmax(y), randomised()
+    exe.run(feed=IMAGES, fetch_list=[doubled])
+    weights = weakref.ref(fluid.global_scope().tensors["w"].contents[0])
+    put("w", get("w") * 2)
+    exe.run(feed=IMAGES, fetch_list=[y])
+    assert weights() is None
+
+
 def test_threads_see_only_whole_steps():
     model, scope, seen = Model(), fluid.global_scope(), []
     states, done = [model.predict()], threading.Event()
@@ -232,3 +243,13 @@ def test_views_tiny_work_and_training_are_not_hoisted():
     fluid.optimizer.SGD(0.1).minimize(loss + layers.mean(layers.exp(vector(30000))))
     started().run(feed=IMAGES, fetch_list=[loss])
     assert "hoisted" not in source(program)
+
+
+@pytest.mark.cpu_only
+def test_two_models_in_one_scope_each_keep_their_prepared_weights(computed, tmp_path):
+    out = layers.fc(fluid.data("x", [-1, 256]), 256)
+    fluid.io.save_inference_model(tmp_path, ["x"], [out], exe := started())
+    models = [fluid.io.load_inference_model(tmp_path, exe) for _ in range(2)]
+    for program, _, fetches in models * 3:
+        exe.run(program, {"x": np.ones((1, 256), "float32")}, fetches)
+    assert len(computed) == 2

@@ -8,13 +8,17 @@ import numpy as np
 from graphcore.optypes.convolution.image_layout import along, channels_first, in_format, take_along, widened
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_integers
-from graphcore_ops.ir.dtypes import DOUBLE, INDEX, SINGLE
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX, SINGLE, is_single_or_double
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.sizes import larger, require_dtype, static_size, to_size
+from graphcore_ops.primitives.convolution.resampling import resample
 from graphcore_ops.primitives.elementwise.basic import cast, floor, keep, maximum, minimum, where
 from graphcore_ops.primitives.tensor.creation import arange, constant, from_sizes
 from graphcore_ops.primitives.tensor.shaping import flatten, reshape, split, swap_axes, transpose
+
+# These round nothing in any image that fits in memory, so the compiler can be told the size.
+_EXACT_SCALES = (1, 2, 4, 8, 16, 32)
 
 
 def _scaled(size: Dim, scale: float | Value) -> Dim:
@@ -22,6 +26,8 @@ def _scaled(size: Dim, scale: float | Value) -> Dim:
     if isinstance(size, int) and not isinstance(scale, Value):
         require(abs(size * scale) < 2**63, f"a size of {size} cannot be scaled by {scale:g}")
         return int(np.float32(size) * np.float32(scale))
+    if not isinstance(scale, Value) and scale in _EXACT_SCALES:
+        return size * int(scale)
     factor = cast(scale, SINGLE) if isinstance(scale, Value) else scale
     return to_size(cast(from_sizes((size,), SINGLE) * factor, INDEX), 0)
 
@@ -33,29 +39,23 @@ def _cubic_weights(fraction: Value) -> list[Value]:
     return [far[0], *near, far[1]]
 
 
-def _resize_axis(
+def _taps(
     x: Value, axis: int, count: Dim, method: str, align_corners: bool, half_pixel: bool, given_step: Value | None
-) -> Value:
+) -> tuple[Value, tuple[Value, ...]]:
+    """For `resample`: the first old pixel of each new one on an axis, and the weights."""
     pixels, nearest = x.shape[axis], method == "nearest"
     # Single precision decides which pixel is nearest, so it has to be Fluid's.
     dtype = SINGLE if nearest else DOUBLE
     step = from_sizes((pixels - align_corners,), dtype) / larger(count - align_corners, 1)
     step = keep(from_sizes((count,), INDEX) > 1, step if given_step is None else cast(given_step, dtype))
     if nearest:
-        sources = cast(cast(arange(count, dtype) * step, DOUBLE) + 0.5 * align_corners, INDEX)
-        return take_along(x, minimum(sources, pixels - 1), axis)
+        return floor(cast(arange(count, dtype) * step, DOUBLE) + 0.5 * align_corners), ()
     shift = 0.5 * half_pixel
     source = (arange(count, dtype) + shift) * step - shift
-    if method == "bicubic":
-        below = cast(floor(source), INDEX)
-        taps = [take_along(x, minimum(maximum(below + side, 0), pixels - 1), axis) for side in (-1, 0, 1, 2)]
-        weights = _cubic_weights(cast(source - floor(source), x.dtype))
-        first, *rest = [tap * along(weight, axis, tap) for tap, weight in zip(taps, weights, strict=True)]
-        return sum(rest, first)
-    source = maximum(source, 0)
-    low, high = (take_along(x, minimum(cast(source, INDEX) + side, pixels - 1), axis) for side in (0, 1))
-    share = along(cast(source - floor(source), x.dtype), axis, low)
-    return low * (1 - share) + high * share
+    source = source if method == "bicubic" else maximum(source, 0)
+    below = floor(source)
+    share = cast(source - below, x.dtype)
+    return (below - 1, tuple(_cubic_weights(share))) if method == "bicubic" else (below, (1 - share, share))
 
 
 def _elements(vector: Value) -> tuple[Value, ...]:
@@ -108,8 +108,11 @@ def _define_resize(method: str, usual_rank: int) -> None:
         if not nearest:
             x = cast(x, SINGLE) if x.dtype == "uint8" else widened(x)
         half_pixel = (align_mode == 0 or method == "bicubic") and not align_corners
-        for axis, count in enumerate(size, 2):
-            x = _resize_axis(x, axis, count, method, bool(align_corners), half_pixel, steps[axis - 2])
+        taps = [
+            _taps(x, axis, count, method, bool(align_corners), half_pixel, step)
+            for axis, (count, step) in enumerate(zip(size, steps, strict=True), 2)
+        ]
+        x = (resample if is_single_or_double(x.dtype) else resample.function)(x, *zip(*taps, strict=True))
         if X.dtype == "uint8" and not nearest:
             x = minimum(maximum(x, 0), 255) + 0.5  # cubics overshoot, and the cast truncates
         return in_format(cast(x, X.dtype), data_layout)

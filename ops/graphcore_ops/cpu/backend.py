@@ -15,9 +15,12 @@ from graphcore_ops.cpu.tables import cores as cores
 from graphcore_ops.interrupts import signals_deferred
 
 _KERNELS = {
-    "convolution.convolve": "convolve_last convolve_transposed_last convolve_filters_last pack_filters",
+    "convolution.convolve": """
+        convolve_last convolve_then_depthwise convolve_transposed_last convolve_filters_last pack_filters
+    """,
     "convolution.layout": "rotate_axes",
     "convolution.pooling": "max_pool_last spread_chosen_last",
+    "convolution.resampling": "resample resample_last",
     "detection.assignment": "closest_truths sample_boxes draw_masks",
     "detection.matching": "match_greedily assigned_rows",
     "detection.precision": "judge_detections mean_average_precision",
@@ -25,6 +28,7 @@ _KERNELS = {
     "detection.roi_pooling": "pool_taps spread_taps bin_argmax",
     "elementwise.fused": "fused",
     "lambda_position.choice": "lambda_position lambda_position_backward",
+    "matmul.attention": "attend",
     "matmul.product": "matmul_biased matmul",
     "nn.moments": "channel_moments channel_sums sum_pixels",
     "nn.normalization": "normalize normalize_backward normalize_rows normalize_rows_backward",
@@ -63,6 +67,7 @@ _IN_TABLES = """
     softmax_loss_slope spread_rows spread_runs spread_slices sum_to take_rows take_runs take_slices ticket_for transpose
     validated viterbi wide_dot window
     channel_moments channel_sums convolve_filters_last convolve_last convolve_transposed_last max_pool_last normalize
+    attend convolve_then_depthwise resample resample_last
     normalize_backward normalize_rows normalize_rows_backward pack_filters rotate_axes spread_chosen_last sum_pixels
 """
 
@@ -88,9 +93,20 @@ _FOR_STARTUP = Backend(
 CPU = dataclasses.replace(
     _FOR_STARTUP,
     kernels=_KERNELS,
-    passes=("simplify", "fold_scales", "put_channels_last", "pack_weights", "attach_epilogues", "hoist", "fuse"),
+    passes=(
+        "simplify",
+        "fuse_attention",
+        "fold_scales",
+        "put_channels_last",
+        "pack_weights",
+        "attach_epilogues",
+        "chain_convolutions",
+        "hoist",
+        "fuse",
+    ),
     packed_length=_lazy("convolution.convolve", "packed_length"),
     in_tables=frozenset(_IN_TABLES.split()),
+    writes_into=frozenset({"convolve_last", "convolve_then_depthwise", "resample_last"}),
     table_builder=_lazy("tables.builder", "TableBuilder"),
     link=_lazy("tables.table", "link"),
     writable_cache=_lazy("native.cache", "writable_folder"),

@@ -211,12 +211,14 @@ def symbols_in(tree: Iterable[Any]) -> list[Symbol]:
 
 
 def substitute(tree: Any, replacements: Mapping[Symbol, Any]) -> Any:
-    """Nested tuples with each symbol replaced."""
+    """Nested tuples, or a node's attributes, with each symbol replaced."""
     if isinstance(tree, Symbol):
         return replacements[tree]
     if isinstance(tree, tuple):
         items = [substitute(item, replacements) for item in tree]
         return tuple(items) if type(tree) is tuple else type(tree)(*items)
+    if type(tree) is dict:
+        return {name: substitute(item, replacements) for name, item in tree.items()}
     return tree
 
 

@@ -54,6 +54,8 @@ class Primitive(Generic[Result]):
         self.operands = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
         self.takes_out = any(p.name == "out" for p in parameters)
         self.defaults = {name: value for name, value in (function.__kwdefaults__ or {}).items() if name != "out"}
+        # Whether its results follow from its operands alone, and are its own.
+        self.is_pure = not traits.keys() & {"impure", "container"}
         self.gradient_rules: dict[str, Rule] = {}
         self.joint_gradient_rule: Rule | None = None
         self.rewrites: list[Rule] = []

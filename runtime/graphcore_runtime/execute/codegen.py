@@ -23,7 +23,7 @@ from graphcore_runtime.computation import Computation, LoDValue
 from graphcore_runtime.execute.guards import StateGuard, fixed_state
 from graphcore_runtime.execute.tables import can_compile, compile_region
 from graphcore_runtime.passes.bodies import open_body
-from graphcore_runtime.passes.hoisting import Hoisted
+from graphcore_runtime.passes.hoisting import Hoisted, cached_results
 from graphcore_runtime.places import CPUPlace, Place
 from graphcore_runtime.schedule.forks import Fork
 from graphcore_runtime.schedule.regions import Region, run_region
@@ -85,9 +85,9 @@ class PlanSource:
             guards.append(f"t = feed[{self._global(name, 'name')}]")
             guards += self._input(given, "t.contents if type(t) is LoDTensor else (t, ())")
         steps = schedule(computation, self._can_compile)
-        if fixed := fixed_state(computation, steps.updates):
-            guards.append(f"if not (t := {self._global(StateGuard(fixed).arrays, 'checked')}(state)): return None")
-            guards.append(f"{self._format(tuple(fixed.values()))} = t")
+        held = {x for step in steps.steps if step.node.primitive is cached_results for x in step.node.inputs}
+        if fixed := fixed_state(computation, steps.updates, held):
+            guards += self._guard(fixed, steps)
         for name, given in computation.reads:
             if name not in fixed:
                 guards += self._input(given, f"state[{self._global(name, 'name')}].contents")
@@ -97,6 +97,20 @@ class PlanSource:
             *self._steps(steps),
         ]
         self._function("run(feed, state)", body, self._results(computation, steps))
+
+    def _guard(self, fixed: dict[str, Value], steps: Schedule) -> list[str]:
+        """The lines that check this state as one. The steps that only ask for hoisted results move into that check."""
+        values, known, arguments = tuple(fixed.values()), set(fixed.values()), "state"
+        asking = [s.node for s in steps.steps if s.node.primitive is cached_results and known.issuperset(s.node.inputs)]
+        if asking:
+            name, moved = self._global(None, "derived"), set(asking)
+            header, arguments = f"{name}({', '.join(['state', *map(self._format, values)])})", f"state, {name}"
+            steps.steps[:] = [step for step in steps.steps if step.node not in moved]
+            read = {*steps.kept, *[x for step in steps.steps for x in (*step.node.inputs, *step.releases)]}
+            values = (*filter(read.__contains__, values), *[x for node in asking for x in node.outputs])
+            self._function(header, [(self._step(Step(node)), node) for node in asking], self._format(values))
+        check = self._global(StateGuard(fixed).arrays, "checked")
+        return [f"if not (t := {check}({arguments})): return None", f"{self._format(values)} = t"]
 
     def _function(self, header: str, body: list[Line], results: str) -> None:
         self.lines += [(f"def {header}:", None), *_indented([*body, (f"return {results}", None)])]

@@ -20,8 +20,10 @@ from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, NodeError
 from graphcore_runtime.execute.codegen import PlanSource
 from graphcore_runtime.execute.observing import ObservedSource, Observer
+from graphcore_runtime.passes.attention import fuse_attention
 from graphcore_runtime.passes.batching import batch_updates
 from graphcore_runtime.passes.bodies import trim_loops
+from graphcore_runtime.passes.chaining import chain_convolutions
 from graphcore_runtime.passes.epilogues import attach_epilogues
 from graphcore_runtime.passes.folding import fold_scales
 from graphcore_runtime.passes.fusion import fuse
@@ -48,16 +50,20 @@ PASSES: dict[str, Pass] = {
     each.__name__: each
     for each in (
         simplify,
+        fuse_attention,
         fold_scales,
         put_channels_last,
         pack_weights,
         attach_epilogues,
+        chain_convolutions,
         hoist,
         fuse,
         batch_updates,
         place_values,
     )
 }
+
+_MIXING_ORIGINS = fuse_attention, fold_scales, pack_weights, attach_epilogues, chain_convolutions, hoist, fuse
 
 
 class Plan:
@@ -80,11 +86,7 @@ class Plan:
         chosen = [PASSES[name] for name in place.backend.passes] if passes is None else [*passes]
         if place.has_own_memory and place_values not in chosen:  # which is no optimisation, and cannot be left out
             chosen.append(place_values)
-        chosen = [
-            each
-            for each in chosen
-            if not (observer and each in (fold_scales, pack_weights, attach_epilogues, hoist, fuse))
-        ]
+        chosen = [each for each in chosen if not (observer and each in _MIXING_ORIGINS)]
 
         def optimise(graph: Computation) -> Computation:
             for transform in chosen:

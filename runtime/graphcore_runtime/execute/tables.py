@@ -17,6 +17,7 @@ from graphcore_ops.ir.primitive import ArrayModule, made_by
 from graphcore_ops.primitives.tensor.creation import literal
 from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_runtime.errors import DATA_ERRORS, blaming
+from graphcore_runtime.execute.joining import Joins
 from graphcore_runtime.places import Place
 from graphcore_runtime.schedule.forks import Fork
 from graphcore_runtime.schedule.regions import Region, is_arithmetic
@@ -37,7 +38,7 @@ class _Steps(dict[Symbol, Any]):
 
     def run(self, node: Node, **more: Any) -> None:
         arguments = substitute(node.args, self)
-        attrs = {name: substitute(attr, self) for name, attr in node.attrs.items()}
+        attrs = substitute(node.attrs, self)
         results = self._compute(node, arguments, attrs | more)
         self.update(zip(node.outputs, results if node.primitive.several else [results], strict=True))
 
@@ -69,17 +70,18 @@ def _staged(region: Region, place: Place) -> Any:
     steps.update((size, table.size(*axis)) for size, axis in axes.items())
     vector = len(region.operands) + len(region.results)
     steps.update((size, table.size(vector, index, is_element=True)) for index, size in enumerate(passed))
+    joins = Joins(region, place.backend, table)
     targets = {x for targets in region.updates.values() for x in targets}
     try:
         for x in region.operands:
             steps[x] = table.operand(substitute(x.shape, steps), x.dtype, writable=x in targets)
         for part in region.parts:
             if isinstance(part, Fork):
-                substitute(tuple(part.inputs()), steps)  # so that neither branch makes what the other reads
-                branches = [functools.partial(steps.run_all, branch) for branch in part]
-                table.side_by_side(*branches, math.prod(substitute(part.work(), steps)))
+                substitute(tuple(part.inputs()), steps)  # so that neither side makes what the other reads
+                sides = [functools.partial(steps.run_all, side) for side in part]
+                table.side_by_side(*sides, math.prod(substitute(part.work(), steps)))
             else:
-                steps.run(part)
+                steps.run(part, **joins.keywords(part))
         for x in region.results:
             table.result(steps[x], substitute(x.shape, steps))
         substitute(tuple(x for node in region.updates for x in node.inputs), steps)

@@ -1,6 +1,7 @@
-"""Moves the elementwise work that follows a channels-last convolution into it: a bias, an activation, a residual."""
+"""Moves the elementwise work that follows a convolution or a resize into it: a bias, an activation, a residual."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +9,14 @@ from graphcore_ops.backend import Backend
 from graphcore_ops.ir.dtypes import is_bool
 from graphcore_ops.ir.graph import Node, Value, substitute
 from graphcore_ops.ir.sizes import static_size
-from graphcore_ops.primitives.convolution.channels_last import Epilogue, convolve_last
-from graphcore_runtime.computation import Computation
-from graphcore_runtime.passes.folding import Readers, readers_of
+from graphcore_ops.primitives.convolution.channels_last import (
+    FEW_CHANNELS,
+    Epilogue,
+    convolve_last,
+    convolve_transposed_last,
+    resample_last,
+)
+from graphcore_runtime.computation import Computation, Readers
 from graphcore_runtime.passes.simplify import Simplifier
 
 # Each term is emitted for every vector of a tile, so long epilogues would be slow to compile.
@@ -19,10 +25,10 @@ _LONGEST = 16
 
 def attach_epilogues(computation: Computation, backend: Backend) -> Computation:
     nodes = computation.nodes()
-    heads = [node for node in nodes if node.primitive is convolve_last]
+    heads = [node for node in nodes if _takes_epilogue(node)]
     if not heads:
         return computation
-    readers, taken, groups = readers_of(computation, nodes), set[Node](), {}
+    readers, taken, groups = computation.readers(nodes), set[Node](), {}
 
     def is_free(node: Node) -> bool:
         is_elementwise = "scalar" in node.primitive.traits and backend.is_own(node.primitive) and not node.attrs
@@ -33,6 +39,15 @@ def attach_epilogues(computation: Computation, backend: Backend) -> Computation:
             groups[members[-1]] = [head, *members]
             taken.update(members)
     return _Attacher(backend, groups).rebuild(computation, nodes) if groups else computation
+
+
+def _takes_epilogue(node: Node) -> bool:
+    if node.primitive is not convolve_transposed_last:
+        return node.primitive in (convolve_last, resample_last)
+    shape, strides, dilations = node.args[1].shape, node.attrs["strides"], node.attrs["dilations"]
+    if not static_size((*shape, *strides, *dilations)) or max(dilations) > 1:
+        return False
+    return bool(shape[1] >= FEW_CHANNELS and all(map(operator.ge, shape[2:], strides)))
 
 
 def _kind(operand: Any, y: Value) -> str | None:
@@ -86,6 +101,6 @@ class _Attacher(Simplifier):
             (each.primitive, tuple(numbers[x] if isinstance(x, Value) else float(x) for x in each.args))
             for each in members
         )
-        attrs = {name: substitute(attr, self.rebuilt) for name, attr in head.attrs.items()}
+        attrs = substitute(head.attrs, self.rebuilt)
         attrs["epilogue"] = Epilogue(tuple(str(_kind(x, y)) for x in operands), terms)
-        self.rebuilt[inner[-1]] = convolve_last(*substitute((*head.args[:-1], operands), self.rebuilt), **attrs)
+        self.rebuilt[inner[-1]] = head.primitive(*substitute((*head.args[:-1], operands), self.rebuilt), **attrs)

@@ -4,29 +4,26 @@ A product takes that bias, and any bounds, as its epilogue. Unlike the rules of 
 reads a value, and what will be hoisted.
 """
 
-import collections
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphcore_ops.backend import Backend
 from graphcore_ops.ir.dtypes import is_single_or_double
-from graphcore_ops.ir.graph import Node, Symbol, Value, substitute, symbols_in
+from graphcore_ops.ir.graph import Node, Symbol, Value, substitute
 from graphcore_ops.ir.sizes import product, static_size
 from graphcore_ops.primitives.convolution.convolve import convolve
 from graphcore_ops.primitives.elementwise.basic import add, divide, maximum, minimum, multiply, subtract
 from graphcore_ops.primitives.matmul.epilogues import Channels, channel_axes, with_epilogue
 from graphcore_ops.primitives.tensor.creation import constant, known_number
 from graphcore_ops.primitives.tensor.shaping import broadcast_to, flatten, reshape
-from graphcore_runtime.computation import Computation
+from graphcore_runtime.computation import Computation, Readers
 from graphcore_runtime.passes.hoisting import invariant_values
 from graphcore_runtime.passes.simplify import Simplifier
 
 _SHIFTS, _SCALES, _BOUNDS = (add, subtract), (multiply, divide), {maximum: max, minimum: min}
-# Each symbol's readers, among which None stands for the computation's results.
-Readers = Mapping[Symbol, list[Node | None]]
 
 
 class _Chain(NamedTuple):
@@ -38,20 +35,12 @@ class _Chain(NamedTuple):
     end: Value
 
 
-def readers_of(computation: Computation, nodes: list[Node]) -> Readers:
-    readers: dict[Symbol, list[Node | None]] = collections.defaultdict(list)
-    for reader, symbols in [(None, symbols_in(computation)), *[(node, node.inputs) for node in nodes]]:
-        for symbol in symbols:
-            readers[symbol].append(reader)
-    return readers
-
-
 def fold_scales(computation: Computation, backend: Backend) -> Computation:
     nodes = computation.nodes()
     heads = [node for node in nodes if any(channel_axes(node)) and is_single_or_double(node.outputs[0].dtype)]
     if not heads:
         return computation
-    readers = readers_of(computation, nodes)
+    readers = computation.readers(nodes)
     invariant, chains = invariant_values(computation, nodes), {}
     for head in heads:
         found = [_follow(head, axis, readers, invariant) for axis in channel_axes(head) if isinstance(axis.length, int)]
@@ -125,7 +114,7 @@ class _Folder(Simplifier):
             if bias is not None or operation in _SHIFTS:
                 bias = operation(0 if bias is None else bias, vector)
         bias = constant(np.zeros(channels.length), end.dtype) if bias is None else bias
-        sweep = {name: substitute(attr, self.rebuilt) for name, attr in head.attrs.items()}
+        sweep = substitute(head.attrs, self.rebuilt)
         operands = substitute(head.args, self.rebuilt)
         y = with_epilogue(operands, sweep, channels, scale, bias, low=bounds[0], high=bounds[1])
         self.rebuilt[end] = reshape(y, substitute(end.shape, self.rebuilt))

@@ -1,6 +1,5 @@
 """Groups elementwise nodes of one shape, so that each group makes one pass over memory."""
 
-import collections
 import functools
 import itertools
 from collections.abc import Callable
@@ -8,11 +7,11 @@ from typing import Any
 
 from graphcore_ops.backend import Backend
 from graphcore_ops.ir.dtypes import DType
-from graphcore_ops.ir.graph import Node, Symbol, Value, substitute, symbols_in
+from graphcore_ops.ir.graph import Node, Symbol, Value, substitute
 from graphcore_ops.ir.sizes import product
 from graphcore_ops.primitives.elementwise.fused import Formula, Input, Term, fused
 from graphcore_ops.primitives.tensor.shaping import broadcast_to
-from graphcore_runtime.computation import Computation
+from graphcore_runtime.computation import Computation, Readers
 from graphcore_runtime.passes.simplify import Simplifier
 
 # Longer formulas gain little more, and take longer to compile.
@@ -23,28 +22,22 @@ _shared_formula = functools.lru_cache(maxsize=1024)(Formula)
 
 def fuse(computation: Computation, backend: Backend) -> Computation:
     nodes = computation.nodes()
-    consumers: dict[Symbol, list[Node]] = collections.defaultdict(list)
-    for node in nodes:
-        for symbol in node.inputs:
-            consumers[symbol].append(node)
-    groups = _form_groups(nodes, consumers, backend.can_fuse)
+    readers = computation.readers(nodes)
+    groups = _form_groups(nodes, readers, backend.can_fuse)
     groups = {node: group for node, group in groups.items() if len(group) > 1 or backend.pays_alone(node)}
-    results = set(symbols_in(computation))
     escaping = {
         node
         for node, group in groups.items()
-        if node.outputs[0] in results or any(groups.get(user) is not group for user in consumers[node.outputs[0]])
+        if any(reader is None or groups.get(reader) is not group for reader in readers[node.outputs[0]])
     }
     return _Fuser(backend, groups, escaping).rebuild(computation) if groups else computation
 
 
-def _form_groups(
-    nodes: list[Node], consumers: dict[Symbol, list[Node]], can_fuse: Callable[[Node], bool]
-) -> dict[Node, list[Node]]:
+def _form_groups(nodes: list[Node], readers: Readers, can_fuse: Callable[[Node], bool]) -> dict[Node, list[Node]]:
     """Each grouped node's group, which lists its members from last to first.
 
     A group runs where its last member stood. A node joins the group that is the first to need it, so
-    all its other consumers run later still, and no cycle can arise.
+    all its other readers run later still, and no cycle can arise.
     """
     groups: dict[Node, list[Node]] = {}
 
@@ -54,7 +47,7 @@ def _form_groups(
     for node in reversed(nodes):
         if "scalar" in node.primitive.traits and not node.attrs and can_fuse(node):
             value = node.outputs[0]
-            first = min(consumers[value], key=position, default=None)
+            first = min(filter(None, readers[value]), key=position, default=None)
             group = groups.get(first, []) if first else []
             if not group or len(group) >= _LARGEST_GROUP or group[0].outputs[0].shape != value.shape:
                 group = []

@@ -8,7 +8,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Container, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphcore_ops.backend import Backend
 from graphcore_ops.ir.graph import Node, Symbol, Value, ancestors, symbols_in
@@ -17,30 +17,46 @@ from graphcore_ops.ir.sizes import static_size
 from graphcore_ops.primitives.tensor.creation import literal, parameter
 from graphcore_ops.primitives.tensor.shaping import reshape, window
 from graphcore_runtime.computation import Computation
-from graphcore_runtime.passes.simplify import Expander, structure
+from graphcore_runtime.passes.identity import structure
+from graphcore_runtime.passes.simplify import Expander
 from graphcore_runtime.state.gate import Gate
 
 # Work is counted in elements. A call costs about as much as this many, and asking the cache as a few calls.
 _CALL = 2_000
 _LEAST_WORK = 8 * _CALL
+# So many other models of one architecture can take turns in a scope, and each keep its results.
+_MOST_MODELS = 31
+
+
+class _Entry(NamedTuple):
+    commits: int
+    state: list[weakref.ref[Array]]
+    results: list[Array]
 
 
 class Cache:
-    """The latest results of one computation for each scope. All plans that have that computation share it."""
+    """One computation's results, for each set of weights that lives. All plans that have that computation share it."""
 
     def __init__(self) -> None:
-        self._latest: weakref.WeakKeyDictionary[Gate, tuple[int, tuple[Array, ...], list[Array]]]
-        self._latest = weakref.WeakKeyDictionary()
+        self._entries: weakref.WeakKeyDictionary[Gate, list[_Entry]] = weakref.WeakKeyDictionary()
 
     def results(self, compute: Callable[..., Any], gate: Gate, xp: ArrayModule, *state: Array) -> list[Array]:
         """State changes in two ways. A tensor may be given another array, and a commit may update one.
 
         The caller is inside the gate, so no commit is under way.
         """
-        latest = self._latest.get(gate)
-        if not (latest and latest[0] == gate.commits and all(map(operator.is_, latest[1], state))):
-            latest = self._latest[gate] = gate.commits, state, [*map(xp.ascontiguousarray, compute(*state))]
-        return latest[2]
+        entries = self._entries.get(gate, [])
+        for entry in entries:
+            if entry.commits == gate.commits and all(map(operator.is_, map(operator.call, entry.state), state)):
+                return entry.results
+        if entries:
+            gate.checked.clear()  # or a plan that does not run again would hold on to the old weights
+        entries = [
+            each for each in entries if each.commits == gate.commits and all(x() is not None for x in each.state)
+        ]
+        results = [*map(xp.ascontiguousarray, compute(*state))]
+        self._entries[gate] = [*entries[-_MOST_MODELS:], _Entry(gate.commits, [*map(weakref.ref, state)], results)]
+        return results
 
 
 _caches: weakref.WeakValueDictionary[Hashable, Cache] = weakref.WeakValueDictionary()
@@ -70,8 +86,7 @@ def invariant_values(computation: Computation, nodes: list[Node]) -> set[Symbol]
         return set()
     invariant: set[Symbol] = {x for _, (x, _) in computation.reads if _is_fixed(x)}
     for node in nodes:
-        is_pure = not node.primitive.traits.keys() & {"impure", "container"}
-        if is_pure and invariant.issuperset(node.inputs) and all(map(_is_fixed, node.outputs)):
+        if node.primitive.is_pure and invariant.issuperset(node.inputs) and all(map(_is_fixed, node.outputs)):
             invariant.update(node.outputs)
     return invariant
 

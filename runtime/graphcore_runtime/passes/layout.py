@@ -17,6 +17,7 @@ from graphcore_ops.primitives.convolution import channels_last as last
 from graphcore_ops.primitives.convolution.channels_last import Epilogue, rotate_axes, rotation
 from graphcore_ops.primitives.convolution.convolve import convolve, convolve_filters, convolve_transposed, is_pointwise
 from graphcore_ops.primitives.convolution.pooling import max_pool, spread_chosen
+from graphcore_ops.primitives.convolution.resampling import resample
 from graphcore_ops.primitives.elementwise.basic import sqrt
 from graphcore_ops.primitives.matmul.epilogues import bounded, matmul_biased
 from graphcore_ops.primitives.matmul.product import matmul
@@ -112,6 +113,7 @@ class _Mover(Simplifier):
             reduce_sum: self._sum,
             take_slices: self._by_ids(take_slices),
             spread_slices: self._by_ids(spread_slices),
+            resample: self._resample,
             window: lambda x, spans: _Twin(window(x.value, self._spans(x, spans)), x.cut),
             embed: lambda x, spans, shape, fill: _Twin(
                 embed(x.value, self._spans(x, spans), _in_order(shape, x.cut), fill=fill), x.cut
@@ -120,7 +122,7 @@ class _Mover(Simplifier):
 
     def visit(self, node: Node) -> None:
         args, primitive, results = substitute(node.args, self.rebuilt), node.primitive, None
-        attrs = {name: substitute(attr, self.rebuilt) for name, attr in node.attrs.items()}
+        attrs = substitute(node.attrs, self.rebuilt)
         if primitive in self._rules:
             results = self._rules[primitive](*args, **attrs)
         elif primitive in self._followers and args[0] in self._twins:
@@ -158,7 +160,7 @@ class _Mover(Simplifier):
         return _Twin(_convolved(self._backend, self._input(x, sweep["groups"]), w, size, **sweep))
 
     def _convolve_transposed(self, y: Value, w: Value, size: Shape, **sweep: Any) -> _Twin:
-        return _Twin(last.convolve_transposed_last(self._last(y), w, size, **sweep))
+        return _Twin(last.convolve_transposed_last(self._last(y), w, size, (), epilogue=Epilogue(), **sweep))
 
     def _convolve_filters(self, x: Value, y: Value, size: Shape, **sweep: Any) -> Value:
         if not is_pointwise(x.shape[2:], size, y.shape[2:], **sweep):
@@ -247,6 +249,11 @@ class _Mover(Simplifier):
         moved, value = tuple(sorted(self._axis(x, axis) for axis in axes)), x.value
         is_pooling = moved == tuple(range(1, value.ndim - 1)) and is_single_or_double(value.dtype)
         return _Twin(last.sum_pixels(value) if is_pooling else reduce_sum(value, moved), x.cut)
+
+    @staticmethod
+    def _resample(x: _Twin, firsts: Any, weights: Any) -> _Twin | None:
+        fits = x.cut == 2 and isinstance(x.value.shape[-1], int)
+        return _Twin(last.resample_last(x.value, firsts, weights, (), epilogue=Epilogue())) if fits else None
 
     def _by_ids(self, primitive: Primitive[Value]) -> Callable[..., _Twin | None]:
         return lambda x, ids, axis, *rest: (

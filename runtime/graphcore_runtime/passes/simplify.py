@@ -1,6 +1,6 @@
 """One pass that rebuilds the graph, and on the way rewrites, folds constants and merges duplicates."""
 
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from graphcore_ops.primitives.tensor.creation import literal
 from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.errors import DATA_ERRORS, blaming
+from graphcore_runtime.passes.identity import LARGEST_COMPARED, identify
 from graphcore_runtime.places import CPUPlace
 
 # Larger results are computed on each run, so that plans stay small and quick to build.
-_LARGEST_FOLDED = 256
+_LARGEST_FOLDED = LARGEST_COMPARED
 
 
 def simplify(computation: Computation, backend: Backend) -> Computation:
@@ -52,7 +53,7 @@ class Expander(Builder):
         return result
 
     def visit(self, node: Node) -> None:
-        attrs = {name: substitute(attr, self.rebuilt) for name, attr in node.attrs.items()}
+        attrs = substitute(node.attrs, self.rebuilt)
         if node.primitive.traits.get("skips_unused"):
             attrs["unused"] = tuple(position for position, each in enumerate(node.outputs) if each not in self._read)
         outputs = self.apply(node.primitive, substitute(node.args, self.rebuilt), attrs)
@@ -82,7 +83,7 @@ class Simplifier(Expander):
     def apply(self, primitive: Primitive[Any], args: tuple[Any, ...], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
         if primitive.traits.get("impure"):
             return super().apply(primitive, args, attrs)
-        key = (primitive, _identify(args), _identify(tuple(attrs.items())))
+        key = (primitive, identify(args), identify(tuple(attrs.items())))
         if key not in self._seen:
             self._seen[key] = self._rewrite(primitive, args, attrs) or _fold(super().apply(primitive, args, attrs))
         return self._seen[key]
@@ -94,55 +95,20 @@ class Simplifier(Expander):
         return None
 
 
-def structure(computation: Computation) -> Hashable:
-    """A key that is equal for two computations that do the same to their parameters."""
-    numbers: dict[Symbol, Any] = {x: ("parameter", index) for index, x in enumerate(computation.parameters)}
-    described = []
-    for node in computation.nodes():
-        arguments = _identify(substitute((node.args, tuple(node.attrs.items())), numbers))
-        described.append((node.primitive, arguments))
-        numbers.update((x, ("value", len(described), k)) for k, x in enumerate(node.outputs) if x not in numbers)
-    return tuple(described), substitute(computation.results, numbers)
-
-
-class _Same:
-    """Equal only for the very same array, which it keeps alive so that no other takes its id."""
-
-    def __init__(self, array: object) -> None:
-        self._array = array
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other._array is self._array
-
-    def __hash__(self) -> int:
-        return id(self._array)
-
-
-def _identify(item: Any) -> object:
-    """A hashable key that tells apart what `==` would not: 1 from 1.0, and 0.0 from -0.0."""
-    if isinstance(item, tuple):
-        return tuple([each if isinstance(each, Symbol) else _identify(each) for each in item])
-    if isinstance(item, float):
-        return item.hex()
-    if isinstance(item, np.ndarray):
-        return (item.dtype.str, item.shape, item.tobytes()) if item.size <= _LARGEST_FOLDED else _Same(item)
-    return item.str if isinstance(item, np.dtype) else item
-
-
 def _fold(outputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """Compute a small result now if its operands are all known. Compiled kernels are too slow to load for this."""
     output, node = outputs[0], outputs[0].node
     if (
-        len(outputs) > 1
+        node.primitive.several
         or node.primitive in (literal, broadcast_to)
-        or node.primitive.traits.keys() & {"impure", "container"}
+        or not node.primitive.is_pure
         or CPU.has_kernel(node.primitive)
     ):
         return outputs
     known = {symbol: _known_array(symbol) for symbol in node.inputs}
     if any(array is None for array in known.values()) or (isinstance(output, Value) and not _is_small(output)):
         return outputs
-    attrs = {name: substitute(attr, known) for name, attr in node.attrs.items()}
+    attrs = substitute(node.attrs, known)
     try:
         with np.errstate(all="ignore"):
             result = node.primitive.portable_kernel(CPUPlace().xp)(*substitute(node.args, known), **attrs)

@@ -10,13 +10,12 @@ from graphcore_ops.primitives.matmul.epilogues import bounded, matmul_biased
 from graphcore_ops.primitives.matmul.product import matmul
 from graphcore_ops.primitives.tensor.shaping import flatten, reshape, swap_axes
 from graphcore_runtime.computation import Computation
-from graphcore_runtime.passes.folding import readers_of
 from graphcore_runtime.passes.hoisting import invariant_values
 from graphcore_runtime.passes.layout import mix_channels
 from graphcore_runtime.passes.simplify import Simplifier
 
 # Fewer weights are packed in no time, and a second copy of more would cost too much memory.
-_FEWEST, _MOST = 1 << 14, 1 << 23
+_FEWEST, _MOST = 1 << 13, 1 << 23
 
 
 def pack_weights(computation: Computation, backend: Backend) -> Computation:
@@ -24,7 +23,7 @@ def pack_weights(computation: Computation, backend: Backend) -> Computation:
     products = [node for node in nodes if node.primitive in (matmul, matmul_biased) and _suits(*node.args)]
     if not products:
         return computation
-    invariant, readers, ends = invariant_values(computation, nodes), readers_of(computation, nodes), {}
+    invariant, readers, ends = invariant_values(computation, nodes), computation.readers(nodes), {}
     for node in products:
         if node.args[1] in invariant and node.args[0] not in invariant:
             # `fc` restores its input's axes before its activation, which could not join the epilogue across that.

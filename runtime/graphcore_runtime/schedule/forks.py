@@ -39,8 +39,7 @@ def with_forks(nodes: Sequence[Node], forks: Iterable[Fork]) -> list[Node | Fork
 
 
 def _may_move(node: Node) -> bool:
-    is_pure = not node.primitive.traits.keys() & {"impure", "container"}
-    return isinstance(node.outputs[0], Value) and bool(node.inputs) and is_pure
+    return isinstance(node.outputs[0], Value) and bool(node.inputs) and node.primitive.is_pure
 
 
 def arrange_forks(nodes: list[Node], kept: Collection[Symbol]) -> tuple[list[Node], list[Fork]]:
@@ -65,19 +64,19 @@ def arrange_forks(nodes: list[Node], kept: Collection[Symbol]) -> tuple[list[Nod
 
 
 def _fork(window: list[Node], anchor: Node, readers: dict[Node, set[Node | None]]) -> tuple[list[Node], Fork] | None:
-    """A branch is a recurrence and whatever in the window serves it alone. The second one ends the window."""
+    """A side is a recurrence and whatever in the window serves it alone. The second one ends the window."""
     waiting = {anchor}
     for node in window:
         if any(symbol.node in waiting for symbol in node.inputs):
             waiting.add(node)
     if window[-1] in waiting or any(node.primitive.traits.get("impure") for node in waiting):
         return None
-    branches = ({anchor}, {window[-1]})
+    sides = ({anchor}, {window[-1]})
     for node in reversed(window):
-        for branch in branches:
-            if _may_move(node) and readers[node] <= branch:
-                branch.add(node)
-    fork = Fork(*[[node for node in window if node in branch] for branch in branches])
-    rest = [node for node in window if not any(node in branch for branch in branches)]
+        for side in sides:
+            if _may_move(node) and readers[node] <= side:
+                side.add(node)
+    fork = Fork(*[[node for node in window if node in side] for side in sides])
+    rest = [node for node in window if not any(node in side for side in sides)]
     before, after = [node for node in rest if node not in waiting], [node for node in rest if node in waiting]
     return [*before, *fork.first, *fork.second, *after], fork

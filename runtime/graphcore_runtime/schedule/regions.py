@@ -81,6 +81,8 @@ def form_regions(
     """
     compiled = set(filter(can_compile, order))
     readers = collections.Counter([*kept, *[x for node in (*order, *updates) for x in node.inputs]])
+    forks = [fork for fork in forks if compiled.issuperset(fork.nodes)]
+    forked = {node for fork in forks for node in fork.nodes}
     steps: list[Node | Region] = []
     parts: list[Node | Fork] = []
     inside: set[Symbol] = set()  # what the open region makes, and views of that
@@ -92,14 +94,24 @@ def form_regions(
         parts.clear()
         inside.clear()
 
+    def make_early(nodes: list[Node]) -> None:
+        """Work on vectors alone, as on sizes, gets a region of its own. That leaves the open one in one piece."""
+        own = dict.fromkeys(node for node in nodes if node.outputs[0] not in views)
+        tensors = [x for node in nodes for x in (*node.inputs, *node.outputs) if isinstance(x, Value)]
+        if any(x.ndim > 1 for x in tensors) or any(node in forked for node in own):
+            return close({})
+        steps.append(Region([*own], {}, views))
+        parts[:] = [part for part in parts if isinstance(part, Fork) or part not in own]
+        inside.difference_update(x for node in nodes for x in node.outputs)
+
     def make_views(symbols: Iterable[Symbol]) -> None:
         steps.extend(needed := ancestors(symbols, follow=unmade.__contains__))
         unmade.difference_update(node.outputs[0] for node in needed)
 
-    for part in with_forks(order, [fork for fork in forks if compiled.issuperset(fork.nodes)]):
+    for part in with_forks(order, forks):
         if isinstance(part, Node) and part not in compiled:
             if not inside.isdisjoint(part.inputs):
-                close({})
+                make_early(ancestors(part.inputs, follow=inside.__contains__))
             make_views(part.inputs)
             steps.append(part)
         elif (

@@ -23,6 +23,8 @@ class Gate:
 
     def __init__(self) -> None:
         self.commits = 0
+        # What each plan's guard has found of this state.
+        self.checked: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
         self._reset()
         _gates.add(self)
 

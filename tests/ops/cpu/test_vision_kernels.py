@@ -8,6 +8,7 @@ from support.tables import declined, is_one_table, without_tables
 from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore_ops.cpu.convolution import convolve as tuned
+from graphcore_ops.cpu.convolution.layout import rotate_axes
 from graphcore_ops.cpu.convolution.pooling import max_pool_last, spread_chosen_last
 from graphcore_ops.cpu.matmul import product as matmul
 from graphcore_ops.cpu.nn import normalization
@@ -50,12 +51,13 @@ def assert_close(got, want):
         pytest.param((3, 25, 9, 11), 21, 3, 1, (1, 1), 1, id="Winograd, odd"),
         pytest.param((2, 27, 22, 17), 35, 3, 1, (0, 3), 1, id="Winograd, strips"),
         pytest.param((1, 24, 6, 140), 32, 3, 1, (1, 0), 1, id="Winograd, wide"),
-        pytest.param((1, 130, 5, 4), 131, 3, 1, (1, 1), 1, id="Winograd, small squares"),
+        pytest.param((1, 258, 5, 4), 259, 3, 1, (1, 1), 1, id="Winograd, small squares"),
         pytest.param((2, 19, 5, 7), 43, 1, 1, (0, 0), 1, id="pointwise"),
         pytest.param((2, 3, 14, 13), 3, 12, 1, (2, 1), 3, id="depthwise, wide"),
         pytest.param((1, 3, 41, 37), 19, 7, 2, (3, 3), 1, id="stem"),
         pytest.param((3, 6, 5, 5), 4, 1, 2, (0, 0), 2, id="groups"),
         pytest.param((3, 37, 9, 19), 37, 3, 1, (1, 1), 37, id="depthwise"),
+        pytest.param((2, 512, 35, 9), 512, 5, 1, (2, 1), 512, id="depthwise, in bands"),
         pytest.param((2, 5, 51, 45), 5, 5, 2, (2, 1), 5, id="depthwise, stride 2"),
         pytest.param((2, 9, 7, 26), 9, 2, 3, (0, 1), 9, id="depthwise, stride 3"),
     ],
@@ -68,7 +70,7 @@ def test_convolutions(image, filters, side, stride, before, groups):
         y = tuned.convolve_last(XP, images, w, w.shape, size, (), epilogue=Epilogue(), **sweep)
         assert_close(y, last(convolution.convolve.function(np, x, w, size, **sweep)))
         x[0, 0, 2, 3] = np.nan  # which must reach its own windows and no others
-    d_x = tuned.convolve_transposed_last(XP, last(g), w, image[2:], **sweep)
+    d_x = tuned.convolve_transposed_last(XP, last(g), w, image[2:], (), epilogue=Epilogue(), **sweep)
     assert_close(d_x, last(convolution.convolve_transposed.function(np, g, w, image[2:], **sweep)))
     d_w = tuned.convolve_filters_last(XP, last(x := np.nan_to_num(x)), last(g), (side, side), **sweep)
     assert_close(d_w, convolution.convolve_filters.function(np, x, g, (side, side), **sweep))
@@ -112,6 +114,13 @@ def test_statistics_survive_a_misleading_start(shape):
 def test_global_sums(shape):
     x = normal(*shape)
     np.testing.assert_allclose(sum_pixels(XP, x), x.sum((1, 2), keepdims=True), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(2, 5, 3), (1, 8, 9), (3, 70, 131), (1, 4, 19), (1, 19, 1)])
+def test_transposes(shape, dtype):
+    x = normal(*shape).astype(dtype)
+    np.testing.assert_array_equal(rotate_axes(XP, x, 2), x.mT)
 
 
 @pytest.mark.parametrize("batch", [1, 2, 13])

@@ -6,8 +6,10 @@ from table import case
 
 from graphcore_ops.primitives.convolution.convolve import convolve, convolve_transposed
 from graphcore_ops.primitives.convolution.pooling import max_pool, take_chosen
+from graphcore_ops.primitives.convolution.resampling import resample
 from graphcore_ops.primitives.matmul.epilogues import matmul_biased
 from graphcore_ops.primitives.nn.normalization import normalize, normalize_rows
+from graphcore_ops.primitives.tensor.creation import constant
 
 
 def convolution(name, primitive, image, filters, size, **changes):
@@ -53,3 +55,12 @@ case(
     lambda *operands: normalize_rows(*operands, epsilon=1e-3)[0],
     lambda draw, n: [draw.normal(13 * n, 19) + 3, draw.normal(19), draw.normal(19)],
 )
+
+
+def resampled(x, *weights):
+    """Some taps lie beyond the edges. The last axis takes its nearest pixels."""
+    firsts = [constant(each, "float64") for each in ([-2, 0, 1, 3], [4, -1, 2], [0, 0, 1, 5, 1])]
+    return resample(x, tuple(firsts), (weights[:3], weights[3:], ()))
+
+
+case("resample", resampled, lambda draw, n: [draw.normal(n, 2, 3, 5, 2), *map(draw.normal, (4, 4, 4, 3, 3))])

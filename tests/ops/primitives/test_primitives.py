@@ -104,6 +104,7 @@ def test_the_table_covers_every_primitive():
         "refuse_any",
         "cached_results",
         "run_region",
+        "attend",
         *[name for name in built_in if PRIMITIVES[name].function.__module__.endswith("channels_last")],
     }
 

@@ -9,23 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.cpu.convolution.bands import convolve_in_bands, crowds_the_cache
 from graphcore_ops.cpu.convolution.depthwise import convolve_depthwise, filters_depthwise
-from graphcore_ops.cpu.convolution.direct import convolve_directly, filters_directly
-from graphcore_ops.cpu.convolution.epilogue import Output
+from graphcore_ops.cpu.convolution.direct import convolve_directly, filters_directly, product_of
+from graphcore_ops.cpu.convolution.epilogue import Into, Output, result_array
 from graphcore_ops.cpu.convolution.layout import fold
 from graphcore_ops.cpu.convolution.panels import Tile, gather, scatter, tile_for
 from graphcore_ops.cpu.convolution.winograd import convolve_winograd, filters_winograd, square_side, transform_filters
 from graphcore_ops.cpu.native.generating import lanes_for
-from graphcore_ops.cpu.tables.arrays import dense_steps
 from graphcore_ops.cpu.tables.integers import key_of
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.convolution.channels_last import Epilogue, rotation
+from graphcore_ops.primitives.convolution.channels_last import FEW_CHANNELS, Epilogue, rotation
 from graphcore_ops.primitives.convolution.convolve import Ints, convolved_shape, filters_shape, transposed_shape
 from graphcore_ops.primitives.convolution.windows import Sweep
-
-# A transposed convolution to fewer channels than this goes through a matrix of patches.
-_FEW = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +105,10 @@ def _convolve(
     xp: ArrayModule, x: Array, panels: Array, bank: _Bank, sweep: Sweep, y: Output, epilogue: Epilogue
 ) -> None:
     x = _with_channels(x, len(bank.filters) * len(bank.channels))
-    if bank.is_depthwise:
+    if bank.is_depthwise and crowds_the_cache(x, sweep):
+        tile = Tile(1, 4, lanes_for(len(bank.filters), x.dtype))
+        convolve_in_bands(xp, xp.ascontiguousarray(x), tile, Epilogue(), panels, sweep, y, epilogue)
+    elif bank.is_depthwise:
         convolve_depthwise(xp, x, panels, sweep, y, epilogue)
     elif bank.side:
         convolve_winograd(xp, x, panels, sweep, y, epilogue)
@@ -118,17 +118,34 @@ def _convolve(
 
 def convolve_last(
     xp: ArrayModule, x: Array, w: Array, shape: Ints, size: Ints, operands: Any,
-    *, epilogue: Epilogue, strides: Ints, dilations: Ints, before: Ints, groups: int,
+    *, epilogue: Epilogue, strides: Ints, dilations: Ints, before: Ints, groups: int, into: Into = None,
 ) -> Any:  # fmt: skip
     shape = tuple(map(int, shape))
     convolved_shape(_channels_first(x), np.broadcast_to(0, shape), size, groups)
-    y, bank = xp.empty((x.shape[0], *size, shape[0]), x.dtype), _bank(shape, x.dtype, strides, dilations, groups)
+    y, bank = (
+        result_array(xp, (x.shape[0], *size, shape[0]), x, into),
+        _bank(shape, x.dtype, strides, dilations, groups),
+    )
     if y.size:
         panels = xp.ascontiguousarray(w).reshape(bank.packed_shape) if w.ndim == 1 else _packed(xp, w, bank)
-        output = Output.filling(y, tuple(xp.ascontiguousarray(each).ravel() for each in operands))
-        _convolve(
-            xp, x, panels, bank, Sweep(x.shape[1:-1], shape[2:], size, strides, dilations, before), output, epilogue
-        )
+        sweep = Sweep(x.shape[1:-1], shape[2:], size, strides, dilations, before)
+        _convolve(xp, x, panels, bank, sweep, Output.filling(xp, y, operands), epilogue)
+    return y
+
+
+def convolve_then_depthwise(
+    xp: ArrayModule, x: Array, first: Any, second: Any, *, epilogues: tuple[Epilogue, Epilogue], into: Into = None
+) -> Any:
+    (w, shape, middle, operands, *window), (v, own_shape, size, own_operands, *own_window) = first, second
+    convolved_shape(_channels_first(x), np.broadcast_to(0, shape), middle, 1)
+    y = result_array(xp, (x.shape[0], *size, shape[0]), x, into)
+    if y.size:
+        bank, own_bank = _bank(shape, x.dtype, *window[:2], 1), _bank(own_shape, x.dtype, *own_window[:2], shape[0])
+        panels, sweep = w.reshape(bank.packed_shape), Sweep(x.shape[1:-1], shape[2:], middle, *window)
+        product = product_of(xp, _with_channels(x, shape[1]), panels, sweep, Output.filling(xp, y, operands).operands)
+        filters, sweep = v.reshape(own_bank.packed_shape), Sweep(middle, own_shape[2:], size, *own_window)
+        output = Output.filling(xp, y, own_operands)
+        convolve_in_bands(xp, product, bank.tile, epilogues[0], filters, sweep, output, epilogues[1])
     return y
 
 
@@ -144,24 +161,27 @@ def _phases(size: int, window: int, stride: int, dilation: int, before: int) -> 
 
 
 def convolve_transposed_last(
-    xp: ArrayModule, y: Array, w: Array, size: Ints, *, strides: Ints, dilations: Ints, before: Ints, groups: int
-) -> Any:
+    xp: ArrayModule, y: Array, w: Array, size: Ints, operands: Any,
+    *, epilogue: Epilogue, strides: Ints, dilations: Ints, before: Ints, groups: int,
+) -> Any:  # fmt: skip
     transposed_shape(_channels_first(y), w, size, groups)
     forward, ones = _bank(w.shape, w.dtype, strides, dilations, groups), (1,) * len(size)
-    if len(forward.filters) == 1 and len(forward.channels) < _FEW < forward.filters.size and w.size and y.size:
+    if len(forward.filters) == 1 and len(forward.channels) < FEW_CHANNELS < forward.filters.size and w.size and y.size:
         # So few channels would not fill a vector, but a whole window's do.
         bank = _Bank(forward.rows[None], forward.filters[0], np.zeros(ones, int), w.dtype, False)
         patches, positions = xp.empty((*y.shape[:-1], len(forward.rows)), y.dtype), y.shape[1:-1]
         pointwise = Sweep(positions, ones, positions, ones, ones, (0,) * len(size))
-        _convolve(xp, y, _packed(xp, w, bank), bank, pointwise, Output.filling(patches), Epilogue())
+        _convolve(xp, y, _packed(xp, w, bank), bank, pointwise, Output.filling(xp, patches), Epilogue())
         return fold(xp, patches, Sweep(size, w.shape[2:], positions, strides, dilations, before), len(forward.channels))
     x = xp.empty((y.shape[0], *size, len(forward.filters) * len(forward.channels)), y.dtype)
     phases = list(itertools.product(*map(_phases, size, forward.taps.shape, strides, dilations, before)))
     if len(phases) < math.prod(strides) or not w.size:
         x.fill(0)
-    image_step, *steps, _ = dense_steps(x.shape)
-    y, spacing = xp.ascontiguousarray(y), [a * b for a, b in zip(steps, strides, strict=True)]
-    for phase in phases if x.size and w.size else ():
+    if not (x.size and w.size):
+        return x
+    y, whole = xp.ascontiguousarray(y), Output.filling(xp, x, operands)
+    spacing = [a * b for a, b in zip(whole.steps[1:], strides, strict=True)]
+    for phase in phases:
         firsts, counts, taps, gaps, padding = zip(*phase, strict=True)
         if all(counts):
             bank = dataclasses.replace(
@@ -170,9 +190,10 @@ def convolve_transposed_last(
                 channels=forward.filters[0],
                 taps=forward.taps[np.ix_(*taps)],
             )
-            output = Output(x, sum(a * b for a, b in zip(firsts, steps, strict=True)), (image_step, *spacing))
+            start = sum(a * b for a, b in zip(firsts, whole.steps[1:], strict=True))
+            output = whole._replace(start=start, steps=(whole.steps[0], *spacing))
             sweep = Sweep(y.shape[1:-1], bank.taps.shape, counts, ones, gaps, padding)
-            _convolve(xp, y, _packed(xp, w, bank), bank, sweep, output, Epilogue())
+            _convolve(xp, y, _packed(xp, w, bank), bank, sweep, output, epilogue)
     return x
 
 

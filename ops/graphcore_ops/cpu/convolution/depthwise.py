@@ -8,9 +8,9 @@ import numpy as np
 from graphcore_ops.cpu.convolution.epilogue import Output, finish
 from graphcore_ops.cpu.convolution.layout import Windows, windows_of
 from graphcore_ops.cpu.convolution.panels import add_to
-from graphcore_ops.cpu.convolution.sliding import Tap, Unrolling, slide, unrolled
-from graphcore_ops.cpu.elementwise.lanes import Lanes
-from graphcore_ops.cpu.native.generating import Code, Int, Pointer, fma, generated, lanes_for
+from graphcore_ops.cpu.convolution.sliding import Reduction, Tap, Unrolling, slide, unrolled
+from graphcore_ops.cpu.elementwise.lanes import Lanes, fma
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, lanes_for
 from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -22,7 +22,7 @@ _SLAB, _MOST_TAPS = 32, 9
 
 
 def convolve_depthwise(xp: ArrayModule, x: Array, w: Array, sweep: Sweep, y: Output, epilogue: Epilogue) -> None:
-    form, sweep, y = unrolled(x, sweep, y)
+    form, sweep, y = unrolled(x.dtype, sweep, y)
     rows = x.shape[0] * math.prod(sweep.positions[:-1])
     tasks = task_count(rows * sweep.positions[-1] * (2 * w.size + 16 * x.shape[-1]), rows)
     arguments = xp.ascontiguousarray(x), np.zeros(form.lanes, x.dtype), w, sweep, y
@@ -33,6 +33,10 @@ def convolve_depthwise(xp: ArrayModule, x: Array, w: Array, sweep: Sweep, y: Out
 def _forward(
     code: Code, x: Pointer, zeros: Pointer, w: Pointer, sweep: Sweep, y: Output, *, form: Unrolling, epilogue: Epilogue
 ) -> None:
+    slide(code, x, zeros, sweep, y, form, weighted_sum(w, y, form, epilogue))
+
+
+def weighted_sum(w: Pointer, y: Output, form: Unrolling, epilogue: Epilogue) -> Reduction:
     weights: dict[int, Lanes] = {}
 
     def take(sums: list[Lanes], tap: Tap) -> None:
@@ -45,7 +49,7 @@ def _forward(
     def store(sums: list[Lanes], position: int, pixel: Int, channel: Int) -> None:
         finish(epilogue, y, sums[position], pixel, channel)
 
-    slide(code, x, zeros, sweep, y, form, lambda: [x.filled(form.lanes, 0.0)] * form.positions, take, store)
+    return Reduction([w.filled(form.lanes, 0.0)] * form.positions, take, store)
 
 
 def filters_depthwise(xp: ArrayModule, x: Array, y: Array, sweep: Sweep) -> Any:

@@ -5,13 +5,16 @@ filters is the same product with the two tables of offsets exchanged.
 """
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from graphcore_ops.cpu.convolution.epilogue import Output, finish
 from graphcore_ops.cpu.convolution.layout import Windows, grid_offsets, windows_of
 from graphcore_ops.cpu.convolution.panels import Tile, add_to, multiply_tile, tile_for
+from graphcore_ops.cpu.elementwise.lanes import Lanes
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
 from graphcore_ops.cpu.tables.arguments import Each
+from graphcore_ops.cpu.tables.arrays import dense_steps, strided
 from graphcore_ops.cpu.tables.integers import at_least, key_of
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -30,26 +33,39 @@ def _is_pointwise(sweep: Sweep) -> bool:
     return is_plain and [*map(key_of, sweep.image)] == [*map(key_of, sweep.positions)]
 
 
+class Product(NamedTuple):
+    x: Windows
+    panels: Any  # [each group's panels, taps * a group's channels, width]
+    operands: tuple[Any, ...] = ()  # the epilogue's
+
+
+def product_of(xp: ArrayModule, x: Array, panels: Array, sweep: Sweep, operands: tuple[Any, ...] = ()) -> Product:
+    if _is_pointwise(sweep) and x.size:
+        first, steps = strided(x)
+        if [*map(key_of, steps)] != [*[key_of(step * steps[-2]) for step in dense_steps(x.shape[:-1])], 1]:
+            first, steps = strided(xp.ascontiguousarray(x))[0], x.shape[-1:] * 2
+        return Product(Windows(first, steps[-2], (), 1), panels, operands)
+    return Product(windows_of(xp, x, sweep, panels.shape[1] // math.prod(sweep.window)), panels, operands)
+
+
 def convolve_directly(
     xp: ArrayModule, x: Array, panels: Array, sweep: Sweep, groups: int, output: Output, epilogue: Epilogue
 ) -> None:
-    """`panels` is [each group's panels, taps * a group's channels, width]."""
-    channels, filters = panels.shape[1] // math.prod(sweep.window), output.array.shape[-1] // groups
+    channels, filters = panels.shape[1] // math.prod(sweep.window), output.shape[-1] // groups
     counts, tile = (x.shape[0], *sweep.positions), tile_for(filters, x.dtype)
-    count = math.prod(counts)
-    if _is_pointwise(sweep):
-        windows = Windows(xp.ascontiguousarray(x).ravel(), x.shape[-1], (), 1)
-    else:
-        windows = windows_of(xp, x, sweep, channels)
-    is_whole = key_of(count * groups * filters) == key_of(output.array.size) and key_of(output.start) == 0
-    targets = groups * filters if is_whole else grid_offsets(xp, output.start, counts, output.steps)
-    output = Output(output.array.ravel(), targets, (), output.operands)
+    count, product = math.prod(counts), product_of(xp, x, panels, sweep)
+    pitch = output.steps[-1]
+    is_even = key_of(output.start) == 0 and [*map(key_of, output.steps)] == [
+        key_of(step * pitch) for step in dense_steps(counts)
+    ]
+    output = output._replace(start=pitch if is_even else grid_offsets(xp, output.start, counts, output.steps))
+    output = output._replace(steps=(), shape=())
     tasks = task_count(
         count * (panels.size + _WORK_PER_RESULT * groups * filters) + 8 * panels.size, count * len(panels)
     )
     # A lone pixel, as after global pooling or in a product for one sample, gets a tile of one row.
     is_lone = at_least(1, count) if {*map(key_of, sweep.positions)} <= {1} else 0
-    arguments = windows, panels, output, count, groups, channels, filters
+    arguments = product, output, count, groups, channels, filters
     xp.launch(_forward(tile=tile, epilogue=epilogue), *arguments, tasks=tasks * (1 - is_lone))
     xp.launch(_forward(tile=tile._replace(rows=1), epilogue=epilogue), *arguments, tasks=tasks * is_lone)
 
@@ -59,26 +75,37 @@ def _offset(table: Any, index: Int) -> Any:
     return table[index] if isinstance(table, Pointer) else table * index if isinstance(table, Int) else index
 
 
+def multiply_pixels(
+    code: Code, product: Product, pixels: Pointer, panel: Int, start: Int, stop: Int, tile: Tile
+) -> Iterator[tuple[Int, list[Int], list[Lanes]]]:
+    """A loop over tiles, which gives the first position, each row's position and the sums. The last row may repeat."""
+    x, depth, last = product.x, product.panels.shape[1], stop - 1
+    weights, tiles = product.panels + panel * depth * tile.width, (stop - start + (tile.rows - 1)) // tile.rows
+    pace = (tile.width - 1) // code.larger(tiles, 1) + 1
+    for number in code.loop(0, tiles):
+        first = start + number * tile.rows
+        rows = [code.smaller(first + i, last) if i else first for i in range(tile.rows)]
+        starts = [pixels + _offset(x.positions, row) for row in rows]
+        sums = multiply_tile(code, tile, starts, lambda k: _offset(x.taps, k), weights, depth, (number, pace))
+        yield first, [code.smaller(first + i, last) if i else first for i in range(tile.rows)], sums
+
+
 @generated
 def _forward(
-    code: Code, x: Windows, w: Pointer, y: Output, count: Int, groups: Int, channels: Int, filters: Int,
+    code: Code, product: Product, y: Output, count: Int, groups: Int, channels: Int, filters: Int,
     *, tile: Tile, epilogue: Epilogue,
 ) -> None:  # fmt: skip
     """A unit of work is one panel on one block of tiles. `y.start` has each position's offset."""
-    (all_panels, depth, _), tiles, last = w.shape, (count + (tile.rows - 1)) // tile.rows, count - 1
+    x, all_panels, tiles = product.x, product.panels.shape[0], (count + (tile.rows - 1)) // tile.rows
     blocks, panels = (tiles + (_BLOCK - 1)) // _BLOCK, all_panels // groups
     for unit in code.loop(*code.share(blocks * all_panels)):
         block, group, panel = unravel(unit, (groups, panels))
-        top, bottom = tiles * block // blocks, tiles * (block + 1) // blocks
-        weights, pace = w + (group * panels + panel) * depth * tile.width, (tile.width - 1) // (bottom - top) + 1
+        top, bottom = (code.smaller(tiles * each // blocks * tile.rows, count) for each in (block, block + 1))
         pixels = x.pixels + group * channels * x.channel_step
         columns = [group * filters + tile.column(code, panel, j, filters) for j in range(tile.vectors)]
-        for number in code.loop(top, bottom):
-            rows = [code.smaller(number * tile.rows + i, last) for i in range(tile.rows)]  # the last may repeat
-            starts = [pixels + _offset(x.positions, row) for row in rows]
-            sums = multiply_tile(code, tile, starts, lambda k: _offset(x.taps, k), weights, depth, (number - top, pace))
-            for i in range(tile.rows):
-                target = _offset(y.start, code.smaller(number * tile.rows + i, last))
+        for _, rows, sums in multiply_pixels(code, product, pixels, group * panels + panel, top, bottom, tile):
+            for i, row in enumerate(rows):
+                target = _offset(y.start, row)
                 for total, column in zip(sums[i * tile.vectors :], columns, strict=False):
                     finish(epilogue, y, total, target, column)
 

@@ -4,12 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from llvmlite import ir
-
-from graphcore_ops.cpu.native.emitting import I8, call_named
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
 from graphcore_ops.cpu.native.simd import padded
-from graphcore_ops.cpu.native.tiles import emit_transpose
+from graphcore_ops.cpu.native.transposing import transpose_matrix
 from graphcore_ops.cpu.tables.arrays import dense_steps
 from graphcore_ops.cpu.tables.integers import Integer, expect_equal, is_known, key_of, larger
 from graphcore_ops.cpu.tables.threads import task_count
@@ -18,7 +15,7 @@ from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.channels_last import rotation
 from graphcore_ops.primitives.convolution.windows import Sweep
 
-_WORK_PER_ELEMENT = 8
+_WORK_PER_ELEMENT, _WORK_PER_OFFSET = 8, 128
 # A matrix is transposed in squares of this side, which stay in the cache.
 _SQUARE = 64
 
@@ -41,26 +38,25 @@ def _transpose(code: Code, y: Pointer, x: Pointer) -> None:
         start, top, left = matrix * rows * columns, down * _SQUARE, across * _SQUARE
         target, source = y + (start + left * rows + top), x + (start + top * columns + left)
         size = code.smaller(rows - top, _SQUARE), code.smaller(columns - left, _SQUARE)
-        code.call(emit_transpose, target, rows, source, columns, *size)
+        code.call(transpose_matrix, target, rows, source, columns, *size)
 
 
 def grid_offsets(xp: ArrayModule, start: Integer, counts: Sequence[Integer], steps: Sequence[Integer]) -> Any:
     """`start + steps @ index`, for each index in row-major order."""
     table = xp.empty((math.prod(counts),), INDEX)
-    xp.launch(_count(), table, start, tuple(counts), tuple(steps))
+    rows = math.prod(counts[:-1])
+    xp.launch(
+        _count(), table, start, tuple(counts), tuple(steps), tasks=task_count(_WORK_PER_OFFSET * table.size, rows)
+    )
     return table
 
 
 @generated
 def _count(code: Code, table: Pointer, start: Int, counts: Any, steps: Any) -> None:
-    def axis(number: int, place: Any, offset: Int) -> None:
-        if number == len(counts):
-            table[place] = offset
-            return
-        for index in code.loop(0, counts[number]):
-            axis(number + 1, place * counts[number] + index, offset + index * steps[number])
-
-    axis(0, 0, start)
+    for row in code.loop(*code.share(math.prod(counts[:-1]))):
+        first = sum((index * step for index, step in zip(unravel(row, counts[1:-1]), steps, strict=False)), start)
+        for index in code.loop(0, counts[-1]):
+            table[row * counts[-1] + index] = first + index * steps[-1]
 
 
 class Windows(NamedTuple):
@@ -91,16 +87,16 @@ def windows_of(xp: ArrayModule, x: Array, sweep: Sweep, channels: int) -> Window
     is_planar = planes.flags.c_contiguous and not x.flags.c_contiguous
     x, depth = (planes, 1) if is_planar else (xp.ascontiguousarray(x), x.shape[-1])
     extents = [lead + n + trail for lead, n, trail in zip(leads, sweep.image, trails, strict=True)]
-    images = math.prod(x.shape[: 1 + is_planar])
+    images = x.shape[0], x.shape[1] if is_planar else 1
     if any(key_of(side) != 0 for side in leads + trails):
-        target = xp.empty((images, *extents[:-1], extents[-1] * depth), x.dtype)
-        source = x.reshape(images, *sweep.image[:-1], sweep.image[-1] * depth)
+        target = xp.empty((*images, *extents[:-1], extents[-1] * depth), x.dtype)
+        source = x.reshape(*images, *sweep.image[:-1], sweep.image[-1] * depth)
         tasks = task_count(_WORK_PER_ELEMENT * target.size, target.size)
-        xp.launch(_pad(itemsize=x.itemsize), target, source, (*leads[:-1], leads[-1] * depth), tasks=tasks)
+        xp.launch(_pad(), target, source, (*leads[:-1], leads[-1] * depth), tasks=tasks)
         pixels = target
     else:
         pixels = x
-    image_step, *steps, _ = dense_steps((images, *extents, depth))
+    image_step, *steps, _ = dense_steps((1, *extents, depth))
     image_step, channel_step = (image_step * x.shape[1], image_step) if is_planar else (image_step, 1)
     start = sum((lead - before) * step for lead, before, step in zip(leads, sweep.before, steps, strict=True))
     strides, dilations = (
@@ -130,20 +126,17 @@ def _fold(code: Code, x: Windows, patches: Pointer, batch: Int) -> None:
             (at := corner + x.taps[k]).store(at.load(1) + (patch + k).load(1))
 
 
-def clear(code: Code, target: Pointer, size: Int) -> None:
-    """Set so many bytes to zero."""
-    start = code.builder.bitcast(target.value, I8.as_pointer())
-    call_named(code.builder, "llvm.memset.p0.i64", ir.VoidType(), start, I8(0), size.value, ir.IntType(1)(0))
-
-
 @generated
-def _pad(code: Code, y: Pointer, x: Pointer, leads: Any, *, itemsize: int) -> None:
-    for unit in code.loop(*code.share(math.prod(y.shape[:-1]))):
-        (row, *indices), line, length = unravel(unit, y.shape[1:-1]), y + unit * y.shape[-1], x.shape[-1]
-        for index, lead, count in zip(indices, leads, x.shape[1:], strict=False):
-            row, length = row * count + index - lead, code.choose((index - lead).is_index_of(count), length, 0)
-        clear(code, line, leads[-1] * itemsize)
-        clear(code, line + (leads[-1] + length), (y.shape[-1] - leads[-1] - length) * itemsize)
-        ends = [code.builder.bitcast(end.value, I8.as_pointer()) for end in (line + leads[-1], x + row * x.shape[-1])]
-        size = (length * itemsize).value
-        call_named(code.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *ends, size, ir.IntType(1)(0))
+def _pad(code: Code, y: Pointer, x: Pointer, leads: Any) -> None:
+    """Both are [images, planes, *rows, numbers]. A task gets the same rows of each plane, which it will also read."""
+    (images, planes, *outer, width), inner = y.shape, x.shape[2:]
+    for unit in code.loop(*code.share(math.prod(outer, start=images))):
+        image, *indices = unravel(unit, outer)
+        for plane in code.loop(image * planes, (image + 1) * planes):
+            own, row, length = plane, plane, inner[-1]
+            for index, lead, count, extent in zip(indices, leads, inner, outer, strict=False):
+                own, row = own * extent + index, row * count + index - lead
+                length = code.choose((index - lead).is_index_of(count), length, 0)
+            code.clear(line := y + own * width, leads[-1])
+            code.clear(line + (leads[-1] + length), width - leads[-1] - length)
+            code.copy(line + leads[-1], x + row * inner[-1], length)

@@ -1,18 +1,18 @@
-"""The register tile of convolutions, and the panels of filters that it reads.
+"""The shapes of convolutions' tiles, and the panels of filters that they read.
 
 A tile is a few rows, such as pixels, by a few vectors of filters. A panel holds those filters side by side, one row for
 each term of the sum. If the filters do not fill their last vectors, those overlap the ones before.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphcore_ops.cpu.elementwise.lanes import Lanes
-from graphcore_ops.cpu.native.emitting import emit_prefetch
-from graphcore_ops.cpu.native.generating import Code, Int, Pointer, fma, generated, lanes_for
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, lanes_for
 from graphcore_ops.cpu.native.target import REGISTERS
+from graphcore_ops.cpu.native.tiles import accumulate
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -38,7 +38,7 @@ class Tile(NamedTuple):
         starts = np.arange(0, -(-filters // self.width) * self.width, self.lanes).clip(None, filters - self.lanes)
         return np.add.outer(starts, np.arange(self.lanes)).reshape(-1, self.width)
 
-    def column(self, code: Code, panel: Int, vector: Any, filters: Int) -> Any:
+    def column(self, code: Code, panel: Int, vector: Any, filters: Any) -> Any:
         """The first filter in one vector of a panel."""
         return code.smaller(panel * self.width + vector * self.lanes, filters - self.lanes)
 
@@ -64,18 +64,18 @@ def multiply_tile(
     The tiles that share a panel take turns to fetch the one after it, so weights arrive from memory at an even pace.
     `turn` is this tile's number among them, and how many elements each of their steps must cover.
     """
-    sums = [panel.filled(tile.lanes, 0.0)] * (tile.rows * tile.vectors)
     ahead = panel + depth * (tile.width + turn[0] * turn[1]) if turn else panel
-    for k in code.loop(0, depth, carrying=sums):
-        line, at = panel + k * tile.width, offset(k)
-        factors = [(line + j * tile.lanes).load(tile.lanes) for j in range(tile.vectors)]
+
+    def left(k: Int) -> Iterator[Lanes]:
+        at = offset(k)
+        return ((row + at).spread(tile.lanes) for row in rows)
+
+    def right(k: Int) -> list[Lanes]:
         if turn:
-            emit_prefetch(code.builder, (ahead + k * turn[1]).value, level=2)
-        for i, row in enumerate(rows):
-            number = (row + at).spread(tile.lanes)
-            for cell, factor in enumerate(factors, i * tile.vectors):
-                sums[cell] = fma(number, factor, sums[cell])
-    return sums
+            (ahead + k * turn[1]).prefetch(level=2)
+        return [(panel + k * tile.width + j * tile.lanes).load(tile.lanes) for j in range(tile.vectors)]
+
+    return accumulate(code, [panel.filled(tile.lanes, 0.0)] * (tile.rows * tile.vectors), (0, depth), left, right)
 
 
 def add_to(target: Pointer, sums: Sequence[Lanes], lanes: int) -> None:

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.convolution.epilogue import Output
-from graphcore_ops.cpu.convolution.layout import clear
-from graphcore_ops.cpu.convolution.sliding import Tap, Unrolling, slide, unrolled
+from graphcore_ops.cpu.convolution.sliding import Reduction, Tap, Unrolling, slide, unrolled
 from graphcore_ops.cpu.elementwise.lanes import Lanes, select
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated
 from graphcore_ops.cpu.native.simd import spread
 from graphcore_ops.cpu.tables.integers import is_known
 from graphcore_ops.cpu.tables.threads import task_count
-from graphcore_ops.ir.errors import require
+from graphcore_ops.ir.errors import require_gradient
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.pooling import Ints, choice_type
 from graphcore_ops.primitives.convolution.windows import Sweep, require_positions
@@ -29,7 +28,7 @@ def max_pool_last(
     choices = () if 1 in unused else (xp.empty(y.shape, choice_type(x.dtype)),)
     if y.size:
         sweep = Sweep(x.shape[1:-1], window, size, strides, (1,) * len(size), before)
-        form, sweep, output = unrolled(x, sweep, Output.filling(y, choices))
+        form, sweep, output = unrolled(x.dtype, sweep, Output.filling(xp, y, choices))
         form = form._replace(positions=1) if choices or not is_known(*window) else form
         tasks = task_count(y.size * (_WORK_PER_TAP * math.prod(window) + _WORK_PER_ELEMENT), y.size)
         padding = np.full(form.lanes, -math.inf, x.dtype)
@@ -59,23 +58,23 @@ def _pool(code: Code, x: Pointer, padding: Pointer, sweep: Sweep, y: Output, *, 
         for array, vector in zip((y.array, *y.operands), state[position::count], strict=True):
             (array + (pixel + channel)).store(vector)
 
-    slide(code, x, padding, sweep, y, form, lambda: [first for first in firsts for _ in range(count)], take, store)
+    slide(code, x, padding, sweep, y, form, Reduction([first for first in firsts for _ in range(count)], take, store))
 
 
 def spread_chosen_last(xp: ArrayModule, y: Array, choice: Array, size: Ints) -> Any:
-    require(y.shape == choice.shape, f"a gradient of shape {list(y.shape)} does not fit {list(choice.shape)}")
+    require_gradient(y, choice)
     batch, *_, channels = y.shape
     x = xp.empty((batch, *size, channels), y.dtype)
     arrays = [xp.ascontiguousarray(a).reshape(batch, math.prod(a.shape[1:-1]), channels) for a in (x, y, choice)]
-    xp.launch(_spread(itemsize=x.itemsize), *arrays, tasks=task_count(_WORK_PER_ELEMENT * x.size, batch))
+    xp.launch(_spread(), *arrays, tasks=task_count(_WORK_PER_ELEMENT * x.size, batch))
     return x
 
 
 @generated
-def _spread(code: Code, x: Pointer, y: Pointer, choice: Pointer, *, itemsize: int) -> None:
+def _spread(code: Code, x: Pointer, y: Pointer, choice: Pointer) -> None:
     (batch, pixels, channels), count = x.shape, y.shape[1]
     for n in code.loop(*code.share(batch)):
-        clear(code, image := x + n * pixels * channels, pixels * channels * itemsize)
+        code.clear(image := x + n * pixels * channels, pixels * channels)
         for position in code.loop(n * count, (n + 1) * count):
             values, chosen = y + position * channels, choice + position * channels
             for channel in code.loop(0, channels):

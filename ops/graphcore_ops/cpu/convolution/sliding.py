@@ -13,12 +13,12 @@ from graphcore_ops.cpu.convolution.epilogue import Output
 from graphcore_ops.cpu.elementwise.lanes import Lanes
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, lanes_for, unravel
 from graphcore_ops.cpu.tables.integers import is_known
-from graphcore_ops.ir.primitive import Array
+from graphcore_ops.ir.dtypes import DType
+from graphcore_ops.primitives.convolution.channels_last import WIDEST_UNROLLED
 from graphcore_ops.primitives.convolution.windows import Sweep
 
 # Positions in a tile. Fewer would wait for their own sums, and more would leave too few registers.
 _TOGETHER = 7
-_WIDEST_UNROLLED = 11
 
 
 class Unrolling(NamedTuple):
@@ -33,11 +33,11 @@ class Unrolling(NamedTuple):
     lanes: int
 
 
-def unrolled(x: Array, sweep: Sweep, output: Output) -> tuple[Unrolling, Sweep, Output]:
+def unrolled(dtype: DType, sweep: Sweep, output: Output) -> tuple[Unrolling, Sweep, Output]:
     """A last axis that cannot be unrolled gets one more after it, of one pixel."""
-    channels = int(x.shape[-1])
-    lanes, last = lanes_for(channels, x.dtype), (sweep.window[-1], sweep.strides[-1], sweep.dilations[-1])
-    if is_known(*last) and last[0] <= _WIDEST_UNROLLED:
+    channels = int(output.shape[-1])
+    lanes, last = lanes_for(channels, dtype), (sweep.window[-1], sweep.strides[-1], sweep.dilations[-1])
+    if is_known(*last) and last[0] <= WIDEST_UNROLLED:
         count = sweep.positions[-1] if is_known(sweep.positions[-1]) else _TOGETHER
         tiles = -(-count // (_TOGETHER + 1))  # a row of known length is cut evenly
         return Unrolling(channels, *last, -(-count // tiles), lanes), sweep, output
@@ -56,60 +56,89 @@ class Tap(NamedTuple):
     uses: list[tuple[int, int]]  # each position that reads it, and with which tap of the row
 
 
+class Reduction(NamedTuple):
+    """A tile's state is `first`. `take` updates it with each tap, and `store` writes it for each position."""
+
+    first: list[Lanes]
+    take: Callable[[list[Lanes], Tap], None]
+    store: Callable[[list[Lanes], int, Int, Int], None]
+
+
+class Reach(NamedTuple):
+    """A window on one axis: its first pixel, which may be padding, and the span of its taps that are on the image."""
+
+    corner: Int
+    first: Int
+    last: Int
+
+
+def reach_of(code: Code, sweep: Any, axis: int, position: Int) -> Reach:
+    image, window, _, stride, dilation, before = (field[axis] for field in sweep)
+    corner = position * stride - before
+    first, last = ((code.larger(gap, 0) + dilation - 1) // dilation for gap in (0 - corner, image - corner))
+    return Reach(corner, first, code.smaller(last, window))
+
+
 def _row_taps(
-    code: Code, axes: list[Any], state: list[Lanes], pixel: Any = 0, tap: Any = 0
+    code: Code, sweep: Any, reaches: list[Reach], state: list[Lanes], axis: int = 0, pixel: Any = 0, tap: Any = 0
 ) -> Iterator[tuple[Any, Any]]:
     """Loops over the window's rows that are on the image, and gives their numbers there and in the window."""
-    if not axes:
+    if axis == len(reaches):
         yield pixel, tap
         return
-    (corner, first, last, image, window, dilation), *inner = axes
-    for k in code.loop(first, last, carrying=state):
-        yield from _row_taps(code, inner, state, pixel * image + corner + k * dilation, tap * window + k)
+    for k in code.loop(reaches[axis].first, reaches[axis].last, carrying=state):
+        row = pixel * sweep.image[axis] + reaches[axis].corner + k * sweep.dilations[axis]
+        yield from _row_taps(code, sweep, reaches, state, axis + 1, row, tap * sweep.window[axis] + k)
 
 
 def slide(
-    code: Code, x: Pointer, padding: Pointer, sweep: Any, y: Output, form: Unrolling,
-    start: Callable[[], list[Lanes]],
-    take: Callable[[list[Lanes], Tap], None],
-    store: Callable[[list[Lanes], int, Int, Int], None],
+    code: Code, x: Pointer, padding: Pointer, sweep: Any, y: Output, form: Unrolling, reduction: Reduction
+) -> None:
+    channels, lanes = form.channels, form.lanes
+
+    def vectors() -> Iterator[tuple[Int, Int, Int]]:
+        for vector in code.loop(0, -(-channels // lanes)):
+            channel = code.smaller(vector * lanes, channels - lanes) if channels % lanes else vector * lanes
+            yield vector, channel, channel
+
+    for unit in code.loop(*code.share(math.prod(sweep.positions[:-1], start=x.shape[0]))):
+        indices = unravel(unit, sweep.positions[:-1])
+        reaches = [reach_of(code, sweep, axis, index) for axis, index in enumerate(indices[1:])]
+        image = x + math.prod(sweep.image, start=indices[0] * channels)
+        line = sum((index * step for index, step in zip(indices, y.steps, strict=False)), y.start)
+        slide_row(code, image, padding, sweep, reaches, line, y.steps[-1], vectors, form, reduction)
+
+
+def slide_row(
+    code: Code, image: Pointer, padding: Pointer, sweep: Any, reaches: list[Reach], line: Int, step: Any,
+    vectors: Callable[[], Iterator[tuple[Int, Int, Int]]], form: Unrolling, reduction: Reduction,
 ) -> None:  # fmt: skip
-    """`start` gives a tile's state, `take` updates it with each tap, and `store` writes it for each position."""
+    """One row of positions, whose results are `step` apart from `line` on.
+
+    `vectors` loops over vectors of channels. It gives each one's number, and its offset in a pixel and in a result.
+    """
     channels, width, count, columns = form.channels, sweep.image[-1], sweep.positions[-1], dict[int, Any]()
     for i in range(form.positions):
         for k in range(form.window):
             columns.setdefault(i * form.stride + k * form.dilation, []).append((i, k))
     # Usual padding reaches only the columns outside this span, so most tiles test only those.
-    reach = form.window // 2 * form.dilation
-    middle = range(reach, max(columns) - reach + 1)
-    for unit in code.loop(*code.share(math.prod(sweep.positions[:-1], start=x.shape[0]))):
-        indices, axes = unravel(unit, sweep.positions[:-1]), []
-        for index, image, window, _, stride, dilation, before in zip(indices[1:], *sweep, strict=False):
-            corner = index * stride - before
-            first, last = ((code.larger(gap, 0) + dilation - 1) // dilation for gap in (0 - corner, image - corner))
-            axes.append((corner, first, code.smaller(last, window), image, window, dilation))
-        source = x + math.prod(sweep.image, start=indices[0] * channels)
-        line = sum((index * step for index, step in zip(indices, y.steps, strict=False)), y.start)
-        for wanted in code.loop(0, count, form.positions):
-            position = code.larger(code.smaller(wanted, count - form.positions), 0)  # the last tile overlaps
-            left = position * form.stride - sweep.before[-1]
-            fits = (
-                (left + middle.start).is_index_of(width)
-                & (left + middle.stop <= width)
-                & (position + form.positions <= count)
-            )
-            for is_usual in code.either(fits):
-                inside = {j: None if is_usual and j in middle else (left + j).is_index_of(width) for j in columns}
-                corner, first_target = source + left * channels, line + position * y.steps[-1]
-                for vector in code.loop(0, -(-channels // form.lanes)):
-                    channel, state = vector * form.lanes, start()
-                    channel = code.smaller(channel, channels - form.lanes) if channels % form.lanes else channel
-                    for row, tap in _row_taps(code, axes, state):
-                        base, number = corner + channel + row * (width * channels), row * width + left
-                        for j, is_inside in sorted(inside.items()):
-                            at = base + j * channels
-                            pixels = (at if is_inside is None else code.choose(is_inside, at, padding)).load(form.lanes)
-                            take(state, Tap(pixels, vector, number + j, is_inside, tap * form.window, columns[j]))
-                    for i in range(form.positions):
-                        with contextlib.nullcontext() if is_usual else code.when(position + i < count):
-                            store(state, i, first_target + i * y.steps[-1], channel)
+    margin = form.window // 2 * form.dilation
+    middle = range(margin, max(columns) - margin + 1)
+    for wanted in code.loop(0, count, form.positions):
+        position = code.larger(code.smaller(wanted, count - form.positions), 0)  # the last tile overlaps
+        left = position * form.stride - sweep.before[-1]
+        fits = (left + middle.start).is_index_of(width) & (left + middle.stop <= width)
+        for is_usual in code.either(fits & (position + form.positions <= count)):
+            inside = {j: None if is_usual and j in middle else (left + j).is_index_of(width) for j in columns}
+            corner, first_target = image + left * channels, line + position * step
+            for vector, offset, channel in vectors():
+                state = list(reduction.first)
+                for row, tap in _row_taps(code, sweep, reaches, state):
+                    base, number = corner + offset + row * (width * channels), row * width + left
+                    for j, is_inside in sorted(inside.items()):
+                        at = base + j * channels
+                        pixels = (at if is_inside is None else code.choose(is_inside, at, padding)).load(form.lanes)
+                        reduction.take(state, Tap(pixels, vector, number + j, is_inside, tap * form.window, columns[j]))
+                for i in range(form.positions):
+                    with contextlib.nullcontext() if is_usual else code.when(position + i < count):
+                        reduction.store(state, i, first_target + i * step, channel)

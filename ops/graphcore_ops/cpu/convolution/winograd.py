@@ -7,7 +7,7 @@ arithmetic, so it rounds a few times worse. An infinity would not cancel: the di
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,8 @@ import numpy as np
 from graphcore_ops.cpu.convolution.direct import convolve_directly
 from graphcore_ops.cpu.convolution.epilogue import Output, finish
 from graphcore_ops.cpu.convolution.panels import Tile, add_to, multiply_tile, tile_for
-from graphcore_ops.cpu.elementwise.lanes import Lanes
-from graphcore_ops.cpu.native.generating import Code, Int, Pointer, fma, generated, lanes_for, unravel
+from graphcore_ops.cpu.elementwise.lanes import Lanes, fma
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, lanes_for, unravel
 from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -28,7 +28,7 @@ _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 # With fewer channels or filters, the transforms cost what the products save.
 _FEWEST = 16
 # F(4x4) makes the filters four times as large. Beyond this many, reading them costs more than it saves.
-_MOST_FOR_LARGE_SQUARES = 128 * 128
+_MOST_FOR_LARGE_SQUARES = 256 * 256
 # Patches are transformed so many tiles at a time, and for the filters' gradient so many at a time.
 _CHUNK, _SLAB = 5, 64
 # Spare elements, which keep a patch's transformed numbers off each other's cache sets.
@@ -57,23 +57,50 @@ def _matrices(side: int) -> _Matrices:
     return _Matrices(a.T, np.array(b), g)
 
 
-def _combine(row: Array, vectors: Sequence[Lanes]) -> Lanes:
+def _combine(row: Array, vectors: Sequence[Lanes]) -> tuple[float, Lanes]:
+    """`row @ vectors`, as a number times a vector."""
     terms = [(float(number), vector) for number, vector in zip(row, vectors, strict=True) if number]
     (first, total), *others = sorted(terms, key=lambda term: term[0] != 1)
-    total = total if first == 1 else total * first
     for number, vector in others:
-        total = total + vector if number == 1 else total - vector if number == -1 else fma(vector, number, total)
-    return total
+        total = _added(total, number / first, vector)
+    return first, total
 
 
-def _transform(matrix: Array, sources: Sequence[Pointer], lanes: int) -> Any:
-    """Yields the elements of `matrix @ square @ matrix.T`. Both squares are in row-major order."""
-    side, half = matrix.shape[1], []
-    for j in range(side):
-        column = [source.load(lanes) for source in sources[j::side]]
-        half.append([_combine(row, column) for row in matrix])
+def _added(total: Lanes, number: float, vector: Lanes) -> Lanes:
+    return total + vector if number == 1 else total - vector if number == -1 else fma(vector, number, total)
+
+
+def _value(row: Array, vectors: Sequence[Lanes]) -> Lanes:
+    number, vector = _combine(row, vectors)
+    return vector if number == 1 else vector * number
+
+
+def _mirrored(lines: Array) -> dict[int, int]:
+    """The pairs of lines that differ only in signs, as those of the points p and -p do."""
+    pairs = itertools.combinations(range(len(lines)), 2)
+    return {i: j for i, j in pairs if np.count_nonzero(lines[i]) > 1 and np.allclose(abs(lines[i]), abs(lines[j]))}
+
+
+def _multiply(matrix: Array, vectors: Sequence[Lanes]) -> list[Lanes]:
+    """`matrix @ vectors`. Mirrored columns share a sum and a difference, and mirrored rows their two halves."""
+    matrix, vectors, results = matrix.copy(), list(vectors), {}
+    for i, j in _mirrored(matrix.T).items():
+        vectors[i], vectors[j] = vectors[i] + vectors[j], vectors[i] - vectors[j]
+        agrees = matrix[:, i] * matrix[:, j] > 0
+        matrix[:, i], matrix[:, j] = matrix[:, i] * agrees, matrix[:, i] * ~agrees
+    for i, j in _mirrored(matrix).items():
+        agrees = matrix[i] * matrix[j] > 0
+        even, (number, odd) = _value(matrix[i] * agrees, vectors), _combine(matrix[i] * ~agrees, vectors)
+        results[i], results[j] = _added(even, number, odd), _added(even, -number, odd)
+    return [results[i] if i in results else _value(row, vectors) for i, row in enumerate(matrix)]
+
+
+def _transform(matrix: Array, sources: Sequence[Pointer], lanes: int) -> Iterator[Lanes]:
+    """The elements of `matrix @ square @ matrix.T`. Both squares are in row-major order."""
+    side = matrix.shape[1]
+    half = [_multiply(matrix, [source.load(lanes) for source in sources[j::side]]) for j in range(side)]
     for line in zip(*half, strict=True):
-        yield from (_combine(row, line) for row in matrix)
+        yield from _multiply(matrix, line)
 
 
 def transform_filters(xp: ArrayModule, panels: Array, side: int, lanes: int, backward: bool = False) -> Any:
@@ -110,11 +137,11 @@ def _images(xp: ArrayModule, x: Array, sweep: Sweep, side: int, widest: int) -> 
     return _Images(xp.ascontiguousarray(x), zeros, sweep.before, (down, across), x.shape[0] * down * across)
 
 
-def _square(x: Pointer, image: Int, top: Int, left: Int, side: int) -> list[tuple[Int, Int]]:
+def _square(shape: Sequence[Int], pitch: Int, image: Int, top: Int, left: Int, side: int) -> list[tuple[Int, Int]]:
     """For each pixel of a square, whether it is on the image, and its offset."""
-    _, height, width, channels = x.shape
-    rows = [((top + i).is_index_of(height), (image * height + top + i) * width * channels) for i in range(side)]
-    columns = [((left + j).is_index_of(width), (left + j) * channels) for j in range(side)]
+    _, height, width, _ = shape
+    rows = [((top + i).is_index_of(height), (image * height + top + i) * width * pitch) for i in range(side)]
+    columns = [((left + j).is_index_of(width), (left + j) * pitch) for j in range(side)]
     return [(row[0] & column[0], row[1] + column[1]) for row, column in itertools.product(rows, columns)]
 
 
@@ -125,7 +152,9 @@ def _transform_patches(
     x, channels = images.x, images.x.shape[3]
     for patch in code.loop(first, last):
         image, down, across = unravel(patch, images.grid)
-        square = _square(x, image, down * side - images.before[0], across * side - images.before[1], side + 2)
+        square = _square(
+            x.shape, channels, image, down * side - images.before[0], across * side - images.before[1], side + 2
+        )
         pixels = [code.choose(is_inside, x + offset, images.zeros) for is_inside, offset in square]
         for channel in code.vectors(channels, lanes):
             at = target + ((patch - first) * (channels + _GAP) + channel)
@@ -139,8 +168,8 @@ def _scratch(xp: ArrayModule, tasks: Any, side: int, length: int, like: Array) -
 
 
 def convolve_winograd(xp: ArrayModule, x: Array, panels: Array, sweep: Sweep, y: Output, epilogue: Epilogue) -> None:
-    """`panels` is [panels, elements of a patch, channels, width], and the result fills its array."""
-    (count, elements, channels, width), filters = panels.shape, y.array.shape[-1]
+    """`panels` is [panels, elements of a patch, channels, width], and the result's pixels are evenly spaced."""
+    (count, elements, channels, width), filters = panels.shape, y.shape[-1]
     side, tile = round(elements**0.5) - 2, tile_for(filters, x.dtype)
     images, most = _images(xp, x, sweep, side, channels), _CHUNK * tile.rows
     tasks = task_count(images.count * panels.size, (images.count + (most - 1)) // most * count)
@@ -182,9 +211,9 @@ def _forward(
                     (target + index * tile.lanes).store(total)
         for patch in code.loop(first, last):
             image, down, across = unravel(patch, images.grid)
-            square = _square(y.array, image, down * side, across * side, side)
+            square = _square(y.shape, y.steps[2], image, down * side, across * side, side)
             for vector in code.loop(0, tile.vectors):
-                column = tile.column(code, panel, vector, y.array.shape[3])
+                column = tile.column(code, panel, vector, y.shape[3])
                 source = products + ((patch - first) * tile.width + vector * tile.lanes)
                 sources = [source + k * products.shape[1] for k in range((side + 2) ** 2)]
                 results = list(_transform(_matrices(side).a, sources, tile.lanes))
@@ -225,7 +254,7 @@ def _filters(
             _transform_patches(code, patches, images, first, last, side, lanes)
         for patch in code.loop(first, last):
             image, down, across = unravel(patch, images.grid)
-            square = _square(y, image, down * side, across * side, side)
+            square = _square(y.shape, y.shape[3], image, down * side, across * side, side)
             pixels = [code.choose(is_inside, y + offset, images.zeros) for is_inside, offset in square]
             for vector in code.loop(0, tile.vectors):
                 column = tile.column(code, panel, vector, y.shape[3])

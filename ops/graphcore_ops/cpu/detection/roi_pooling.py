@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcore_ops.cpu.native.jit import Kernel, inline, instruction, kernel
 from graphcore_ops.cpu.native.simd import Pointer, aligned, fma, lanes, load, padded, pointer, store, zero
-from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.native.transposing import transpose
 from graphcore_ops.cpu.tables.arguments import Each, Span
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import INDEX

@@ -5,12 +5,21 @@ They follow NumPy, NaN and infinities included. The transcendental functions but
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 
-from graphcore_ops.cpu.native.simd import emit_exp_parts, emit_fma, emit_intrinsic, filled, limits
+from graphcore_ops.cpu.native.simd import (
+    emit_exp_of_negative,
+    emit_exp_parts,
+    emit_fma,
+    emit_intrinsic,
+    filled,
+    fold,
+    limits,
+    shuffle,
+)
 from graphcore_ops.ir.primitive import Primitive
 from graphcore_ops.primitives.elementwise.special import ERF_CENTRE, ERF_SHIFT, erf_polynomial
 
@@ -62,6 +71,9 @@ class Lanes:
             )
         return Lanes(builder, convert(self.vector, ir.VectorType(element, self.vector.type.count)))
 
+    def first(self, count: int) -> "Lanes":
+        return Lanes(self.builder, shuffle(self.builder, self.vector, self.vector, [*range(count)]))
+
     def __neg__(self) -> "Lanes":
         return Lanes(self.builder, self.builder.fneg(self.vector)) if self.is_float else 0 - self
 
@@ -77,7 +89,7 @@ def _intrinsic(name: str, *operands: Lanes) -> Lanes:
     return Lanes(operands[0].builder, emit_intrinsic(operands[0].builder, name, *[x.vector for x in operands]))
 
 
-def _fma(a: Lanes, b: Lanes | float, c: Lanes | float) -> Lanes:
+def fma(a: Lanes, b: Lanes | float, c: Lanes | float) -> Lanes:
     return Lanes(a.builder, emit_fma(a.builder, a.vector, a.like(b).vector, a.like(c).vector))
 
 
@@ -128,13 +140,13 @@ def exp(x: Lanes) -> Lanes:
     bounded = _at_most(select(vanishes, x.like(0), x), math.log(info.max) + 1)
     bias, rest = select(is_large, x.like(-64), x.like(64)), select(is_large, x.like(2.0**64), x.like(2.0**-64))
     r, series, two_to_n = (Lanes(x.builder, part) for part in emit_exp_parts(x.builder, bounded.vector, bias.vector))
-    return select(vanishes, x.like(0), _fma(series, r, 1) * two_to_n * rest)
+    return select(vanishes, x.like(0), fma(series, r, 1) * two_to_n * rest)
 
 
 def _moderate_expm1(x: Lanes) -> Lanes:
     """exp(x) - 1 without cancellation, for x within ±40."""
     r, series, two_to_n = (Lanes(x.builder, part) for part in emit_exp_parts(x.builder, x.vector))
-    return _fma(r * series, two_to_n, two_to_n - 1)
+    return fma(r * series, two_to_n, two_to_n - 1)
 
 
 def expm1(x: Lanes) -> Lanes:
@@ -148,13 +160,35 @@ def tanh(x: Lanes) -> Lanes:
     return _intrinsic("copysign", e / (e + 2), x)
 
 
+def _polynomial(coefficients: Sequence[float], x: Lanes) -> Lanes:
+    return functools.reduce(lambda total, number: fma(total, x, number), coefficients[1:], x.like(coefficients[0]))
+
+
+# In float32, erf(x) is x P(x²) / Q(x²) up to where it rounds to one. These minimise the largest relative error.
+_ERF_LIMIT = 3.92
+_ERF_P = 1.99242862e-08, -1.95782604e-06, 0.000141848141, 0.00370151456, 0.0505730286, 0.199922308, 1.12837911
+_ERF_Q = 0.000956015894, 0.0143530117, 0.114997491, 0.51050818, 1.0
+
+
 def erf(x: Lanes) -> Lanes:
-    limit, coefficients = erf_polynomial(limits(x.vector.type).bits == 64)
+    if limits(x.vector.type).bits == 32:
+        size, square = absolute(x), x * x
+        ratio = _at_most(size * _polynomial(_ERF_P, square) / _polynomial(_ERF_Q, square), 1)
+        return _intrinsic("copysign", select(size > _ERF_LIMIT, x.like(1), ratio), x)
+    limit, coefficients = erf_polynomial(True)
     size = _at_most(absolute(x), limit)
-    s, total = 1 / _fma(size, size, ERF_SHIFT) - ERF_CENTRE, x.like(coefficients[0])
-    for coefficient in coefficients[1:]:
-        total = _fma(total, s, coefficient)
+    total = _polynomial(coefficients, 1 / fma(size, size, ERF_SHIFT) - ERF_CENTRE)
     return _intrinsic("copysign", tanh(total * size), x)
+
+
+def exp_of_negative(x: Lanes) -> Lanes:
+    """Quicker than `exp`, as results that would be subnormal are zero."""
+    return Lanes(x.builder, emit_exp_of_negative(x.builder, x.vector))
+
+
+def across(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """All the lanes combined, in each lane."""
+    return Lanes(x.builder, fold(x.builder, x.vector, lambda b, p, q: combine(Lanes(b, p), Lanes(b, q)).vector))
 
 
 def log(x: Lanes) -> Lanes:
@@ -179,7 +213,7 @@ def log(x: Lanes) -> Lanes:
     s, series = f / (2 + f), x.like(0)
     for degree in range(9 if info.bits == 32 else 21, 1, -2):
         series = (series + 2 / degree) * (s * s)
-    result = _fma(n, math.log(2), _fma(s, series - f, f))
+    result = fma(n, math.log(2), fma(s, series - f, f))
     return select(
         (x > 0) & (x < math.inf), result, select(x == 0, x.like(-math.inf), select(x < 0, x.like(math.nan), x))
     )
@@ -209,9 +243,9 @@ def _angle(rise: Lanes, run: Lanes) -> Lanes:
     )
     series = t.like(0)
     for n in range(8 if limits(t.vector.type).bits == 32 else 20, 0, -1):
-        series = _fma(series, t * t, (-1) ** n / (2 * n + 1))
+        series = fma(series, t * t, (-1) ** n / (2 * n + 1))
     turn = select(is_flat, t.like(0), select(is_steep, t.like(math.pi / 2), t.like(math.pi / 4)))
-    return turn + _fma(t, series * (t * t), t)
+    return turn + fma(t, series * (t * t), t)
 
 
 def atan(x: Lanes) -> Lanes:

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphcore_ops.cpu.native.jit import helper, kernel
 from graphcore_ops.cpu.native.simd import Pointer, lanes, pointer, store, zero
-from graphcore_ops.cpu.native.tiles import transpose
+from graphcore_ops.cpu.native.transposing import transpose
 from graphcore_ops.cpu.tables.arguments import Each, Span
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule

@@ -22,7 +22,8 @@ from graphcore_ops.cpu.native.simd import (
     pointer,
     store,
 )
-from graphcore_ops.cpu.native.tiles import multiply, multiply_lanewise, transpose
+from graphcore_ops.cpu.native.tiles import multiply, multiply_lanewise
+from graphcore_ops.cpu.native.transposing import transpose
 from graphcore_ops.cpu.tables.arguments import Each, Span
 from graphcore_ops.cpu.tables.integers import Integer
 from graphcore_ops.cpu.tables.threads import task_count

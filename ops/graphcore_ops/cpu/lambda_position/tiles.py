@@ -21,11 +21,13 @@ from graphcore_ops.cpu.native.simd import (
     load_first,
     padded,
     pointer,
+    prefetch,
     store,
     store_first,
     zero,
 )
-from graphcore_ops.cpu.native.tiles import multiply, prefetch, transpose
+from graphcore_ops.cpu.native.tiles import multiply
+from graphcore_ops.cpu.native.transposing import transpose
 from graphcore_ops.cpu.tables.arguments import TASK, Each, Span
 from graphcore_ops.cpu.tables.integers import Integer, larger, smaller
 from graphcore_ops.cpu.tables.threads import task_count

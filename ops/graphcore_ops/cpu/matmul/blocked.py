@@ -6,13 +6,13 @@ second-level cache, copied into panels as wide as a tile, while the left factor'
 
 from typing import Any, NamedTuple
 
-from graphcore_ops.cpu.elementwise.lanes import Lanes
+from graphcore_ops.cpu.elementwise.lanes import Lanes, fma
 from graphcore_ops.cpu.matmul.epilogue import Bias, within
-from graphcore_ops.cpu.native.emitting import emit_prefetch
-from graphcore_ops.cpu.native.generating import Code, Int, Pointer, fma, generated, unravel
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
 from graphcore_ops.cpu.native.simd import padded
-from graphcore_ops.cpu.native.target import REGISTERS, VECTOR_BYTES
-from graphcore_ops.cpu.native.tiles import emit_multiply, emit_transpose
+from graphcore_ops.cpu.native.target import VECTOR_BYTES
+from graphcore_ops.cpu.native.tiles import TILE, multiply_matrices
+from graphcore_ops.cpu.native.transposing import transpose_matrix
 from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.integers import Integer, larger, smaller
 from graphcore_ops.cpu.tables.threads import task_count
@@ -21,7 +21,7 @@ from graphcore_ops.ir.primitive import Array, ArrayModule
 # The most rows in a block, columns in a chunk and depth in a slab.
 _BLOCK, _CHUNK, _SLAB = 48, 256, 256
 # A panel is as many vectors wide as `multiply` keeps in registers.
-_PANEL = 4 if REGISTERS == 32 else 2
+_PANEL = TILE[1]
 # A right factor is read in place if it fits the first-level cache, or fits the second and few rows read it.
 _FIRST_LEVEL_BYTES, _SECOND_LEVEL_BYTES, _ROWS_WORTH_PACKING = 1 << 14, 1 << 19, 18
 # So few rows would leave a tile waiting for its own sums. They take the right factor row by row.
@@ -66,14 +66,14 @@ def _pack(code: Code, panels: Pointer, source: Pointer, y: _Factor, length: Int,
         row, line = source + k * pitch, panels + k * panel
         for j in code.loop(0, code.choose(is_transposed, 0, whole), panel):
             for i in range(0, panel, lanes):
-                emit_prefetch(code.builder, (row + _AHEAD * pitch + j + i).value)
+                (row + _AHEAD * pitch + j + i).prefetch()
                 (line + j * (depth + 1) + i).store((row + j + i).load(lanes))
         with code.when(whole < length):
             for i in range(0, panel, lanes):
                 (line + whole * (depth + 1) + i).store((row + whole + i).load_first(lanes, wanted - i))
     for j in code.loop(0, code.choose(is_transposed, length, 0), panel):
         size = code.smaller(length - j, panel), depth
-        code.call(emit_transpose, panels + j * (depth + 1), panel, source + j * pitch, pitch, *size)
+        code.call(transpose_matrix, panels + j * (depth + 1), panel, source + j * pitch, pitch, *size)
 
 
 def _multiply_row(
@@ -161,7 +161,7 @@ def _multiply(
             a = x.matrices + (matrix // x_run * rows * depth + row * a_row + start * a_column)
             for k in code.loop(0, code.choose(packs_left, thickness, 0)):
                 for i in code.loop(0, height, lanes):
-                    emit_prefetch(code.builder, (a + (k + _AHEAD) * rows + i).value)
+                    (a + (k + _AHEAD) * rows + i).prefetch()
                     (left_copy + k * _BLOCK + i).store((a + k * rows + i).load_first(lanes, height - i))
             a, a_step = code.choose(packs_left, left_copy, a), code.choose(packs_left, _BLOCK, a_column)
             target = out + ((matrix * rows + row) * columns + left)
@@ -170,7 +170,7 @@ def _multiply(
                 _multiply_row(code, sums + i * pitch, a + i * a_row, a_step, b, columns, length, thickness, lanes)
             for j in code.loop(0, code.choose(by_rows, 0, length), stride):
                 right, width = source + j * (thickness + 1), code.smaller(length - j, stride)
-                code.call(emit_multiply, c + j, c_row, a, a_row, a_step, right, b_row, height, width, thickness)
+                code.call(multiply_matrices, c + j, c_row, a, a_row, a_step, right, b_row, height, width, thickness)
             for i in code.loop(0, code.choose(is_direct, 0, height)):
                 shifts = bias.numbers + ((row + i) * row_step + left * bias.column_step)
                 own = bias._replace(numbers=shifts, row_step=row_step)

@@ -1,13 +1,15 @@
 """Products with so few rows or columns that each result is best taken as a dot product, with nothing repacked."""
 
+import functools
 import itertools
 from typing import Any
 
 from graphcore_ops.cpu.elementwise.lanes import Lanes
 from graphcore_ops.cpu.matmul.epilogue import Bias, within
-from graphcore_ops.cpu.native.generating import Code, Pointer, fma, generated
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated
 from graphcore_ops.cpu.native.simd import shuffle
 from graphcore_ops.cpu.native.target import VECTOR_BYTES
+from graphcore_ops.cpu.native.tiles import accumulate
 from graphcore_ops.cpu.tables.integers import Integer, at_least, is_known, larger, smaller
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -30,6 +32,10 @@ def multiply_thin(xp: ArrayModule, x: Array, y: Array, out: Array, bias: Bias, w
     count, rows, columns = out.shape
     tasks = task_count(out.size * x.shape[2] + 16 * (x.size + y.size), larger(count, larger(rows, columns) // 8))
     xp.launch(_multiply(lanes=VECTOR_BYTES // out.itemsize), x, y, out, bias, tasks=tasks * wanted)
+
+
+def _read(lines: list[Pointer], lanes: int, k: Int) -> list[Lanes]:
+    return [(line + k).load(lanes) for line in lines]
 
 
 def _sum_of_lanes(x: Lanes) -> Lanes:
@@ -60,10 +66,8 @@ def _multiply(code: Code, x: Pointer, y: Pointer, out: Pointer, bias: Bias, *, l
                 lines = [a + i * depth for i in along] + [b + j * depth for j in across]
                 parts = [(line + whole).load_first(lanes, depth - whole) for line in lines]
                 sums = [p * q for p, q in itertools.product(parts[:_LONG], parts[_LONG:])]
-                for k in code.loop(0, whole, lanes, sums):
-                    parts = [(line + k).load(lanes) for line in lines]
-                    pairs = itertools.product(parts[:_LONG], parts[_LONG:])
-                    sums[:] = [fma(p, q, total) for (p, q), total in zip(pairs, sums, strict=True)]
+                left, right = (functools.partial(_read, each, lanes) for each in (lines[:_LONG], lines[_LONG:]))
+                accumulate(code, sums, (0, whole, lanes), left, right)
                 totals = [*map(_sum_of_lanes, sums)]
                 for has_no_bias in code.either(bias.row_step < 0):
                     for (i, j), total in zip(itertools.product(along, across), totals, strict=True):

@@ -22,13 +22,20 @@ _IMPORT = re.compile(r"^from graphcore_ops\.((?:cpu|primitives)[\w.]*) import (\
 def cache_folder() -> Path:
     if folder := os.environ.get("GRAPHCORE_CACHE"):
         return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "graphcore")
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "graphcore")
+    except RuntimeError:
+        raise OSError("this user has no home folder; set GRAPHCORE_CACHE") from None
+
+
+def _made_folder() -> Path:
+    (folder := cache_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
 
 
 def writable_folder() -> Path:
     """The cache's folder, or an OSError that says why nothing can be kept there."""
-    (folder := cache_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=folder).close()
+    tempfile.TemporaryFile(dir=(folder := _made_folder())).close()
     return folder
 
 
@@ -69,7 +76,7 @@ def _seal(key: str, contents: bytes) -> bytes:
 
 def _copies(key: str) -> Iterator[Any]:
     yield _file(f"{SHIPPED}/{key}.o")
-    with contextlib.suppress(RuntimeError):  # a user may have no home
+    with contextlib.suppress(OSError):
         yield cache_folder() / f"{key}.o"
 
 
@@ -84,6 +91,6 @@ def load(key: str) -> bytes | None:
 
 def store(key: str, contents: bytes) -> None:
     """Without a writable cache, each process compiles for itself."""
-    with contextlib.suppress(OSError, RuntimeError), tempfile.TemporaryDirectory(dir=writable_folder()) as drafts:
+    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=_made_folder()) as drafts:
         (draft := Path(drafts, key)).write_bytes(contents + _seal(key, contents))
         draft.replace(cache_folder() / f"{key}.o")

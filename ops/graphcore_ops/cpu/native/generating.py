@@ -11,22 +11,29 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from graphcore_ops.cpu.elementwise.lanes import Lanes
-from graphcore_ops.cpu.native.emitting import I64, begin, emit_span, read, return_if
+from graphcore_ops.cpu.native.emitting import I8, I64, begin, call_named, emit_prefetch, emit_span, read, return_if
 from graphcore_ops.cpu.native.machine_code import ENTRY, Generated
-from graphcore_ops.cpu.native.simd import emit_fma, emit_load_first, emit_store, emit_store_first, filled, spread
+from graphcore_ops.cpu.native.simd import (
+    emit_load_first,
+    emit_store,
+    emit_store_first,
+    filled,
+    first_lanes,
+    spread,
+)
 from graphcore_ops.cpu.native.target import VECTOR_BYTES
 from graphcore_ops.ir.dtypes import DType
 
 
 def _raw(x: Any) -> Any:
-    return I64(x) if isinstance(x, int) else x.value
+    return I64(x) if isinstance(x, int) else x.vector if isinstance(x, Lanes) else x.value
 
 
 def _operator(name: str, *leading: str, reflected: bool = False) -> Callable[[Int, Any], Int]:
@@ -61,6 +68,10 @@ class Int:
     def spread(self, lanes: int) -> Lanes:
         return Lanes(self.builder, spread(self.builder, self.value, lanes))
 
+    def exceeds_lanes(self, lanes: int) -> Lanes:
+        """True in so many of the first lanes."""
+        return Lanes(self.builder, first_lanes(self.builder, self.value, lanes))
+
     def __bool__(self) -> bool:
         raise TypeError("use `code.when` or `code.choose`")
 
@@ -71,12 +82,31 @@ class Pointer:
     def __init__(self, builder: Any, value: Any, shape: Sequence[Int] = ()) -> None:
         self.builder, self.value, self.shape, self.element = builder, value, shape, value.type.pointee
 
+    @property
+    def itemsize(self) -> int:
+        return {ir.FloatType: 4, ir.DoubleType: 8}.get(type(self.element)) or int(self.element.width) // 8
+
+    @property
+    def lanes(self) -> int:
+        """Of a whole vector."""
+        return VECTOR_BYTES // self.itemsize
+
+    def prefetch(self, level: int = 1) -> None:
+        emit_prefetch(self.builder, self.value, level)
+
     def __add__(self, count: Any) -> Pointer:
         return Pointer(self.builder, self.builder.gep(self.value, [_raw(count)]))
 
     def __getitem__(self, index: Any) -> Int:
         number = self.builder.load((self + index).value)
         return Int(self.builder, number if self.element == I64 else self.builder.sext(number, I64))
+
+    def whole(self, index: Any) -> Int:
+        """An element that is a float, rounded towards zero."""
+        number = self.builder.load((self + index).value)
+        return Int(
+            self.builder, call_named(self.builder, f"llvm.fptosi.sat.i64.{self.element.intrinsic_name}", I64, number)
+        )
 
     def __setitem__(self, index: Any, number: Any) -> None:
         self.builder.store(_raw(number), (self + index).value)
@@ -104,47 +134,51 @@ class Pointer:
         emit_store(self.builder, self.value, x.vector)
 
 
-def fma(a: Lanes, b: Lanes | float, c: Lanes) -> Lanes:
-    return Lanes(a.builder, emit_fma(a.builder, a.vector, a.like(b).vector, c.vector))
-
-
 def lanes_for(count: int, dtype: DType) -> int:
     """The widest vector that fits so many elements. The last one overlaps the one before, so none needs a mask."""
     return min(VECTOR_BYTES // dtype.itemsize, 1 << (max(count, 1).bit_length() - 1))
 
 
-class Code:
-    """The function that a kernel is writing."""
+def _as_written(module: ir.Module) -> Any:
+    """Tells the optimiser, which sees the routines that Numba's kernels call, not to spend time unrolling a loop."""
+    hint = module.add_metadata([ir.MetaDataString(module, f"loop {len(module.metadata)}")])
+    hint.operands = (hint, module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")]))
+    return hint
 
-    def __init__(self, module: ir.Module) -> None:
-        self.builder, self._frame, self._task, self._tasks = begin(module, ENTRY, 3)
+
+class Code:
+    """The function that a kernel is writing. A routine that it calls has only a builder."""
+
+    def __init__(self, builder: Any, frame: Any = None, task: Any = None, tasks: Any = None) -> None:
+        self.builder, self._frame, self._task, self._tasks = builder, frame, task, tasks
         self._words = itertools.count()
 
-    def loop(self, start: Any, stop: Any, step: Any = 1, carrying: list[Lanes] | None = None) -> Iterator[Int]:
-        """Like `range`. The body may replace the vectors in `carrying`, which stay in registers."""
+    def loop(self, start: Any, stop: Any, step: Any = 1, carrying: list[Any] | None = None) -> Iterator[Int]:
+        """Like `range`. The body may replace the vectors, Ints and Pointers in `carrying`, which stay in registers."""
         builder, carried = self.builder, [] if carrying is None else carrying
         entry, body, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
         builder.cbranch(builder.icmp_signed("<", _raw(start), _raw(stop)), body, done)
         builder.position_at_end(body)
-        firsts = [_raw(start), *[x.vector for x in carried]]
+        firsts = [_raw(start), *map(_raw, carried)]
         index, *current = inside = [builder.phi(x.type) for x in firsts]
-        carried[:] = [Lanes(builder, x) for x in current]
+        carried[:] = [type(old)(builder, x) for old, x in zip(carried, current, strict=True)]
         yield Int(builder, index)
-        lasts, end = [builder.add(index, _raw(step), flags=["nsw"]), *[x.vector for x in carried]], builder.block
-        builder.cbranch(builder.icmp_signed("<", lasts[0], _raw(stop)), body, done)
+        lasts, end = [builder.add(index, _raw(step), flags=["nsw"]), *map(_raw, carried)], builder.block
+        branch = builder.cbranch(builder.icmp_signed("<", lasts[0], _raw(stop)), body, done)
+        branch.set_metadata("llvm.loop", _as_written(builder.module))
         builder.position_at_end(done)
         after = [builder.phi(x.type) for x in firsts]
         for phis in (inside, after):
             for phi, first, last in zip(phis, firsts, lasts, strict=True):
                 phi.add_incoming(first, entry)
                 phi.add_incoming(last, end)
-        carried[:] = [Lanes(builder, x) for x in after[1:]]
+        carried[:] = [type(old)(builder, x) for old, x in zip(carried, after[1:], strict=True)]
 
-    def vectors(self, count: Int, lanes: int) -> Iterator[Int]:
+    def vectors(self, count: Any, lanes: int) -> Iterator[Int]:
         """A loop over the starts of vectors that cover `count` elements. The last may overlap the one before."""
-        last = count - lanes
+        last, is_whole = count - lanes, isinstance(count, int) and not count % lanes
         for start in self.loop(0, count, lanes):
-            yield self.smaller(start, last)
+            yield start if is_whole else self.smaller(start, last)
 
     @property
     def tasks(self) -> Int:
@@ -158,9 +192,43 @@ class Code:
     def when(self, condition: Int) -> Any:
         return self.builder.if_then(condition.value)
 
-    def call(self, emit: Callable[..., None], *arguments: Any) -> None:
-        """Use one of the routines that Numba's kernels have too, such as those of `tiles`."""
-        emit(self.builder, *map(_raw, arguments))
+    def call(self, routine: Callable[..., None], *arguments: Any, **form: Any) -> None:
+        """`routine(code, *arguments, **form)` on Ints and Pointers. It is emitted once, and never inlined."""
+        values, module = [*map(_raw, arguments)], self.builder.module
+        name = "_".join(["graphcore", routine.__name__, str(values[0].type.pointee), *map(str, form.values())])
+        if name not in module.globals:
+            function = ir.Function(module, ir.FunctionType(ir.VoidType(), [x.type for x in values]), name)
+            function.linkage, inner = "linkonce_odr", Code(ir.IRBuilder(function.append_basic_block()))
+            function.attributes.add("noinline")
+            routine(inner, *inner.wrapped(*function.args), **form)
+            inner.builder.ret_void()
+        self.builder.call(module.globals[name], values)
+
+    def wrapped(self, *values: Any) -> list[Any]:
+        """LLVM's own values, as Ints and Pointers."""
+        return [(Pointer if x.type.is_pointer else Int)(self.builder, x) for x in values]
+
+    def cases(self, number: Int, choices: Iterable[int]) -> Iterator[int]:
+        """Emits its body once for each of the values that `number` may have."""
+        switch = self.builder.switch(number.value, done := self.builder.append_basic_block())
+        for choice in choices:
+            self.builder.position_at_end(self.builder.append_basic_block())
+            switch.add_case(I64(choice), self.builder.block)
+            yield choice
+            self.builder.branch(done)
+        self.builder.position_at_end(done)
+
+    def copy(self, target: Pointer, source: Pointer, count: Any) -> None:
+        """So many elements, between places that do not overlap."""
+        self._on_bytes("memcpy.p0.p0", target, self.builder.bitcast(source.value, I8.as_pointer()), count)
+
+    def clear(self, target: Pointer, count: Any) -> None:
+        self._on_bytes("memset.p0", target, I8(0), count)
+
+    def _on_bytes(self, name: str, target: Pointer, source: Any, count: Any) -> None:
+        start = self.builder.bitcast(target.value, I8.as_pointer())
+        size = self.builder.mul(_raw(count), I64(target.itemsize))
+        call_named(self.builder, f"llvm.{name}.i64", ir.VoidType(), start, source, size, ir.IntType(1)(0))
 
     def report_if(self, condition: Lanes) -> None:
         """Stop with the status 1 if it holds in any lane."""
@@ -181,7 +249,7 @@ class Code:
     def smaller(self, a: Int, b: Any) -> Any:
         return self.choose(a < b, a, b)
 
-    def larger(self, a: Int, b: Any) -> Any:
+    def larger(self, a: Any, b: Any) -> Any:
         return self.choose(a < b, b, a)
 
     def argument(self, kind: Any) -> Any:
@@ -217,7 +285,7 @@ class _Specialised:
         return Generated(self._write.__module__, description, functools.partial(self._emit, signature))
 
     def _emit(self, signature: tuple[Any, ...], module: ir.Module) -> None:
-        code = Code(module)
+        code = Code(*begin(module, ENTRY, 3))
         self._write(code, *map(code.argument, signature), **self._form)
         code.builder.ret(I64(0))
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from graphcore_ops.cpu.native.emitting import I32, I64, call_named
+from graphcore_ops.cpu.native.emitting import I32, I64, call_named, emit_prefetch
 from graphcore_ops.cpu.native.jit import built_in, inline, instruction
 from graphcore_ops.cpu.native.target import VECTOR_BYTES
 from graphcore_ops.ir.dtypes import DType
@@ -65,20 +65,20 @@ def emit_store(builder: Any, at: Any, vector: Any) -> None:
     builder.store(vector, builder.bitcast(at, vector.type.as_pointer()), align=1)
 
 
-def _first_lanes(builder: Any, count: Any, width: int) -> Any:
+def first_lanes(builder: Any, count: Any, width: int) -> Any:
     lanes = ir.Constant(ir.VectorType(I32, width), list(range(width)))
     return builder.icmp_signed("<", lanes, spread(builder, builder.trunc(count, I32), width))
 
 
 def emit_load_first(builder: Any, at: Any, count: Any, rest: Any) -> Any:
     vector = rest.type
-    address, mask = builder.bitcast(at, vector.as_pointer()), _first_lanes(builder, count, vector.count)
+    address, mask = builder.bitcast(at, vector.as_pointer()), first_lanes(builder, count, vector.count)
     return call_named(builder, f"llvm.masked.load.{_suffix(vector)}.p0", vector, address, I32(1), mask, rest)
 
 
 def emit_store_first(builder: Any, at: Any, count: Any, vector: Any) -> None:
     def masked() -> None:
-        address, mask = builder.bitcast(at, vector.type.as_pointer()), _first_lanes(builder, count, vector.type.count)
+        address, mask = builder.bitcast(at, vector.type.as_pointer()), first_lanes(builder, count, vector.type.count)
         call_named(
             builder, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, address, I32(1), mask
         )
@@ -109,7 +109,7 @@ def _emit_minimum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-def _fold(builder: Any, vector: Any, combine: Callable[..., Any]) -> Any:
+def fold(builder: Any, vector: Any, combine: Callable[..., Any]) -> Any:
     """Combine all lanes, leaving the result in each."""
     width = vector.type.count
     for distance in (width >> shift for shift in range(1, width.bit_length())):
@@ -152,6 +152,11 @@ def store(builder: Any, at: Any, vector: Any) -> None:
     emit_store(builder, at, vector)
 
 
+@instruction("void")
+def prefetch(builder: Any, at: Any) -> None:
+    emit_prefetch(builder, at)
+
+
 @instruction("vector")
 def load_first(builder: Any, at: Any, count: Any, rest: Any) -> Any:
     """Load at most `count` lanes, and take the others from `rest`. `count` must fit 32 bits."""
@@ -190,12 +195,12 @@ def difference(builder: Any, a: Any, b: Any) -> Any:
 @instruction("vector")
 def all_sum(builder: Any, vector: Any) -> Any:
     """The sum of the lanes, in every lane."""
-    return _fold(builder, vector, ir.IRBuilder.fadd)
+    return fold(builder, vector, ir.IRBuilder.fadd)
 
 
 @instruction("vector")
 def all_max(builder: Any, vector: Any) -> Any:
-    return _fold(builder, vector, emit_maximum)
+    return fold(builder, vector, emit_maximum)
 
 
 @instruction(lambda vector: vector.dtype)
@@ -241,12 +246,14 @@ def emit_exp_parts(builder: Any, x: Any, bias: Any = None) -> tuple[Any, Any, An
     return r, series, builder.bitcast(two_to_n, vector)
 
 
-@instruction("vector")
-def exp_of_negative(builder: Any, x: Any) -> Any:
+def emit_exp_of_negative(builder: Any, x: Any) -> Any:
     """`exp(x)` for x <= 0, within two ulp. Results too small to be normal numbers are 0, and NaN stays NaN."""
     (r, series, two_to_n), number = emit_exp_parts(builder, x), functools.partial(filled, x.type)
     underflows = builder.fcmp_ordered("<", x, number(math.log(limits(x.type).tiny) + 1))
     return builder.select(underflows, number(0.0), builder.fmul(emit_fma(builder, series, r, number(1.0)), two_to_n))
+
+
+exp_of_negative = instruction("vector")(emit_exp_of_negative)
 
 
 @inline

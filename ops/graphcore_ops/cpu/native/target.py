@@ -10,7 +10,7 @@ from llvmlite import binding
 
 _AVX2 = {"avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}
 LEVELS = {"x86-64-v4": _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}, "x86-64-v3": _AVX2}
-# Names one of LEVELS, or any other processor that LLVM knows, in place of this machine's.
+# Names one of LEVELS in place of this machine's. Any other processor that LLVM knows gets 16-byte vectors.
 VARIABLE = "GRAPHCORE_TARGET"
 
 

@@ -1,36 +1,24 @@
-"""Small matrix products and transposes for use inside kernels, where a call to BLAS would cost too much.
+"""The register tile, which is the inner loop of every product, and small products that other kernels can call.
 
-A product works on tiles of the result that stay in registers. Each tile shape is its own loop, emitted
-here directly, since Numba would take many seconds over that much unrolled source. A matrix is passed as
-a pointer and its strides, in elements.
+A tile keeps a few rows by a few vectors of sums in registers. Its users differ only in how they read their operands,
+and in the step that joins them. A matrix is passed as a pointer and its strides, in elements.
 """
 
 import functools
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from llvmlite import ir
-
-from graphcore_ops.cpu.native.emitting import I64, emit_prefetch, for_range, unpack
+from graphcore_ops.cpu.elementwise.lanes import Lanes, fma, select
+from graphcore_ops.cpu.native.emitting import unpack
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer
 from graphcore_ops.cpu.native.jit import instruction
-from graphcore_ops.cpu.native.simd import (
-    emit_fma,
-    emit_load,
-    emit_load_first,
-    emit_maximum,
-    emit_store,
-    emit_store_first,
-    filled,
-    shuffle,
-    spread,
-    vector_at,
-)
 from graphcore_ops.cpu.native.target import REGISTERS, VECTOR_BYTES
 
-# Rows and columns of a tile. Its sums, and the operands of one step, must all fit in the registers.
-_TILE = (6, 4) if REGISTERS == 32 else (6, 2)
+Step = Callable[[Lanes, Lanes, Lanes], Lanes]
+
+# Rows and vectors of a tile. Its sums, and the operands of one step, must all fit in the registers.
+TILE = (6, 4) if REGISTERS == 32 else (6, 2)
 # The tiles for products of up to so many rows. A flat tile must be wide, or each sum waits for the one before.
 _FLAT_TILES = [(1, (1, 8))] if REGISTERS == 32 else [(1, (1, 8)), (3, (3, 3))]
 _LANEWISE_TILE = (6, 4) if REGISTERS == 32 else (3, 4)
@@ -38,206 +26,89 @@ _LANEWISE_TILE = (6, 4) if REGISTERS == 32 else (3, 4)
 _AHEAD = 4
 
 
-def _at(builder: Any, base: Any, *terms: tuple[Any, Any]) -> Any:
-    """`base` moved on by each index times its stride."""
-    for term in terms:
-        base = builder.gep(base, [builder.mul(*[I64(x) if isinstance(x, int) else x for x in term])], inbounds=True)
-    return base
+def accumulate(
+    code: Code,
+    sums: list[Lanes],
+    span: tuple[Any, ...],
+    left: Callable[[Int], Iterable[Lanes]],
+    right: Callable[[Int], Sequence[Lanes]],
+    step: Step = fma,
+) -> list[Lanes]:
+    """For k in `range(*span)`, update `sums[i, j]`, in row-major order, with `left(k)[i]` and `right(k)[j]`.
+
+    The right ones stay in registers throughout a step. The left ones should be yielded, so that they share one.
+    """
+    for k in code.loop(*span, carrying=sums):  # type: ignore[misc]
+        factors = right(k)
+        for i, number in enumerate(left(k)):
+            for cell, factor in enumerate(factors, i * len(factors)):
+                sums[cell] = step(number, factor, sums[cell])
+    return sums
 
 
-@instruction("void")
-def prefetch(builder: Any, at: Any) -> None:
-    emit_prefetch(builder, at)
+def _pieces(code: Code, total: Int, most: int) -> Iterator[tuple[Int, Int]]:
+    """A loop over the starts and sizes of pieces of `total`. The last two are evened out, since thin tiles are slow."""
+    start = [total * 0]
+    for _ in code.loop(0, total, most, start):
+        left = total - start[0]
+        size = code.choose(left <= most, left, code.smaller((left + 1) // 2, most))
+        yield start[0], size
+        start[0] += size
 
 
-def _smaller(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.icmp_signed("<", a, b), a, b)
+def _tiles(code: Code, rows: Int, columns: Int, largest: tuple[int, int]) -> Iterator[tuple[Int, Int, int, int]]:
+    """A loop over each tile's row, column, height and width. It goes down the columns, whose operand stays in cache."""
+    shapes = {8 * i + j: (i, j) for i in range(1, largest[0] + 1) for j in range(1, largest[1] + 1)}
+    for column, width in _pieces(code, columns, largest[1]):
+        for row, height in _pieces(code, rows, largest[0]):
+            for choice in code.cases(height * 8 + width, shapes):
+                yield row, column, *shapes[choice]
 
 
-def _repeat(builder: Any, count: Any, carried: list[Any], body: Callable[[Any, list[Any]], list[Any]]) -> list[Any]:
-    """Emit `for index in range(max(count, 1)): carried = body(index, carried)`, with `carried` in registers."""
-    entry, loop, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    builder.branch(loop)
-    builder.position_at_end(loop)
-    index, *current = (builder.phi(value.type) for value in (I64(0), *carried))
-    updated = body(index, current)
-    following = builder.add(index, I64(1))
-    for phi, first, later in zip((index, *current), (I64(0), *carried), (following, *updated), strict=True):
-        phi.add_incoming(first, entry)
-        phi.add_incoming(later, builder.block)
-    # Unrolled tiles are no faster, and take several times as long to compile.
-    module = builder.module
-    hint = module.add_metadata([ir.MetaDataString(module, f"loop {len(module.metadata)}")])
-    hint.operands = (hint, module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")]))
-    builder.cbranch(builder.icmp_signed("<", following, count), loop, done).set_metadata("llvm.loop", hint)
-    builder.position_at_end(done)
-    return updated
+def _product(
+    code: Code, c: Pointer, c_row: Int, a: Pointer, a_row: Int, a_column: Any, b: Pointer, b_row: Int,
+    m: Int, n: Int, k: Int, *, step: Step = fma, start: float = 0.0, strip: Any = None, tile: tuple[int, int] = TILE,
+) -> None:  # fmt: skip
+    lanes, strip = c.lanes, c.lanes if strip is None else strip
+
+    def left(rows: list[Pointer], k: Int) -> Iterator[Lanes]:
+        return ((row + k * a_column).spread(lanes) for row in rows)
+
+    def right(columns: list[Pointer], k: Int) -> list[Lanes]:
+        for column in columns[:: 64 // VECTOR_BYTES] if tile[0] == 1 else ():  # one row only waits for the cache
+            (column + k * b_row + _AHEAD * b_row).prefetch()
+        return [(column + k * b_row).load(lanes) for column in columns]
+
+    for row, column, height, width in _tiles(code, m, (n + (lanes - 1)) // lanes, tile):
+        rows = [a + row * a_row + i * a_row for i in range(height)]
+        columns = [b + column * strip + j * strip for j in range(width)]
+        sums, corner = [c.filled(lanes, start)] * (height * width), c + row * c_row + column * lanes
+        accumulate(code, sums, (0, k), functools.partial(left, rows), functools.partial(right, columns), step)
+        for cell, total in enumerate(sums):
+            (corner + cell // width * c_row + cell % width * lanes).store(total)
 
 
-def _pieces(builder: Any, total: Any, most: int, body: Callable[[Any, Any], None]) -> None:
-    """Emit `body(start, size)` for pieces of `total`. The last two are evened out, since thin tiles are slow."""
-
-    def piece(_: Any, carried: list[Any]) -> list[Any]:
-        left = builder.sub(total, carried[0])
-        half = builder.lshr(builder.add(left, I64(1)), I64(1))
-        size = builder.select(builder.icmp_signed("<=", left, I64(most)), left, _smaller(builder, half, I64(most)))
-        body(carried[0], size)
-        return [builder.add(carried[0], size)]
-
-    _repeat(builder, builder.udiv(builder.add(total, I64(most - 1)), I64(most)), [I64(0)], piece)
+def multiply_matrices(code: Code, *arguments: Any) -> None:
+    """c[m, n] = a[m, k] @ b[k, n]. The rows of b and c must be padded to whole vectors."""
+    _product(code, *arguments)
 
 
-def _tiles(builder: Any, rows: Any, columns: Any, largest: tuple[int, int], emit: Callable[..., None]) -> None:
-    """Emit `emit(row, column, height, width)` for each tile, down each panel so that B's part stays in cache."""
-
-    def tile(column: Any, width: Any, row: Any, height: Any) -> None:
-        done = builder.append_basic_block()
-        choice = builder.switch(builder.add(builder.mul(height, I64(8)), width), done)
-        for shape in itertools.product(*[range(1, most + 1) for most in largest]):
-            builder.position_at_end(builder.append_basic_block())
-            choice.add_case(I64(8 * shape[0] + shape[1]), builder.block)
-            emit(row, column, *shape)
-            builder.branch(done)
-        builder.position_at_end(done)
-
-    _pieces(
-        builder, columns, largest[1], lambda *panel: _pieces(builder, rows, largest[0], functools.partial(tile, *panel))
-    )
+def _max_plus(code: Code, *arguments: Any) -> None:
+    """The same with the maximum for the sum and + for *, which is one step of Viterbi's algorithm."""
+    _product(code, *arguments, step=lambda a, b, best: select((total := a + b) > best, total, best), start=-math.inf)
 
 
-def _emit_product(
-    step: Callable[..., Any], start: float, builder: Any, *arguments: Any, b_strip: Any = None, tile: Any = _TILE
-) -> None:
-    c, c_row, a, a_row, a_column, b, b_row, rows, columns, depth = arguments
-    vector = vector_at(c)
-    lanes, strip = vector.count, b_strip or vector.count
-
-    def emit(row: Any, column: Any, height: int, width: int) -> None:
-        cells = list(itertools.product(range(height), range(width)))
-
-        def advance(k: Any, sums: list[Any]) -> list[Any]:
-            right = [emit_load(builder, _at(builder, b, (column, strip), (k, b_row), (j, strip))) for j in range(width)]
-            for j in range(0, width, 64 // VECTOR_BYTES) if tile[0] == 1 else ():  # one row only waits for the cache
-                emit_prefetch(builder, _at(builder, b, (column, strip), (k, b_row), (j, strip), (_AHEAD, b_row)))
-            results = []
-            for i in range(height):
-                left = spread(builder, builder.load(_at(builder, a, (row, a_row), (k, a_column), (i, a_row))), lanes)
-                results += [step(builder, left, right[j], sums[i * width + j]) for j in range(width)]
-            return results
-
-        for (i, j), total in zip(
-            cells, _repeat(builder, depth, [filled(vector, start)] * len(cells), advance), strict=True
-        ):
-            emit_store(builder, _at(builder, c, (row, c_row), (column, lanes), (i, c_row), (j, lanes)), total)
-
-    _tiles(builder, rows, builder.udiv(builder.add(columns, I64(lanes - 1)), I64(lanes)), tile, emit)
-
-
-def emit_multiply(builder: Any, *arguments: Any) -> None:
-    """`multiply`, for kernels that write their own code."""
-    _call_shared(builder, "multiply", functools.partial(_emit_product, emit_fma, 0.0), *arguments)
-
-
-def _emit_lanewise(builder: Any, *arguments: Any) -> None:
-    c, c_row, c_column, a, a_row, a_outer, a_inner, b, b_column, b_outer, b_inner = arguments[:11]
-    rows, columns, outer, inner, accumulate = arguments[11:]
-
-    def emit(row: Any, column: Any, height: int, width: int) -> None:
-        corner = _at(builder, c, (row, c_row), (column, c_column))
-        cells = [_at(builder, corner, (i, c_row), (j, c_column)) for j in range(width) for i in range(height)]
-
-        def advance(p: Any, q: Any, sums: list[Any]) -> list[Any]:
-            a_step = _at(builder, a, (row, a_row), (p, a_outer), (q, a_inner))
-            b_step = _at(builder, b, (column, b_column), (p, b_outer), (q, b_inner))
-            left = [emit_load(builder, _at(builder, a_step, (i, a_row))) for i in range(height)]
-            results = []
-            for j in range(width):
-                right = emit_load(builder, _at(builder, b_step, (j, b_column)))
-                results += [emit_fma(builder, left[i], right, sums[j * height + i]) for i in range(height)]
-            return results
-
-        starts = [builder.select(accumulate, emit_load(builder, cell), filled(vector_at(c), 0.0)) for cell in cells]
-        totals = _repeat(
-            builder, outer, starts, lambda p, sums: _repeat(builder, inner, sums, functools.partial(advance, p))
-        )
-        for cell, total in zip(cells, totals, strict=True):
-            emit_store(builder, cell, total)
-
-    _tiles(builder, rows, columns, _LANEWISE_TILE, emit)
-
-
-def emit_transpose(
-    builder: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
-) -> None:
-    width, blank = vector_at(source).count, filled(vector_at(source), 0.0)
-
-    def lanes_in(line: int, line_count: Any, lane_count: Any) -> Any:
-        exists = builder.icmp_signed("<", I64(line), line_count)
-        return builder.select(exists, _smaller(builder, lane_count, I64(width)), I64(0))
-
-    def move_block(row: Any, column: Any, load: Callable[..., Any], store: Callable[..., None]) -> None:
-        block = [load(_at(builder, source, (row, source_row), (column, 1), (i, source_row)), i) for i in range(width)]
-        for _ in range(width.bit_length() - 1):  # perfect shuffles, each of which rotates the index bits by one
-            block = [
-                shuffle(builder, first, second, [half + lane // 2 + lane % 2 * width for lane in range(width)])
-                for first, second in zip(block[: width // 2], block[width // 2 :], strict=True)
-                for half in (0, width // 2)
-            ]
-        for j in range(width):
-            store(_at(builder, target, (column, target_row), (row, 1), (j, target_row)), j, block[j])
-
-    with (
-        for_range(builder, 0, columns, width) as column,
-        for_range(builder, 0, rows, width) as row,
-    ):
-        height, length = builder.sub(rows, row), builder.sub(columns, column)
-        with builder.if_else(builder.icmp_signed(">=", _smaller(builder, height, length), I64(width))) as (
-            whole,
-            ragged,
-        ):
-            with whole:
-                move_block(
-                    row, column, lambda at, i: emit_load(builder, at), lambda at, j, line: emit_store(builder, at, line)
-                )
-            with ragged:
-                move_block(
-                    row,
-                    column,
-                    lambda at, i: emit_load_first(builder, at, lanes_in(i, height, length), blank),
-                    lambda at, j, line: emit_store_first(builder, at, lanes_in(j, length, height), line),
-                )
-
-
-def _call_shared(builder: Any, name: str, emit: Callable[..., None], *arguments: Any) -> None:
-    """Call a function that is emitted once for the whole kernel, and never inlined."""
-    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    name = f"graphcore_{name}_{arguments[0].type.pointee}"
-    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
-    if function.is_declaration:
-        function.linkage = "linkonce_odr"
-        function.attributes.add("noinline")
-        inner = ir.IRBuilder(function.append_basic_block())
-        emit(inner, *function.args)
-        inner.ret_void()
-    builder.call(function, arguments)
-
-
-def _product(name: str, step: Callable[..., Any], start: float) -> Any:
+def _for_numba(routine: Callable[..., None]) -> Any:
     @instruction("void")
     def product(
         builder: Any, c: Any, c_row: Any, a: Any, a_row: Any, a_column: Any, b: Any, b_row: Any, m: Any, n: Any, k: Any
     ) -> None:
-        emit = functools.partial(_emit_product, step, start)
-        _call_shared(builder, name, emit, c, c_row, a, a_row, a_column, b, b_row, m, n, k)
+        (code := Code(builder)).call(routine, *code.wrapped(c, c_row, a, a_row, a_column, b, b_row, m, n, k))
 
     return product
 
 
-# c[m, n] = a[m, k] @ b[k, n]. The rows of b and c must be padded to whole vectors, and k must be at least one.
-multiply = _product("multiply", emit_fma, 0.0)
-
-# The same with the maximum for the sum and + for *, which is one step of Viterbi's algorithm.
-max_plus = _product("max_plus", lambda builder, a, b, c: emit_maximum(builder, builder.fadd(a, b), c), -math.inf)
+multiply, max_plus = _for_numba(multiply_matrices), _for_numba(_max_plus)
 
 
 @instruction("void")
@@ -245,12 +116,31 @@ def multiply_strips(
     builder: Any, c: Any, c_row: Any, a: Any, a_row: Any, b: Any, b_row: Any, b_strip: Any, m: Any, n: Any, k: Any
 ) -> None:
     """`multiply`, where the vectors along a row of b are `b_strip` apart, and m may be as small as one."""
-    emit = functools.partial(_emit_product, emit_fma, 0.0, builder, c, c_row, a, a_row, I64(1), b, b_row, m, n, k)
-    fewer = I64(0)
-    for most, tile in (*_FLAT_TILES, (2**62, _TILE)):
-        with builder.if_then(builder.and_(builder.icmp_signed(">", m, fewer), builder.icmp_signed("<=", m, I64(most)))):
-            emit(b_strip=b_strip, tile=tile)
-        fewer = I64(most)
+    code, fewer = Code(builder), 0
+    c, c_row, a, a_row, b, b_row, b_strip, m, n, k = code.wrapped(c, c_row, a, a_row, b, b_row, b_strip, m, n, k)
+    for most, tile in (*_FLAT_TILES, (2**62, TILE)):
+        with code.when(~(m <= fewer) & (m <= most)):
+            _product(code, c, c_row, a, a_row, 1, b, b_row, m, n, k, strip=b_strip, tile=tile)
+        fewer = most
+
+
+def _lanewise(code: Code, *arguments: Any) -> None:
+    c, c_row, c_column, a, a_row, a_outer, a_inner, b, b_column, b_outer, b_inner = arguments[:11]
+    rows, columns, outer, inner, adds = arguments[11:]
+
+    def read(first: Pointer, step: Int, count: int, onward: Int, q: Int) -> Iterator[Lanes]:
+        return ((first + q * onward + i * step).load(c.lanes) for i in range(count))
+
+    for row, column, height, width in _tiles(code, rows, columns, _LANEWISE_TILE):
+        corner = c + row * c_row + column * c_column
+        cells = [corner + i * c_row + j * c_column for j in range(width) for i in range(height)]
+        sums = [select(adds.spread(c.lanes), cell.load(c.lanes), c.filled(c.lanes, 0)) for cell in cells]
+        for p in code.loop(0, outer, carrying=sums):
+            of_a = functools.partial(read, a + row * a_row + p * a_outer, a_row, height, a_inner)
+            of_b = functools.partial(read, b + column * b_column + p * b_outer, b_column, width, b_inner)
+            accumulate(code, sums, (0, inner), of_b, lambda q, of_a=of_a: [*of_a(q)])  # type: ignore[misc]
+        for cell, total in zip(cells, sums, strict=True):
+            cell.store(total)
 
 
 @instruction("void")
@@ -261,12 +151,4 @@ def multiply_lanewise(builder: Any, c: Any, a: Any, b: Any, counts: Any, accumul
     elements of `a` are read less often, so it should be the one that is not aligned.
     """
     arguments = [item for group in (c, a, b, counts) for item in unpack(builder, group)]
-    _call_shared(builder, "lanewise", _emit_lanewise, *arguments, accumulate)
-
-
-@instruction("void")
-def transpose(
-    builder: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
-) -> None:
-    """target[j, i] = source[i, j], for a source of that many rows and columns. It needs no padding."""
-    _call_shared(builder, "transpose", emit_transpose, target, target_row, source, source_row, rows, columns)
+    (code := Code(builder)).call(_lanewise, *code.wrapped(*arguments, accumulate))

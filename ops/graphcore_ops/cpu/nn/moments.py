@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.elementwise.lanes import absolute
-from graphcore_ops.cpu.native.generating import Code, Int, Pointer, fma, generated, lanes_for
+from graphcore_ops.cpu.elementwise.lanes import absolute, fma
+from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, lanes_for
 from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.threads import task_count
-from graphcore_ops.ir.errors import OperandError
+from graphcore_ops.ir.errors import require_gradient
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # So many rows are summed in registers, for one vector of channels after another.
@@ -52,8 +52,7 @@ def channel_moments(xp: ArrayModule, x: Array) -> Any:
 
 
 def channel_sums(xp: ArrayModule, g: Array, x: Array, mean: Array) -> Any:
-    if g.shape != x.shape:
-        raise OperandError(f"a gradient of shape {list(g.shape)} does not fit {list(x.shape)}")
+    require_gradient(g, x)
     return _sums(xp, *map(xp.ascontiguousarray, (g, x, mean)), moments=False)
 
 

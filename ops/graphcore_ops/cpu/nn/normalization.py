@@ -27,7 +27,7 @@ from graphcore_ops.cpu.native.simd import (
 from graphcore_ops.cpu.tables.arguments import Span
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.cpu.tensor.reduction import reduce_sum
-from graphcore_ops.ir.errors import OperandError
+from graphcore_ops.ir.errors import OperandError, require_gradient
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
 # Vector sums are flushed into a double this often, which bounds their rounding error.
@@ -54,11 +54,6 @@ def _require_scales(scale: Array, shift: Array, count: int) -> None:
         raise OperandError(f"there are {len(scale)} scales and {len(shift)} shifts for {count} channels")
 
 
-def _require_gradient(g: Array, x: Array) -> None:
-    if g.shape != x.shape:
-        raise OperandError(f"a gradient of shape {list(g.shape)} does not fit {list(x.shape)}")
-
-
 def normalize(xp: ArrayModule, x: Array, scale: Array, shift: Array, *, epsilon: float) -> tuple[Array, ...]:
     _require_scales(scale, shift, x.shape[1])
     dtype = x.dtype
@@ -71,7 +66,7 @@ def normalize(xp: ArrayModule, x: Array, scale: Array, shift: Array, *, epsilon:
 def normalize_backward(
     xp: ArrayModule, g: Array, x: Array, scale: Array, mean: Array, variance: Array, *, epsilon: float
 ) -> tuple[Array, ...]:
-    _require_gradient(g, x)
+    require_gradient(g, x)
     operands = _widened(xp, x, g, scale, mean, variance)
     results = [xp.empty(shape, operands[0].dtype) for shape in (x.shape, scale.shape, scale.shape)]
     _launch(xp, _backward, 1, *operands, False, float(epsilon), *results)
@@ -89,7 +84,7 @@ def normalize_rows(xp: ArrayModule, x: Array, scale: Array, shift: Array, *, eps
 def normalize_rows_backward(
     xp: ArrayModule, g: Array, x: Array, scale: Array, mean: Array, variance: Array, *, epsilon: float
 ) -> tuple[Array, ...]:
-    _require_gradient(g, x)
+    require_gradient(g, x)
     x, g, *vectors = map(xp.ascontiguousarray, (x, g, scale, mean, variance))
     d_x, bands = xp.empty(x.shape, x.dtype), ((x.shape[0] + _BAND - 1) // _BAND, x.shape[1])
     sums = [xp.empty(bands, x.dtype) for _ in range(2)]

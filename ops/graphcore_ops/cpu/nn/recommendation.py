@@ -6,11 +6,9 @@ import importlib
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from graphcore_ops.cpu.native.jit import kernel
+from graphcore_ops.cpu.native.emitting import I64, call_address
+from graphcore_ops.cpu.native.jit import instruction, kernel
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -25,13 +23,9 @@ def _xxh64() -> int | None:
     return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _call_xxh64(typing_context: Any, function: Any, start: Any, size: Any, seed: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word = ir.IntType(64)
-        return builder.call(builder.inttoptr(args[0], ir.FunctionType(word, [word] * 3).as_pointer()), args[1:])
-
-    return types.uint64(*[types.int64] * 4), emit
+@instruction("uint64")
+def _call_xxh64(builder: Any, function: Any, start: Any, size: Any, seed: Any) -> Any:
+    return call_address(builder, function, I64, start, size, seed)
 
 
 def hash_rows(xp: ArrayModule, ids: Array, *, count: int, modulus: int) -> Any:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from graphcore_ops.cpu.elementwise import lanes as scalar
+from graphcore_ops.cpu.native.generating import Code, Pointer, generated, unravel
 from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import (
     all_sum,
@@ -40,9 +42,14 @@ def _by_rows(xp: ArrayModule, function: Any, matrix: Array, *arguments: Any) -> 
 
 
 def _along(xp: ArrayModule, x: Array, axis: int, logarithm: bool, out: Array | None) -> Any:
-    if not _suits(x) or not all(map(is_one, x.shape[axis:][1:])):
+    if not _suits(x):
         return (portable.log_softmax if logarithm else portable.softmax).function(xp, x, axis, out=out)
     out = xp.empty(x.shape, x.dtype) if out is None else out
+    if not all(map(is_one, inner := x.shape[axis:][1:])):
+        planes = xp.ascontiguousarray(x).reshape(-1, x.shape[axis], math.prod(inner))
+        tasks = task_count(_WORK_PER_ELEMENT * x.size, x.size)
+        xp.launch(_across_planes(logarithm=logarithm), planes, out.reshape(planes.shape), tasks=tasks)
+        return out
     rows, no_labels = xp.ascontiguousarray(x).reshape(-1, x.shape[axis]), (np.empty(0, INDEX), np.empty(0, x.dtype))
     _by_rows(xp, _softmax, rows, out.reshape(rows.shape), logarithm, *no_labels)
     return out
@@ -76,6 +83,27 @@ def softmax_loss_slope(
     out = xp.empty(probabilities.shape, probabilities.dtype) if out is None else out
     _by_rows(xp, _slope, *map(xp.ascontiguousarray, (probabilities, labels.astype(INDEX, copy=False), weights)), out)
     return out
+
+
+@generated
+def _across_planes(code: Code, x: Pointer, y: Pointer, *, logarithm: bool) -> None:
+    """Along the middle axis, as for each pixel's classes. A vector holds neighbouring pixels."""
+    (count, classes, length), width = x.shape, x.lanes
+    vectors = (length + (width - 1)) // width
+    for unit in code.loop(*code.share(count * vectors)):
+        image, vector = unravel(unit, [vectors])
+        first, left = image * classes * length + vector * width, code.smaller(length - vector * width, width)
+        span, top, total = (first, first + classes * length, length), [x.filled(width, -math.inf)], [x.filled(width, 0)]
+        for at in code.loop(*span, top):
+            top[0] = scalar.maximum((x + at).load_first(width, left), top[0])
+        for at in code.loop(*span, total):
+            shifted = (x + at).load_first(width, left) - top[0]
+            total[0] += (weight := scalar.exp_of_negative(shifted))
+            (y + at).store_first(left, shifted if logarithm else weight)
+        shift = scalar.log(total[0]) if logarithm else total[0]
+        for at in code.loop(*span):
+            stored = (y + at).load_first(width, left)
+            (y + at).store_first(left, stored - shift if logarithm else stored / shift)
 
 
 @kernel

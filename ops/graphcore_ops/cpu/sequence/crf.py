@@ -34,7 +34,8 @@ from graphcore_ops.cpu.native.simd import (
     store_first,
     zero,
 )  # fmt: skip
-from graphcore_ops.cpu.native.tiles import multiply, transpose
+from graphcore_ops.cpu.native.tiles import multiply
+from graphcore_ops.cpu.native.transposing import transpose
 from graphcore_ops.cpu.sequence import crf_log_space
 from graphcore_ops.cpu.sequence.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
 from graphcore_ops.cpu.sequence.crf_log_space import TRUSTED

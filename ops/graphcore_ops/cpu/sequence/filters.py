@@ -20,13 +20,8 @@ from graphcore_ops.cpu.native.simd import (
     zero,
 )
 from graphcore_ops.cpu.sequence.segments import as_bits
-from graphcore_ops.ir.errors import OperandError
+from graphcore_ops.ir.errors import require_gradient
 from graphcore_ops.ir.primitive import Array, ArrayModule
-
-
-def _require_like(g: Array, y: Array) -> None:
-    if g.shape != y.shape:
-        raise OperandError(f"a gradient of shape {list(g.shape)} does not fit a result of shape {list(y.shape)}")
 
 
 def segment_softmax(xp: ArrayModule, x: Array, offsets: Array) -> Array:
@@ -61,7 +56,7 @@ def softmax_run(x: Pointer, y: Pointer, count: int) -> tuple[float, float]:
 
 
 def segment_softmax_backward(xp: ArrayModule, y: Array, g: Array, offsets: Array) -> Array:
-    _require_like(g, y)
+    require_gradient(g, y)
     slopes: Array = xp.empty(y.shape, y.dtype)
     _softmax_backward(*map(xp.ascontiguousarray, (y, g, offsets)), slopes)
     return slopes
@@ -108,7 +103,7 @@ def lookahead(xp: ArrayModule, x: Array, weights: Array, offsets: Array) -> Arra
 
 
 def lookahead_backward(xp: ArrayModule, g: Array, x: Array, weights: Array, offsets: Array) -> tuple[Array, Array]:
-    _require_like(g, x)
+    require_gradient(g, x)
     g, products = xp.ascontiguousarray(g), xp.zeros(weights.shape, x.dtype)
     _correlate(g, xp.ascontiguousarray(x), xp.ascontiguousarray(offsets), products)
     return _filtered(xp, g, weights, offsets, -1), products

@@ -12,7 +12,8 @@ from graphcore_ops.cpu.native.emitting import call_address
 from graphcore_ops.cpu.native.jit import instruction, kernel
 from graphcore_ops.cpu.native.simd import aligned, lanes, load_first, on_stack, pointer, store, zero
 from graphcore_ops.cpu.native.target import VECTOR_BYTES
-from graphcore_ops.cpu.native.tiles import multiply_strips, transpose
+from graphcore_ops.cpu.native.tiles import multiply_strips
+from graphcore_ops.cpu.native.transposing import transpose
 from graphcore_ops.cpu.sequence.chains import length, longest_first
 from graphcore_ops.cpu.sequence.recurrent_stages import CompiledCell
 from graphcore_ops.cpu.tables.arguments import TASK, Each, Words

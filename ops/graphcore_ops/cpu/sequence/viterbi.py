@@ -26,7 +26,8 @@ from graphcore_ops.cpu.native.simd import (
     store,
     zero,
 )  # fmt: skip
-from graphcore_ops.cpu.native.tiles import max_plus, transpose
+from graphcore_ops.cpu.native.tiles import max_plus
+from graphcore_ops.cpu.native.transposing import transpose
 from graphcore_ops.cpu.sequence.chains import GROUP, centre_weights, form_group, length, row_maximum, share_of
 from graphcore_ops.cpu.sequence.viterbi_lanes import decode_in_lanes, suits_lanes
 from graphcore_ops.cpu.tables.arguments import TASK

@@ -15,7 +15,7 @@ _CANDIDATES = 64
 
 
 class Call(NamedTuple):
-    """Without `code`, it runs two branches side by side, and its words are their lists of calls."""
+    """Without `code`, it runs the two sides of a fork at once, and its words are their lists of calls."""
 
     code: Code | None
     tasks: Integer

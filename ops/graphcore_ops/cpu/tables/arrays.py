@@ -40,6 +40,12 @@ def dense_steps(shape: Shape) -> Shape:
     return tuple(itertools.accumulate(reversed(shape), operator.mul, initial=1))[-2::-1]
 
 
+def strided(x: Any) -> tuple[Any, Shape]:
+    """A real or staged array as a kernel can take it, dense or not: its first element, and its steps from there."""
+    steps = x.steps if type(x) is StagedArray else tuple(stride // x.itemsize for stride in x.strides)
+    return x[(*[0] * x.ndim, None)], steps
+
+
 class StagedArray:
     """`start` and `steps` count elements."""
 

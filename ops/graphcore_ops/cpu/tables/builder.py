@@ -10,7 +10,7 @@ import numpy as np
 from graphcore_ops.cpu.tables import threads
 from graphcore_ops.cpu.tables.arena import Call
 from graphcore_ops.cpu.tables.arguments import lay_out
-from graphcore_ops.cpu.tables.arrays import Memory, StagedArray, is_one
+from graphcore_ops.cpu.tables.arrays import Memory, StagedArray, dense_steps, is_one
 from graphcore_ops.cpu.tables.copying import copy_into
 from graphcore_ops.cpu.tables.driver import DENSE_AND_ALIGNED, WRITABLE
 from graphcore_ops.cpu.tables.integers import (
@@ -125,6 +125,13 @@ class TableBuilder:
             return b if is_one(a) else a
         return (_EXTREMES.get(primitive) or primitive.portable_kernel(self))(a, b)
 
+    def channels_of(self, x: StagedArray, shape: Sequence[Integer]) -> StagedArray:
+        """`x`, which is a slice of a dense array's last axis, with its lengths stated as these."""
+        for own, length in zip(x.shape, shape, strict=True):
+            expect_equal(own, length)
+        steps = [step * x.steps[-2] for step in dense_steps(tuple(shape[:-1]))]
+        return StagedArray(self, x.memory, x.dtype, tuple(shape), x.start, (*steps, 1))
+
     def operand(self, shape: Sequence[Integer], dtype: DType, writable: bool) -> StagedArray:
         """The next of the table's arrays."""
         return self._given(self.empty(shape, dtype), writable)
@@ -143,15 +150,15 @@ class TableBuilder:
         return x
 
     def side_by_side(self, first: Callable[[], object], second: Callable[[], object], work: Integer) -> None:
-        """Add two branches. They get a thread each, if there is enough work, unless they could use more."""
-        branches = []
-        for branch in (first, second):
+        """Add the two sides of a fork. They get a thread each, if there is enough work, unless they could use more."""
+        sides = []
+        for side in (first, second):
             start = len(self.calls)
-            branch()
-            branches.append(self.calls[start:])
+            side()
+            sides.append(self.calls[start:])
             del self.calls[start:]
-        could_use_more = larger(0, branches[0][-1].tasks - 2) if branches[0] else 0
-        self.calls.append(Call(None, larger(1, smaller(threads.task_count(work, 2), 2 - could_use_more)), branches))
+        could_use_more = larger(0, sides[0][-1].tasks - 2) if sides[0] else 0
+        self.calls.append(Call(None, larger(1, smaller(threads.task_count(work, 2), 2 - could_use_more)), sides))
 
     def start_commit(self) -> None:
         """Later calls change state. They are made only when the run has succeeded, and cannot fail."""

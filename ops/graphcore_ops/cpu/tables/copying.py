@@ -1,74 +1,91 @@
 """Copies between strided arrays. In a table, this is what a view costs if a kernel needs it dense."""
 
-import contextlib
-import functools
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from llvmlite import ir
-
-from graphcore_ops.cpu.native.emitting import I8, I64, begin, call_named, emit_span, for_range, offset, read
-from graphcore_ops.cpu.native.machine_code import ENTRY, Generated
-from graphcore_ops.cpu.native.simd import emit_store, spread
+from graphcore_ops.cpu.elementwise.lanes import Lanes
+from graphcore_ops.cpu.native.generating import Code, Pointer, generated, unravel
+from graphcore_ops.cpu.native.simd import shuffle
 from graphcore_ops.cpu.native.target import VECTOR_BYTES
-from graphcore_ops.cpu.tables.arguments import Words
-from graphcore_ops.cpu.tables.arrays import StagedArray, is_one
-from graphcore_ops.cpu.tables.integers import key_of
+from graphcore_ops.cpu.tables.arrays import StagedArray, is_one, strided
+from graphcore_ops.cpu.tables.integers import is_known, key_of
 from graphcore_ops.cpu.tables.threads import task_count
 
 _WORK_PER_BYTE = 3
 
 
-class _Copy:
-    """`inner` has the steps of the target and the source along the innermost loop, if they are 1 and 0 or 1."""
-
-    def __init__(self, itemsize: int, depth: int, inner: tuple[int, int] | None) -> None:
-        self._form = itemsize, depth, inner
-
-    def code(self, signature: object) -> Generated:
-        return Generated(__name__, repr(self._form), functools.partial(_emit, *self._form))
+class _Loop(NamedTuple):
+    length: Any
+    target: Any  # how far each moves on
+    source: Any
 
 
 def copy_into(target: StagedArray, source: StagedArray) -> None:
-    loops: list[tuple[Any, Any, Any]] = []  # a length and two steps, outermost first
-    for length, *steps in zip(target.shape, target.steps, source.steps, strict=True):
-        if loops and all(
-            key_of(outer) == key_of(length * own) for outer, own in zip(loops[-1][1:], steps, strict=True)
-        ):
-            loops[-1] = loops[-1][0] * length, *steps
-        elif not is_one(length):
-            loops.append((length, *steps))
-    loops = loops or [(1, 1, 1)]
-    if len(loops) > 2 and key_of(loops[-1][0]) in (2, 3, 4):  # so short a loop is better on the outside
-        loops[-2:] = loops[-1], loops[-2]
-    inner: Any = tuple(map(key_of, loops[-1][1:]))
-    kernel = _Copy(target.itemsize, len(loops), inner if inner in ((1, 1), (1, 0)) else None)
-    tasks = task_count(_WORK_PER_BYTE * target.itemsize * math.prod(loop[0] for loop in loops), loops[0][0])
-    target.table.launch(kernel, Words([target, source, *[number for loop in loops for number in loop]]), tasks=tasks)
+    loops: list[_Loop] = []  # outermost first
+    for loop in map(_Loop, target.shape, target.steps, source.steps):
+        if loops and all(key_of(loops[-1][k]) == key_of(loop.length * loop[k]) for k in (1, 2)):
+            loops[-1] = loop._replace(length=loops[-1].length * loop.length)
+        elif not is_one(loop.length):
+            loops.append(loop)
+    loops, ways, strand = loops or [_Loop(1, 1, 1)], 1, 0
+    if len(loops) > 1 and key_of(count := loops[-1].length) in (2, 3, 4):
+        if [*map(key_of, (loops[-1].target, *loops[-2][1:]))] == [1, count, 1]:  # as when channels are shuffled
+            ways, _, strand = loops.pop()
+        elif len(loops) > 2:  # so short a loop is better on the outside
+            loops[-2:] = loops[-1], loops[-2]
+    last = loops[-1]
+    is_dense = key_of(last.target) == ways and key_of(last.source) in (0, 1)
+    lanes = max(1, VECTOR_BYTES // target.itemsize) if is_dense else 1
+    lanes = min(lanes, 1 << last.length.bit_length() - 1) if is_known(last.length) and last.length else lanes
+    kernel = _copy(lanes=lanes, ways=ways, repeats=key_of(last.source) == 0)
+    tasks = task_count(_WORK_PER_BYTE * target.nbytes, math.prod(loop.length for loop in loops[:2]))
+    target.table.launch(kernel, strided(target)[0], strided(source)[0], tuple(loops), strand, tasks=tasks)
 
 
-def _emit(itemsize: int, depth: int, inner: tuple[int, int] | None, module: ir.Module) -> None:
-    b, frame, task, tasks = begin(module, ENTRY, 3)
-    element = ir.IntType(8 * itemsize)
-    ends = [read(b, frame, index, element.as_pointer()) for index in (1, 2)]
-    with contextlib.ExitStack() as nest:
-        for level in range(depth):
-            length, *steps = (read(b, frame, 3 + 3 * level + k) for k in range(3))
-            first, last = (I64(0), length) if level else emit_span(b, length, task, tasks)
-            index = first if inner and level == depth - 1 else nest.enter_context(for_range(b, first, last))
-            ends = [offset(b, end, b.mul(index, step)) for end, step in zip(ends, steps, strict=True)]
-        (target, source), count = ends, b.sub(last, first)
-        if inner is None:
-            b.store(b.load(source), target)
-        elif inner == (1, 1):
-            starts = [b.bitcast(end, I8.as_pointer()) for end in ends]
-            size = b.mul(count, I64(itemsize))
-            call_named(b, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *starts, size, ir.IntType(1)(0))
-        else:
-            number, lanes = b.load(source), VECTOR_BYTES // itemsize
-            vector, whole = spread(b, number, lanes), b.and_(count, I64(-lanes))
-            with for_range(b, 0, whole, lanes) as index:
-                emit_store(b, offset(b, target, index), vector)
-            with for_range(b, whole, count) as index:
-                b.store(number, offset(b, target, index))
-    b.ret(I64(0))
+@generated
+def _copy(
+    code: Code, target: Pointer, source: Pointer, loops: Any, strand: Any, *, lanes: int, ways: int, repeats: bool
+) -> None:
+    """The innermost loop interleaves so many `ways`, which start a `strand` apart in the source."""
+    *outer, inner = loops
+    first, last = (inner.length * 0, inner.length) if outer else code.share(inner.length)
+
+    def rows(level: int, to: Pointer, of: Pointer) -> Iterator[tuple[Pointer, Pointer]]:
+        if level == len(outer):
+            yield to, of
+            return
+        # Tasks share out the first two loops, since the first may be a batch of one.
+        nest = outer[level : max(level + 1, 2)]
+        count = math.prod(loop.length for loop in nest)
+        for unit in code.loop(*((0, count) if level else code.share(count))):
+            pairs = list(zip(unravel(unit, [loop.length for loop in nest[1:]]), nest, strict=True))
+            moves = [sum(index * loop[k] for index, loop in pairs) for k in (1, 2)]
+            yield from rows(level + len(nest), to + moves[0], of + moves[1])
+
+    for to, of in rows(0, target, source):
+        for is_short in code.either(last - first < lanes) if lanes > 1 else [True]:
+            width = 1 if is_short else lanes
+            for start in code.vectors(last - first, width):
+                at = of + (first + start) * inner.source
+                strands = [
+                    (at + k * strand).spread(width) if repeats else (at + k * strand).load(width) for k in range(ways)
+                ]
+                (to + (first + start) * inner.target).store(_interleaved(strands))
+
+
+def _interleaved(strands: list[Lanes]) -> Lanes:
+    (head, *rest), builder, width = strands, strands[0].builder, strands[0].vector.type.count
+    if not rest:
+        return head
+    both = [*range(2 * width)]
+    halves = [
+        shuffle(builder, pair[0].vector, pair[-1].vector, both)
+        for pair in (strands[:2], strands[-2:][len(rest) == 2 :])
+    ]
+    return Lanes(
+        builder,
+        shuffle(
+            builder, halves[0], halves[1], [way * width + lane for lane in range(width) for way in range(len(strands))]
+        ),
+    )

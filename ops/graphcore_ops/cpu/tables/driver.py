@@ -145,9 +145,9 @@ def _emit_calls(module: ir.Module, call: Any) -> Any:
     return b.function
 
 
-def _emit_branches(module: ir.Module, calls: Any) -> None:
-    """A kernel whose frame has the pool, the length of the first branch, that of both, and their calls."""
-    b, frame, task, tasks = begin(module, "branches", 3)
+def _emit_fork(module: ir.Module, calls: Any) -> None:
+    """A kernel whose frame has the pool, the length of the first side, that of both, and their calls."""
+    b, frame, task, tasks = begin(module, "run_sides", 3)
     start = b.add(frame, I64(24))
     middle, end = (b.add(start, read(b, frame, index)) for index in (1, 2))
     is_first, is_last = b.icmp_signed("==", task, I64(0)), b.icmp_signed("==", b.add(task, I64(1)), tasks)
@@ -239,7 +239,7 @@ def _emit_commit(module: ir.Module, calls: Any) -> None:
 def _emit(module: ir.Module) -> None:
     _emit_serve(module, look := _emit_look(module))
     calls = _emit_calls(module, _emit_call(module, look))
-    for emit in (_emit_branches, _emit_run, _emit_commit):
+    for emit in (_emit_fork, _emit_run, _emit_commit):
         emit(module, calls)
 
 
@@ -247,7 +247,7 @@ class Driver:
     """Calling its functions releases the GIL."""
 
     def __init__(self, code: MachineCode) -> None:
-        self.serve, self.branches = code.address("serve"), code.address("branches")
+        self.serve, self.fork = code.address("serve"), code.address("run_sides")
         on_tuple = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object)
         self.run, self.commit = on_tuple(code.entry), on_tuple(code.address("commit"))
         self.call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)(code.address("call"))

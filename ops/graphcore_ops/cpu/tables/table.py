@@ -61,9 +61,10 @@ class _Encoder:
             )
         return self.atoms[atom]
 
-    def whole_lines(self, size: Integer) -> Register:
-        """Arrays start on a cache line, and a spare one keeps equal sizes off each other's cache sets."""
-        return self.register((size + (2 * _LINE - 1)) // _LINE * _LINE)
+
+def _half_lines(size: Integer) -> Integer:
+    """Half an array's room. It starts on a cache line, and spare ones keep equal sizes off each other's cache sets."""
+    return (size + (4 * _LINE - 1)) // (2 * _LINE) * _LINE
 
 
 _READS = (Op.DATA, Op.DIMENSION, Op.ELEMENT)
@@ -73,17 +74,17 @@ def _flattened(calls: Iterable[Call]) -> Iterator[Call]:
     for call in calls:
         yield call
         if call.code is None:
-            yield from _flattened(inner for branch in call.words for inner in branch)
+            yield from _flattened(inner for side in call.words for inner in side)
 
 
 def _words(calls: Iterable[Call], loaded: Mapping[Code, MachineCode]) -> list[Any]:
     words = []
     for code, tasks, frame in calls:
         if code is None:
-            first, second = (_words(branch, loaded) for branch in frame)
+            first, second = (_words(side, loaded) for side in frame)
             frame = [threads.ADDRESS, 8 * len(first), 8 * len(first + second), *first, *second]
         frame = [loaded[word].entry if type(word) is Generated else word for word in frame]
-        words += [8 * (3 + len(frame)), loaded[code].entry if code else driver.driver().branches, tasks, *frame]
+        words += [8 * (3 + len(frame)), loaded[code].entry if code else driver.driver().fork, tasks, *frame]
     return words
 
 
@@ -96,9 +97,12 @@ def _encode(builder: TableBuilder, loaded: Mapping[Code, MachineCode]) -> list[i
     # The temporaries come after the registers and the calls, whose size is known only at the end.
     end = head = encoder.constants.setdefault("the head", len(encoder.constants))
     for slot in assign_slots(builder.calls):
-        encoder.atoms.update(dict.fromkeys([memory.address for memory in slot], encoder.emit(Op.ADD, 0, end)))
-        size = encoder.fold(Op.LARGER, dict.fromkeys(encoder.whole_lines(memory.size) for memory in slot))
-        end = encoder.emit(Op.ADD, end, size)
+        sizes = [encoder.register(_half_lines(memory.size)) for memory in slot]
+        half = encoder.fold(Op.LARGER, dict.fromkeys(sizes))
+        middle = encoder.emit(Op.ADD, encoder.emit(Op.ADD, 0, end), half)
+        for memory in slot:
+            encoder.atoms[memory.address] = encoder.emit(Op.ADD, middle, encoder.register(-_half_lines(memory.size)))
+        end = encoder.emit(Op.ADD, end, encoder.emit(Op.ADD, half, half))
     encoder.emit(Op.ROOM, end, 0)
     tasks = encoder.fold(
         Op.LARGER, dict.fromkeys(map(encoder.register, [1, *[call.tasks for call in _flattened(builder.calls)]]))

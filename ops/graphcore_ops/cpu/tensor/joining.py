@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+from graphcore_ops.cpu.tables.arrays import StagedArray
 from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
 
@@ -16,5 +17,6 @@ def concatenate(xp: ArrayModule, parts: tuple[Array, ...], axis: int, *, out: Ar
     edges = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
     out = xp.empty((*before, edges[-1], *after), parts[0].dtype) if out is None else out
     for part, span in zip(parts, itertools.pairwise(edges), strict=True):
-        out[(slice(None),) * axis + (slice(*span),)] = part
+        if not (type(part) is type(out) is StagedArray and part.memory is out.memory):  # or it was made in place
+            out[(slice(None),) * axis + (slice(*span),)] = part
     return out

@@ -26,7 +26,7 @@ def reduce_sum(xp: ArrayModule, x: Array, axes: tuple[int, ...]) -> Any:
     summed, dims, total = {axis % x.ndim for axis in axes}, list(x.shape), x
     # Each run of summed axes, from the last, splits the tensor into three.
     for is_summed, run in itertools.groupby(reversed(range(x.ndim)), lambda k: k in summed or is_one(x.shape[k])):
-        last, *_, first = sorted(2 * list(run), reverse=True)
+        first, last = min(own := list(run)), max(own)
         outer, length, inner = map(math.prod, (dims[:first], dims[first : last + 1], dims[last + 1 :]))
         if is_summed and not is_one(length):
             terms, total = xp.ascontiguousarray(total).reshape(outer, length, inner), xp.empty((outer, inner), x.dtype)

@@ -13,6 +13,10 @@ from graphcore_ops.primitives.convolution.pooling import choice_type
 from graphcore_ops.primitives.tensor.shaping import reshape
 
 Ints = tuple[int, ...]
+# A transposed convolution to fewer channels than this goes through a matrix of patches, and takes no epilogue.
+FEW_CHANNELS = 5
+# Depthwise windows up to this wide are unrolled, as `convolve_then_depthwise` needs them to be.
+WIDEST_UNROLLED = 11
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # or the number 1.0 would equal the value with number 1
@@ -61,13 +65,33 @@ def convolve_last(
     """`w` has this `shape`, or is the vector that `pack_filters` made of it. The `operands` are the epilogue's."""
 
 
-def _transposed(y: Value, w: Value, size: Shape, *, groups: Any, **_: Any) -> TensorType:
+def _convolved_twice(x: Value, first: Any, second: Any, **_: Any) -> TensorType:
+    return _convolved(x, *second)
+
+
+@primitive(infer=_convolved_twice, abstract=True)
+def convolve_then_depthwise(xp: ArrayModule, x: Array, first: Any, second: Any, *, epilogues: Any) -> None:
+    """Each has `convolve_last`'s other operands, with packed filters, and then its strides, dilations and padding."""
+
+
+def _transposed(y: Value, w: Value, size: Shape, operands: Any, *, groups: Any, **_: Any) -> TensorType:
     return TensorType((y.shape[0], *size, w.shape[1] * groups), y.dtype)
 
 
 @primitive(infer=_transposed, abstract=True)
-def convolve_transposed_last(xp: ArrayModule, y: Array, w: Array, size: Ints, **sweep: Any) -> None:
-    """The gradient for x, from that for y."""
+def convolve_transposed_last(
+    xp: ArrayModule, y: Array, w: Array, size: Ints, operands: Any, *, epilogue: Epilogue, **sweep: Any
+) -> None:
+    """The gradient for x, from that for y. With an epilogue, some tap must reach every pixel."""
+
+
+def _resampled(x: Value, firsts: tuple[Value, ...], *_: Any, **__: Any) -> TensorType:
+    return TensorType((x.shape[0], *[each.shape[0] for each in firsts], x.shape[-1]), x.dtype)
+
+
+@primitive(infer=_resampled, abstract=True)
+def resample_last(xp: ArrayModule, x: Array, firsts: Any, weights: Any, operands: Any, *, epilogue: Epilogue) -> None:
+    """The `operands` are the epilogue's."""
 
 
 def _filters(x: Value, y: Value, size: Shape, *, groups: Any, **_: Any) -> TensorType:
