@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time lone depthwise convolutions and stems beside PyTorch's, forward and with their gradients, in both layouts.
 
-Run it with a Python that has graphcore[torch]. The engines take turns, and a figure is the median of the turns' medians.
+Run it with a Python that has graphcore[torch]. The engines take turns. A figure is the median turn's median step.
 """
 
 import argparse

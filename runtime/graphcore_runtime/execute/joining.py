@@ -47,7 +47,7 @@ class Joins:
 
 def _joins_channels(node: Node) -> bool:
     shape = node.outputs[0].shape if node.primitive is concatenate else ()
-    return bool(shape and node.args[1] in (-1, len(shape) - 1) and static_size(shape[-1:]))
+    return bool(shape and node.attrs.get("axis", node.args[-1]) in (-1, len(shape) - 1) and static_size(shape[-1:]))
 
 
 def _reads_elements(node: Node) -> bool:
