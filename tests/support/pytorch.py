@@ -19,6 +19,7 @@ def device(request, monkeypatch):
         _pretend_to_have_a_gpu(monkeypatch)
     if place == "cuda":
         torch.set_default_device("cuda")
+        monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # its convolutions round float32 to 11 bits
     yield
     torch.set_default_device(None)
 
