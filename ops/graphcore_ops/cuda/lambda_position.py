@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphcore_ops.cuda.launch import for_each, kernels
+from graphcore_ops.cuda.matmul.product import matmul
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.lambda_position import require_fit
@@ -44,7 +45,7 @@ class _Local(_Term):
     def forward(self, queries: Array, values: Array, y: Array) -> None:
         table, per_image = self._table(), self.heads * -(-self.v // _RUN) * self.pixels
         for group in self.groups(len(table)):
-            weights = self.xp.ascontiguousarray(table @ queries[group].reshape(-1, self.k, self.pixels))
+            weights = matmul(self.xp, table, queries[group].reshape(-1, self.k, self.pixels))
             self._launch("gather", len(y[group]) * per_image, weights, values[group], y[group])
 
     def backward(self, g: Array, queries: Array, values: Array, d_queries: Array, d_values: Array) -> Any:
@@ -52,10 +53,10 @@ class _Local(_Term):
         d_table = self.xp.zeros(table.shape, table.dtype)
         for group in self.groups(len(table)):
             own = queries[group].reshape(-1, self.k, self.pixels)
-            weights = self.xp.ascontiguousarray(table @ own)
+            weights = matmul(self.xp, table, own)
             self._launch("scatter", len(g[group]) * per_image, weights, g[group], d_values[group])
             self._launch("correlate", weights.size, g[group], values[group], weights)
-            d_queries[group] = (table.T @ weights).reshape(-1, *queries.shape[1:])
+            d_queries[group] = matmul(self.xp, table.T, weights).reshape(-1, *queries.shape[1:])
             d_table += (weights @ own.swapaxes(1, 2)).sum(0)
         return d_table.reshape(self.side, self.side, self.u, self.k).swapaxes(2, 3).copy()
 
@@ -79,7 +80,7 @@ class _Global(_Term):
         table = self._table()
         for group in self.groups(self.u * self.pixels):
             weights = self._by_image(self._by_pixel(queries[group]) @ table)
-            y[group] = (self._context(values[group]) @ weights.swapaxes(2, 3)).reshape(y[group].shape)
+            y[group] = matmul(self.xp, self._context(values[group]), weights.swapaxes(2, 3)).reshape(y[group].shape)
 
     def backward(self, g: Array, queries: Array, values: Array, d_queries: Array, d_values: Array) -> Any:
         table = self._table()
@@ -87,7 +88,7 @@ class _Global(_Term):
         for group in self.groups(self.u * self.pixels):
             own, incoming = self._by_pixel(queries[group]), g[group].reshape(-1, self.heads, self.v, self.pixels)
             d_values[group] = (incoming @ self._by_image(own @ table)).sum(1).reshape(values[group].shape)
-            d_weights = (incoming.swapaxes(2, 3) @ self._context(values[group])).transpose(2, 0, 1, 3)
+            d_weights = matmul(self.xp, incoming.swapaxes(2, 3), self._context(values[group])).transpose(2, 0, 1, 3)
             d_weights = d_weights.reshape(self.pixels, -1, self.u * self.pixels)
             d_queries[group] = (d_weights @ table.swapaxes(1, 2)).transpose(1, 2, 0).reshape(queries[group].shape)
             d_table += own.swapaxes(1, 2) @ d_weights

@@ -40,8 +40,7 @@ def read_source(name: str) -> str:
 def compile_source(xp: ArrayModule, source: str, *options: str) -> Callable[[str], Any]:
     """The source's kernels by name. They take dense arrays, Python ints as `Index` and floats as `double`."""
     module = xp.RawModule(code=read_source("common.cuh") + source, options=("--std=c++17", *options))
-    find: Callable[[str], Any] = module.get_function
-    return find
+    return functools.cache(module.get_function)  # CuPy would ask the driver again for each launch
 
 
 def _with_headers(source: str) -> str:

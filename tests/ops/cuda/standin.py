@@ -18,7 +18,8 @@ import cupy as real
 import emulation
 import numpy as np
 
-# "upload", "download" (which waits too), "wait", "launch" (of our kernels) and "library" (about what CuPy launches).
+# "upload", "download" (which waits too), "wait", "lookup" and "launch" (of our kernels), and "library" (about what
+# CuPy launches).
 counts = collections.Counter()
 _PROCESS = os.getpid()
 
@@ -284,6 +285,8 @@ class RawModule:
         self._module = emulation.Module(code, options)
 
     def get_function(self, name):
+        _count("lookup")
+
         def launch(grid, block, args):
             _count("launch")
             self._module.launch(name, *grid, *block, _unwrap(args))

@@ -85,6 +85,11 @@ def test_the_resnet(monkeypatch, request):
     assert classifier_calls(lambda x: network.scores(x, 10, network.MIXERS["conv"]), 3, 32, 32) <= 250
 
 
+@pytest.mark.parametrize("context", [{"r": 5}, {"n": 64}], ids=["local", "global"])
+def test_the_lambda_layer(context):
+    assert classifier_calls(lambda x: layers.lambda_layer(x, 16, 4, num_heads=2, **context), 8, 8, 8) <= 110
+
+
 @pytest.mark.parametrize("pool_type", ["max", "avg"])
 def test_windows_of_any_size(pool_type):
     def pooled(size, **options):
