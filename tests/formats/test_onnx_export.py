@@ -293,7 +293,9 @@ def test_a_failed_write_leaves_the_old_files(path, monkeypatch):
     def full_disk(*_):
         raise OSError("no space left")
 
-    monkeypatch.setattr(onnx.numpy_helper, "from_array", full_disk)  # which comes after the weights are written
+    monkeypatch.setattr(
+        "graphcore.formats.onnx.model._serialized", full_disk
+    )  # which comes after the weights are written
     with pytest.raises(OSError, match="no space"):
         export(path, "x", y)
     assert {each: each.read_bytes() for each in path.parent.iterdir()} == before

@@ -1,6 +1,7 @@
 """A computation as an ONNX model: its inputs and outputs, its weights, and its files."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ _SMALLEST_EXTERNAL = 1024  # bytes. Shape inference reads only the constants tha
 _ALIGNMENT = 2**16  # so that a runtime can map external tensors into memory
 
 Dims = Sequence[Any]
+_Pieces = list[bytes | memoryview]
 
 
 def _part_names(name: str, x: LoDValue) -> list[str]:
@@ -51,15 +53,16 @@ class Model:
                 known[symbol] = g.value(symbol.dtype, name=name if _is_text(name) else "")
                 self._weights[known[symbol].name] = name, part
         g.translate(computation.nodes(), known)
-        self._outputs = [each for name, x in fetches for each in self._fetch(name, x, known, dict(computation.feeds))]
+        feeds = dict(computation.feeds)
+        self._outputs = [each for name, x in fetches for each in self._fetch(name, x, known, feeds)]
         self.obstacles = g.obstacles
 
     @staticmethod
     def _require_usable(names: list[str]) -> None:
-        for index, name in enumerate(names):
+        for name, count in Counter(names).items():
             if not _is_text(name):
                 raise fail(f"cannot export {name!r}: an ONNX name must be Unicode text")
-            if name in names[:index]:
+            if count > 1:
                 raise fail(f"cannot export: {name!r} would name both a variable and another one's lengths")
 
     def _feed(self, name: str, x: LoDValue, known: Known) -> None:
@@ -95,9 +98,8 @@ class Model:
         if sum(array.nbytes for array in arrays.values()) + model.ByteSize() > LARGEST_EMBEDDED:
             large = {name: arrays.pop(name) for name in list(arrays) if arrays[name].nbytes >= _SMALLEST_EXTERNAL}
             model.graph.initializer.extend(_write_external(create, f"{file}.data", large))
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in arrays.items())
         with create(file) as stream:
-            stream.write(model.SerializeToString())
+            stream.writelines(_serialized(model, arrays))
 
 
 def _is_text(name: str) -> bool:
@@ -132,14 +134,42 @@ def _live(nodes: Sequence[Node], wanted: Iterable[str]) -> tuple[list[onnx.NodeP
     return kept[::-1], used
 
 
+# Tensors are written straight from their arrays. Going through onnx's messages would hold four copies of them.
+
+
+def _without_data(name: str, array: Array) -> onnx.TensorProto:
+    return onnx.TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))
+
+
+def _raw_data(array: Array) -> memoryview:
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+
+
+def _serialized(model: onnx.ModelProto, arrays: Mapping[str, Array]) -> _Pieces:
+    """`model` with the arrays as initializers. Its graph is taken out of it."""
+    graph: _Pieces = [model.graph.SerializeToString()]
+    for name, array in arrays.items():
+        data = _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [_raw_data(array)])
+        tensor = [_without_data(name, array).SerializeToString(), *data]
+        graph += _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
+    model.ClearField("graph")
+    return [model.SerializeToString(), *_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
+
+
+def _field(number: int, contents: _Pieces) -> _Pieces:
+    """Protobuf's form for bytes or a message, in a field below 16: a tag, and the length at 7 bits to a byte."""
+    length = sum(map(len, contents))
+    *low, high = [length >> shift & 0x7F for shift in range(0, length.bit_length() or 1, 7)]
+    return [bytes([number << 3 | 2, *[bits | 0x80 for bits in low], high]), *contents]
+
+
 def _write_external(create: Create, file: str, arrays: Mapping[str, Array]) -> Iterator[onnx.TensorProto]:
-    """Straight from the arrays, where onnx's own function would first copy all of them into the model."""
     with create(file) as stream:
         for name, array in arrays.items():
             stream.write(bytes(-stream.tell() % _ALIGNMENT))
-            tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))
+            tensor = _without_data(name, array)
             tensor.data_location = onnx.TensorProto.EXTERNAL
             for key, value in (("location", file), ("offset", stream.tell()), ("length", array.nbytes)):
                 tensor.external_data.add(key=key, value=str(value))
-            stream.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+            stream.write(_raw_data(array))
             yield tensor
