@@ -50,6 +50,12 @@ def _crf() -> tuple[Any, list[Any]]:
     return _tagged(_input(_TAGS, lod_level=1))
 
 
+def _partly_labelled_crf() -> tuple[Any, list[Any]]:
+    emission, candidates = _input(_TAGS, lod_level=1), fluid.data("candidates", [-1, _TAGS], "bool", 1)
+    cost = layers.partial_label_crf(emission, candidates, "transition")
+    return cost, [layers.crf_marginals(emission, "transition"), *layers.crf_nbest(emission, "transition", 2)]
+
+
 def _padded_crf() -> tuple[Any, list[Any]]:
     return _tagged(_input(-1, _TAGS), fluid.data("length", [-1, 1], "int64"))
 
@@ -85,15 +91,22 @@ def _lambda_layers() -> tuple[Any, list[Any]]:
     return _classified(layers.lambda_layer(local, 64, dim_k=16, n=64, num_heads=4))
 
 
+def _detector() -> tuple[Any, list[Any]]:
+    boxes, scores = _input(8, 4), fluid.data("scores", [-1, _TAGS, 8])
+    return layers.fc(boxes, 1), [layers.multiclass_nms(boxes, scores, 0.1, nms_top_k=4, keep_top_k=2)]
+
+
 # Each builds a network, and gives its cost and its predictions.
 _NETWORKS: list[Callable[[], tuple[Any, list[Any]]]] = [
     _crf,
+    _partly_labelled_crf,
     _padded_crf,
     _tagger,
     _text_classifier,
     _attention,
     _convolutions,
     _lambda_layers,
+    _detector,
 ]
 
 
@@ -104,7 +117,7 @@ def run_common_networks() -> None:
         with fluid.program_guard(main, startup), fluid.unique_name.guard():
             cost, predictions = build()
             applied = main.clone(for_test=True)
-            fluid.optimizer.Adam().minimize(loss := layers.mean(cost))
+            fluid.optimizer.Adam(lazy_mode=True).minimize(loss := layers.mean(cost))
         fed = [each.name for each in main.list_vars() if each.is_data]
         run_once(startup, [], [], scope, {})
         run_once(main, fed, [loss, *[name for name in ["x@GRAD"] if main.global_block().has_var(name)]], scope, {})
