@@ -189,11 +189,11 @@ def test_tensors_are_fed_to_programs_and_taken_from_them():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_constraints_go_with_the_state_dict_unless_the_module_has_its_own(dtype):
-    allowed = torch.rand(6, 4, generator=torch.Generator().manual_seed(0)) < 0.7
+    allowed = torch.rand(6, 4, generator=torch.Generator().manual_seed(0), device="cpu") < 0.7
     trained, plain, own = CRF(4, allowed_transitions=allowed), CRF(4), CRF(4, allowed_transitions=~allowed)
     state = torch.nn.Sequential(trained).to(dtype).state_dict()
     for module in (plain, own):
         torch.nn.Sequential(module).load_state_dict(state)
     assert torch.equal(plain.allowed_transitions, allowed) and torch.equal(own.allowed_transitions, ~allowed)
-    assert torch.equal(plain.transitions, trained.transitions.float() * allowed[2:])
+    assert torch.equal(plain.transitions, trained.transitions.float() * allowed[2:].to(plain.transitions.device))
     assert (state["0.transitions"].float()[~allowed[2:]] < -1e29).all()
