@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from graphcore.fluid.layer_helper import Layer
+from graphcore.fluid._layer_call import LayerCall
 from graphcore.optypes.registry import OP_TYPES, fluid_op
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.errors import OperandError
@@ -46,7 +46,7 @@ def layer(formula: Callable[..., Value]) -> Callable[..., Variable]:
     @functools.wraps(formula)
     def append(*args: Any, **kwargs: Any) -> Variable:
         given = signature.bind(*args, **kwargs).arguments
-        helper = Layer(op_type)
+        helper = LayerCall(op_type)
         inputs = {name: item for name, item in given.items() if name in slots}
         return helper.multi_op(op_type, inputs, {"Out": 1}, **{k: v for k, v in given.items() if k not in slots})[0]
 

@@ -35,13 +35,13 @@ NAMES = {
     "fluid.core": f"""{" ".join(fluid.core.__all__)} AnalysisConfig AnalysisPredictor BlockDesc EOFException
         NativeConfig OpDesc PaddleBuf PaddleDType PaddleTensor ZeroCopyTensor create_paddle_predictor size_of_dtype""",
     "fluid.layer_helper": "LayerHelper",
-    "paddle.static": "Executor load_inference_model",
+    "paddle.static": "Executor load_inference_model save_inference_model",
 }
 
 # These have public names only because other parts of the library, or PyTorch, call them.
 INTERNAL = """
-    UniqueNameGenerator adopt attach changed checking describe error extra_repr for_startup holding kernel new_op_uid
-    next_feed recipe role_guard selecting unsupported walk
+    UniqueNameGenerator adopt all_ops attach changed checking declares describe error extra_repr for_startup holding
+    kernel new_op_uid next_feed recipe role_guard selecting set_test_mode unsupported walk
 """
 
 
@@ -141,7 +141,7 @@ def _methods(cls: type, described: Collection[Any]) -> Iterator[str]:
     """Those that it does not just inherit from a class with an entry of its own."""
     for name, method in inspect.getmembers(cls, inspect.isroutine):
         owner = next((base for base in cls.__mro__ if name in vars(base)), None)
-        is_new = owner is cls or (owner not in described and owner is not fluid.layer_helper.Layer)
+        is_new = owner is cls or (owner not in described and owner is not fluid.layer_helper.LayerCall)
         if is_new and _is_ours(getattr(method, "__func__", method)) and _is_shown(name, method):
             text = " ".join((inspect.getdoc(method) or "").split())
             yield f"- `{_call(name, method)}`" + (f": {text}" if text else "")

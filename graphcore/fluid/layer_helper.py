@@ -111,4 +111,3 @@ class LayerHelper(LayerCall):
 
 
 LayerHelperBase = LayerHelper
-Layer = LayerCall
