@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphcore_ops.cpu.convolution.depthwise import weighted_sum
 from graphcore_ops.cpu.convolution.direct import Product, multiply_pixels
 from graphcore_ops.cpu.convolution.epilogue import Output, finished
 from graphcore_ops.cpu.convolution.panels import Tile
@@ -18,7 +17,7 @@ from graphcore_ops.cpu.convolution.sliding import Unrolling, reach_of, slide_row
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated
 from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.integers import Integer, at_least, is_known, larger, smaller
-from graphcore_ops.cpu.tables.threads import task_count
+from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.channels_last import WIDEST_UNROLLED, Epilogue
 from graphcore_ops.primitives.convolution.windows import Sweep
@@ -47,35 +46,33 @@ def crowds_the_cache(x: Array, sweep: Sweep) -> bool:
     return bool(width <= WIDEST_UNROLLED and height * (width + 6) > places)
 
 
-def convolve_in_bands(
-    xp: ArrayModule, source: Array | Product, tile: Tile, first: Epilogue, w: Array, sweep: Sweep, y: Output,
-    epilogue: Epilogue,
+def slide_in_bands(
+    xp: ArrayModule, source: Array | Product, dtype: DType, tile: Tile, first: Epilogue, w: Any, sweep: Sweep,
+    y: Output, job: Any, tasks: Integer,
 ) -> None:  # fmt: skip
-    """A block is as wide as `tile`. If the `source` is a product, `first` is its epilogue."""
+    """A block is as wide as `tile`. A product as the `source` has the `first` epilogue. `job` gives the reduction."""
     (images, height, count, channels), width, stride = y.shape, sweep.image[1], sweep.strides[0]
-    form = unrolled(w.dtype, sweep, y)[0]._replace(channels=tile.width)
+    form = unrolled(dtype, sweep, y)[0]._replace(channels=tile.width)
     blocks, shared = -(-channels // tile.width), larger(0, (sweep.window[0] - 1) * sweep.dilations[0] + 1 - stride)
     depth: Integer = source.panels.shape[1] if isinstance(source, Product) else 0
-    work = images * (height * count * (2 * w.size + 16 * channels) + sweep.image[0] * width * channels * depth)
-    tasks = task_count(work, larger(images * height, blocks))
     # Tasks that share out the rows each make those at their borders. Sharing out the blocks exchanges results instead.
     repeated, exchanged = shared * width * depth * (tasks - 1), _WORK_PER_EXCHANGE * images * height * count
     by_rows = larger(at_least(exchanged, repeated), at_least(tasks - 1, blocks))
     rows = smaller(height, larger(_FEWEST_ROWS, _PIXELS // (width * stride)))
     room = ((rows * stride + shared) * width + tile.rows) * tile.width
-    scratch = xp.empty((tasks, room + blocks * shared * width * tile.width), w.dtype)
-    kernel = _forward(tile=tile, first=first, form=form, channels=int(channels), epilogue=epilogue)
+    scratch = xp.empty((tasks, room + blocks * shared * width * tile.width), dtype)
+    kernel = _slide(tile=tile, first=first, form=form, channels=int(channels), job=job)
     bands = _Bands(Each(scratch), images, rows, room, by_rows)
-    xp.launch(kernel, source, np.zeros(form.lanes, w.dtype), w, sweep, y, bands, tasks=tasks)
+    xp.launch(kernel, source, np.zeros(form.lanes, dtype), w, sweep, y, bands, tasks=tasks)
 
 
 @generated
-def _forward(
+def _slide(
     code: Code, source: Any, zeros: Pointer, w: Pointer, sweep: Sweep, y: Output, bands: _Bands,
-    *, tile: Tile, first: Epilogue, form: Unrolling, channels: int, epilogue: Epilogue,
+    *, tile: Tile, first: Epilogue, form: Unrolling, channels: int, job: Any,
 ) -> None:  # fmt: skip
     (height, width), count, blocks = sweep.image, sweep.positions[0], -(-channels // tile.width)
-    pitch, reduction = width * tile.width, weighted_sum(w, y, form, epilogue)
+    pitch, reduction = width * tile.width, job.reduction(code, w, y, zeros, form)
     extent = (sweep.window[0] - 1) * sweep.dilations[0] + 1
     shared, by_rows = code.larger(extent - sweep.strides[0], 0), bands.by_rows.equals(1)
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.cpu.convolution.bands import convolve_in_bands, crowds_the_cache
-from graphcore_ops.cpu.convolution.depthwise import convolve_depthwise, filters_depthwise
+from graphcore_ops.cpu.convolution.depthwise import convolve_depthwise, convolve_product, filters_depthwise
 from graphcore_ops.cpu.convolution.direct import convolve_directly, filters_directly, product_of
 from graphcore_ops.cpu.convolution.epilogue import Into, Output, result_array
 from graphcore_ops.cpu.convolution.layout import fold
@@ -105,10 +104,7 @@ def _convolve(
     xp: ArrayModule, x: Array, panels: Array, bank: _Bank, sweep: Sweep, y: Output, epilogue: Epilogue
 ) -> None:
     x = _with_channels(x, len(bank.filters) * len(bank.channels))
-    if bank.is_depthwise and crowds_the_cache(x, sweep):
-        tile = Tile(1, 4, lanes_for(len(bank.filters), x.dtype))
-        convolve_in_bands(xp, xp.ascontiguousarray(x), tile, Epilogue(), panels, sweep, y, epilogue)
-    elif bank.is_depthwise:
+    if bank.is_depthwise:
         convolve_depthwise(xp, x, panels, sweep, y, epilogue)
     elif bank.side:
         convolve_winograd(xp, x, panels, sweep, y, epilogue)
@@ -145,7 +141,7 @@ def convolve_then_depthwise(
         product = product_of(xp, _with_channels(x, shape[1]), panels, sweep, Output.filling(xp, y, operands).operands)
         filters, sweep = v.reshape(own_bank.packed_shape), Sweep(middle, own_shape[2:], size, *own_window)
         output = Output.filling(xp, y, own_operands)
-        convolve_in_bands(xp, product, bank.tile, epilogues[0], filters, sweep, output, epilogues[1])
+        convolve_product(xp, product, bank.tile, epilogues[0], filters, sweep, output, epilogues[1])
     return y
 
 

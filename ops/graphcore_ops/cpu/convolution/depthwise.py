@@ -1,77 +1,108 @@
 """Convolution with one filter for each channel. Its filters are packed as [vectors of channels, taps, lanes]."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphcore_ops.cpu.convolution.bands import crowds_the_cache, slide_in_bands
+from graphcore_ops.cpu.convolution.direct import Product
 from graphcore_ops.cpu.convolution.epilogue import Output, finish
-from graphcore_ops.cpu.convolution.layout import Windows, windows_of
-from graphcore_ops.cpu.convolution.panels import add_to
-from graphcore_ops.cpu.convolution.sliding import Reduction, Tap, Unrolling, slide, unrolled
+from graphcore_ops.cpu.convolution.panels import Tile, add_to
+from graphcore_ops.cpu.convolution.sliding import Place, Reduction, Tap, Unrolling, slide, unrolled
 from graphcore_ops.cpu.elementwise.lanes import Lanes, fma
-from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, lanes_for
+from graphcore_ops.cpu.native.generating import Code, Pointer, generated, lanes_for
 from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.channels_last import Epilogue
 from graphcore_ops.primitives.convolution.windows import Sweep
 
-# The filters' gradient takes this many positions at a time, and at most this many taps.
-_SLAB, _MOST_TAPS = 32, 9
+# A band is copied so many vectors of channels at a time.
+_BLOCK = 4
+_WORK_PER_RESULT = 16
 
 
-def convolve_depthwise(xp: ArrayModule, x: Array, w: Array, sweep: Sweep, y: Output, epilogue: Epilogue) -> None:
-    form, sweep, y = unrolled(x.dtype, sweep, y)
-    rows = x.shape[0] * math.prod(sweep.positions[:-1])
-    tasks = task_count(rows * sweep.positions[-1] * (2 * w.size + 16 * x.shape[-1]), rows)
-    arguments = xp.ascontiguousarray(x), np.zeros(form.lanes, x.dtype), w, sweep, y
-    xp.launch(_forward(form=form, epilogue=epilogue), *arguments, tasks=tasks)
+class Weighted(NamedTuple):
+    """The convolution itself, as what a sliding kernel does with its windows."""
+
+    epilogue: Epilogue
+
+    def reduction(self, code: Code, w: Pointer, y: Output, zeros: Pointer, form: Unrolling) -> Reduction:
+        weights: dict[int, Lanes] = {}
+
+        def take(sums: list[Lanes], tap: Tap) -> None:
+            for position, k in tap.uses:
+                if position == 0:  # which meets each tap first
+                    weights[k] = _filter_at(w, tap, k, form).load(form.lanes)
+                sums[position] = fma(tap.pixels, weights[k], sums[position])
+
+        def store(sums: list[Lanes], position: int, place: Place) -> None:
+            finish(self.epilogue, y, sums[position], place.pixel, place.channel)
+
+        return Reduction(lambda places: [w.filled(form.lanes, 0.0)] * len(places), take, store)
+
+
+class Correlated(NamedTuple):
+    """The gradient for the filters. It reads that for the results from `y`, and adds to `w`."""
+
+    def reduction(self, code: Code, w: Pointer, y: Output, zeros: Pointer, form: Unrolling) -> Reduction:
+        sums: dict[int, Lanes] = {}
+
+        def start(places: list[Place]) -> list[Lanes]:
+            return [code.choose(at.is_new, y.array + at.pixel + at.channel, zeros).load(form.lanes) for at in places]
+
+        def take(slopes: list[Lanes], tap: Tap) -> None:
+            for position, k in tap.uses:
+                sums[k] = fma(tap.pixels, slopes[position], sums[k]) if position else tap.pixels * slopes[0]
+                if position == form.positions - 1:
+                    add_to(_filter_at(w, tap, k, form), [sums[k]], form.lanes)
+
+        return Reduction(start, take, lambda *_: None)
+
+
+def _filter_at(w: Pointer, tap: Tap, k: int, form: Unrolling) -> Pointer:
+    return w + tap.vector * (w.shape[1] * form.lanes) + tap.row * form.lanes + k * form.lanes
 
 
 @generated
-def _forward(
-    code: Code, x: Pointer, zeros: Pointer, w: Pointer, sweep: Sweep, y: Output, *, form: Unrolling, epilogue: Epilogue
+def _slide(
+    code: Code, x: Pointer, zeros: Pointer, w: Pointer, sweep: Sweep, y: Output, *, form: Unrolling, job: Any
 ) -> None:
-    slide(code, x, zeros, sweep, y, form, weighted_sum(w, y, form, epilogue))
+    slide(code, x, zeros, sweep, y, form, job.reduction(code, w, y, zeros, form))
 
 
-def weighted_sum(w: Pointer, y: Output, form: Unrolling, epilogue: Epilogue) -> Reduction:
-    weights: dict[int, Lanes] = {}
+def _run(xp: ArrayModule, x: Array, w: Any, sweep: Sweep, y: Output, job: Weighted | Correlated, tasks: Any) -> None:
+    if crowds_the_cache(x, sweep):
+        tile = Tile(1, _BLOCK, lanes_for(int(x.shape[-1]), x.dtype))
+        slide_in_bands(xp, xp.ascontiguousarray(x), x.dtype, tile, Epilogue(), w, sweep, y, job, tasks)
+        return
+    form, sweep, y = unrolled(x.dtype, sweep, y)
+    arguments = xp.ascontiguousarray(x), np.zeros(form.lanes, x.dtype), w, sweep, y
+    xp.launch(_slide(form=form, job=job), *arguments, tasks=tasks)
 
-    def take(sums: list[Lanes], tap: Tap) -> None:
-        row = w + tap.vector * (w.shape[1] * form.lanes) + tap.row * form.lanes
-        for position, k in tap.uses:
-            if position == 0:  # which meets each tap first
-                weights[k] = (row + k * form.lanes).load(form.lanes)
-            sums[position] = fma(tap.pixels, weights[k], sums[position])
 
-    def store(sums: list[Lanes], position: int, pixel: Int, channel: Int) -> None:
-        finish(epilogue, y, sums[position], pixel, channel)
+def _tasks(y: Output, sweep: Sweep, more_work: Any = 0) -> Any:
+    work = math.prod(y.shape) * (2 * math.prod(sweep.window) + _WORK_PER_RESULT) + more_work
+    return task_count(work, math.prod(y.shape[:-2]))
 
-    return Reduction([w.filled(form.lanes, 0.0)] * form.positions, take, store)
+
+def convolve_depthwise(xp: ArrayModule, x: Array, w: Array, sweep: Sweep, y: Output, epilogue: Epilogue) -> None:
+    _run(xp, x, w, sweep, y, Weighted(epilogue), _tasks(y, sweep))
+
+
+def convolve_product(
+    xp: ArrayModule, x: Product, tile: Tile, first: Epilogue, w: Array, sweep: Sweep, y: Output, epilogue: Epilogue
+) -> None:
+    """`convolve_depthwise` on the result of a direct convolution, which has that tile and that `first` epilogue."""
+    tasks = _tasks(y, sweep, y.shape[0] * math.prod(sweep.image) * x.panels.size)
+    slide_in_bands(xp, x, w.dtype, tile, first, w, sweep, y, Weighted(epilogue), tasks)
 
 
 def filters_depthwise(xp: ArrayModule, x: Array, y: Array, sweep: Sweep) -> Any:
     """Each task's part of the gradient for the filters, as panels that are one vector wide."""
-    channels, taps = x.shape[-1], math.prod(sweep.window)
-    lanes, together = lanes_for(channels, x.dtype), -(-taps // -(-taps // _MOST_TAPS))
-    windows = windows_of(xp, xp.ascontiguousarray(x), sweep, 1)
-    tasks = task_count(y.size * (2 * taps + 8), (windows.positions.shape[0] + (_SLAB - 1)) // _SLAB)
-    sums = xp.zeros((tasks, -(-channels // lanes), taps + -taps % together, lanes), x.dtype)
-    xp.launch(_filters(lanes=lanes, together=together), Each(sums), windows, y.ravel(), channels, tasks=tasks)
+    channels, slopes = int(x.shape[-1]), Output.filling(xp, y)
+    lanes, tasks = lanes_for(channels, x.dtype), _tasks(slopes, sweep)
+    sums = xp.zeros((tasks, -(-channels // lanes), math.prod(sweep.window), lanes), x.dtype)
+    _run(xp, x, Each(sums), sweep, slopes, Correlated(), tasks)
     return sums
-
-
-@generated
-def _filters(code: Code, w: Pointer, x: Windows, y: Pointer, channels: Int, *, lanes: int, together: int) -> None:
-    (vectors, depth, _), count = w.shape, x.positions.shape[0]
-    for slab in code.loop(*code.share((count + (_SLAB - 1)) // _SLAB)):
-        for first in code.loop(0, depth, together):
-            taps = [x.pixels + x.taps[code.smaller(first + k, x.taps.shape[0] - 1)] for k in range(together)]
-            for vector in code.loop(0, vectors):
-                channel, sums = code.smaller(vector * lanes, channels - lanes), [w.filled(lanes, 0.0)] * together
-                for p in code.loop(slab * _SLAB, code.smaller(slab * _SLAB + _SLAB, count), carrying=sums):
-                    slope, at = (y + (p * channels + channel)).load(lanes), x.positions[p] + channel
-                    sums[:] = [fma((tap + at).load(lanes), slope, total) for tap, total in zip(taps, sums, strict=True)]
-                add_to(w + (vector * depth + first) * lanes, sums, lanes)

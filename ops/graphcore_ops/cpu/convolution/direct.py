@@ -144,7 +144,13 @@ def _filters(
             for j, column in enumerate(columns):
                 gradient = (column + (first + p) * (groups * filters)).load(tile.lanes)
                 (slab + (p * tile.width + j * tile.lanes)).store(gradient)
+        ahead = columns[0] + (first + _SLAB) * (groups * filters)
+
+        def offset(p: Int, ahead: Pointer = ahead, positions: Pointer = positions) -> Int:
+            (ahead + p * (groups * filters)).prefetch(level=2)  # the next slab arrives while this one is multiplied
+            return positions[p]
+
         for row in code.loop(0, depth, tile.rows):
             starts = [pixels + x.taps[code.smaller(row + i, last)] for i in range(tile.rows)]
-            sums = multiply_tile(code, tile, starts, positions.__getitem__, slab, length)
+            sums = multiply_tile(code, tile, starts, offset, slab, length)
             add_to(w + ((group * panels + panel) * depth + row) * tile.width, sums, tile.lanes)

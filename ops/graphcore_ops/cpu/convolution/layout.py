@@ -33,8 +33,11 @@ def rotate_axes(xp: ArrayModule, x: Array, cut: int) -> Any:
 def _transpose(code: Code, y: Pointer, x: Pointer) -> None:
     count, rows, columns = x.shape
     grid = [(length + (_SQUARE - 1)) // _SQUARE for length in (rows, columns)]
+    is_tall = grid[1] < grid[0]
     for unit in code.loop(*code.share(count * grid[0] * grid[1])):
-        matrix, down, across = unravel(unit, grid)
+        # Tasks share out the longer side, which has the pixels, as the convolution before or after does.
+        matrix, outer, inner = unravel(unit, [code.larger(*grid), code.smaller(*grid)])
+        down, across = code.choose(is_tall, outer, inner), code.choose(is_tall, inner, outer)
         start, top, left = matrix * rows * columns, down * _SQUARE, across * _SQUARE
         target, source = y + (start + left * rows + top), x + (start + top * columns + left)
         size = code.smaller(rows - top, _SQUARE), code.smaller(columns - left, _SQUARE)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from graphcore_ops.cpu.convolution.epilogue import Output
-from graphcore_ops.cpu.convolution.sliding import Reduction, Tap, Unrolling, slide, unrolled
+from graphcore_ops.cpu.convolution.sliding import Place, Reduction, Tap, Unrolling, slide, unrolled
 from graphcore_ops.cpu.elementwise.lanes import Lanes, select
-from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated
+from graphcore_ops.cpu.native.generating import Code, Pointer, generated
 from graphcore_ops.cpu.native.simd import spread
 from graphcore_ops.cpu.tables.integers import is_known
 from graphcore_ops.cpu.tables.threads import task_count
@@ -54,11 +54,19 @@ def _pool(code: Code, x: Pointer, padding: Pointer, sweep: Sweep, y: Output, *, 
                 )
             state[i] = select(is_nan, pixels, select(pixels > state[i], pixels, state[i]))
 
-    def store(state: list[Lanes], position: int, pixel: Int, channel: Int) -> None:
+    def store(state: list[Lanes], position: int, place: Place) -> None:
         for array, vector in zip((y.array, *y.operands), state[position::count], strict=True):
-            (array + (pixel + channel)).store(vector)
+            (array + place.pixel + place.channel).store(vector)
 
-    slide(code, x, padding, sweep, y, form, Reduction([first for first in firsts for _ in range(count)], take, store))
+    slide(
+        code,
+        x,
+        padding,
+        sweep,
+        y,
+        form,
+        Reduction(lambda _: [first for first in firsts for _ in range(count)], take, store),
+    )
 
 
 def spread_chosen_last(xp: ArrayModule, y: Array, choice: Array, size: Ints) -> Any:

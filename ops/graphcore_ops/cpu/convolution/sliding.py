@@ -56,12 +56,20 @@ class Tap(NamedTuple):
     uses: list[tuple[int, int]]  # each position that reads it, and with which tap of the row
 
 
-class Reduction(NamedTuple):
-    """A tile's state is `first`. `take` updates it with each tap, and `store` writes it for each position."""
+class Place(NamedTuple):
+    """Where one of a tile's positions has its result."""
 
-    first: list[Lanes]
+    pixel: Int
+    channel: Int
+    is_new: Int  # false if it is past the row's end, or the tile before had it too
+
+
+class Reduction(NamedTuple):
+    """`start` gives a tile's state, `take` updates it with each tap, and `store` writes it for each position."""
+
+    start: Callable[[list[Place]], list[Lanes]]
     take: Callable[[list[Lanes], Tap], None]
-    store: Callable[[list[Lanes], int, Int, Int], None]
+    store: Callable[[list[Lanes], int, Place], None]
 
 
 class Reach(NamedTuple):
@@ -131,14 +139,16 @@ def slide_row(
         for is_usual in code.either(fits & (position + form.positions <= count)):
             inside = {j: None if is_usual and j in middle else (left + j).is_index_of(width) for j in columns}
             corner, first_target = image + left * channels, line + position * step
+            news = [(position + i - wanted).is_index_of(count - wanted) for i in range(form.positions)]
             for vector, offset, channel in vectors():
-                state = list(reduction.first)
+                places = [Place(first_target + i * step, channel, is_new) for i, is_new in enumerate(news)]
+                state = reduction.start(places)
                 for row, tap in _row_taps(code, sweep, reaches, state):
                     base, number = corner + offset + row * (width * channels), row * width + left
                     for j, is_inside in sorted(inside.items()):
                         at = base + j * channels
                         pixels = (at if is_inside is None else code.choose(is_inside, at, padding)).load(form.lanes)
                         reduction.take(state, Tap(pixels, vector, number + j, is_inside, tap * form.window, columns[j]))
-                for i in range(form.positions):
+                for i, place in enumerate(places):
                     with contextlib.nullcontext() if is_usual else code.when(position + i < count):
-                        reduction.store(state, i, first_target + i * step, channel)
+                        reduction.store(state, i, place)
