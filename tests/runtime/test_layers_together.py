@@ -97,7 +97,7 @@ def test_a_transposed_convolution_that_leaves_no_gaps_takes_an_epilogue(side, st
 
 def test_convolutions_and_resizes_write_their_parts_of_a_concatenation(monkeypatch):
     copies, copy = [], builder.copy_into
-    monkeypatch.setattr(builder, "copy_into", lambda target, source: copies.append(target) or copy(target, source))
+    monkeypatch.setattr(builder, "copy_into", lambda xp, *ends: copies.append(ends[0]) or copy(xp, *ends))
     x, feeds = images(16)
     y = layers.conv2d(x, 16, 1)
     parts = [layers.conv2d(y, 5, 1), layers.conv2d(y, 19, 3, padding=1), layers.conv2d(y, 16, 3, padding=1, groups=16)]

@@ -22,6 +22,11 @@ def shuffled(y):
     return layers.reshape(pairs, [0, 10, 6, 7])
 
 
+def as_tokens(y):
+    tokens = layers.layer_norm(layers.transpose(layers.reshape(y, [0, 10, 42]), [0, 2, 1]), begin_norm_axis=2)
+    return layers.reshape(layers.transpose(tokens, [0, 2, 1]), [0, 10, 6, 7])
+
+
 def excited(y):
     return y * conv(layers.pool2d(y, pool_type="avg", global_pooling=True), side=1, act="sigmoid")
 
@@ -35,6 +40,8 @@ BETWEEN = {
     "split and join": lambda y: layers.concat(layers.split(y, [3, 7], 1)[::-1], 1),
     "shuffle": shuffled,
     "resize and pad": lambda y: layers.pad2d(layers.resize_bilinear(y, [9, 8]), [1, 0, 2, 1]),
+    "one filter": lambda y: conv(conv(y, 16), 1) * y,
+    "tokens": lambda y: layers.resize_nearest(as_tokens(y), [9, 8]),
     "transposed": lambda y: layers.conv2d_transpose(y, 9, filter_size=3, stride=2),
 }
 

@@ -43,6 +43,7 @@ _KERNELS = {
     "sequence.segments": "copy_rows sum_rows merge_rows segment_argmax",
     "sequence.viterbi": "viterbi best_paths",
     "tensor.coin_flips": "coin_flips",
+    "tensor.extremes": "extreme_position",
     "tensor.indexing": "validated pick_labelled place_labelled take_rows add_rows take_slices",
     "tensor.joining": "concatenate",
     "tensor.norms": "wide_dot",
@@ -67,7 +68,7 @@ _IN_TABLES = """
     softmax_loss_slope spread_rows spread_runs spread_slices sum_to take_rows take_runs take_slices ticket_for transpose
     validated viterbi wide_dot window
     channel_moments channel_sums convolve_filters_last convolve_last convolve_transposed_last max_pool_last normalize
-    attend convolve_then_depthwise resample resample_last
+    extreme_position attend convolve_then_depthwise resample resample_last
     normalize_backward normalize_rows normalize_rows_backward pack_filters rotate_axes spread_chosen_last sum_pixels
 """
 

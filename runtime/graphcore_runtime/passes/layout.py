@@ -22,6 +22,7 @@ from graphcore_ops.primitives.elementwise.basic import sqrt
 from graphcore_ops.primitives.matmul.epilogues import bounded, matmul_biased
 from graphcore_ops.primitives.matmul.product import matmul
 from graphcore_ops.primitives.nn.normalization import normalize, normalize_backward
+from graphcore_ops.primitives.tensor.creation import full
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.rows import spread_slices, take_slices
 from graphcore_ops.primitives.tensor.shaping import (
@@ -127,6 +128,8 @@ class _Mover(Simplifier):
             results = self._rules[primitive](*args, **attrs)
         elif primitive in self._followers and args[0] in self._twins:
             results = self._followers[primitive](self._twins[args[0]], *args[1:], **attrs)
+        elif primitive is reshape and args[0].ndim == 3 and (tokens := self._known_last(args[0])) is not None:
+            results = self._reshape(_Twin(tokens), *args[1:])  # a transformer's tokens, made an image again
         elif "scalar" in primitive.traits and not attrs:
             results = self._elementwise(primitive, args, node.outputs[0].ndim)
         if results is None:
@@ -157,6 +160,16 @@ class _Mover(Simplifier):
         return transpose(x, rotation(x.ndim, 2)) if has_few and self._known_last(x) is None else self._last(x)
 
     def _convolve(self, x: Value, w: Value, size: Shape, **sweep: Any) -> _Twin:
+        filters, channels, *_ = w.shape
+        if (
+            filters == sweep["groups"] == 1
+            and isinstance(channels, int)
+            and 2 * _FEW <= channels < (static_size(w.shape) or 0)
+        ):
+            # One filter would use one lane. Its channels fill them all, and are then added up.
+            sweep["groups"] = channels
+            parts = _convolved(self._backend, self._last(x), swap_axes(w, 0, 1), size, **sweep)
+            return _Twin(mix_channels(self._backend, parts, full((1, channels), 1, w.dtype)))
         return _Twin(_convolved(self._backend, self._input(x, sweep["groups"]), w, size, **sweep))
 
     def _convolve_transposed(self, y: Value, w: Value, size: Shape, **sweep: Any) -> _Twin:

@@ -14,6 +14,7 @@ from graphcore_ops.cpu.matmul import product as matmul
 from graphcore_ops.cpu.nn import normalization
 from graphcore_ops.cpu.nn.moments import channel_moments, sum_pixels
 from graphcore_ops.cpu.tables import cores, threads
+from graphcore_ops.cpu.tensor.extremes import extreme_position
 from graphcore_ops.primitives.convolution import convolve as convolution
 from graphcore_ops.primitives.convolution import pooling
 from graphcore_ops.primitives.convolution.channels_last import Epilogue
@@ -76,6 +77,28 @@ def test_convolutions(image, filters, side, stride, before, groups):
     assert_close(d_w, convolution.convolve_filters.function(np, x, g, (side, side), **sweep))
 
 
+@pytest.mark.parametrize(("dilations", "before"), [((2, 2), (2, 2)), ((4, 3), (0, 5))])
+def test_dilated_winograd(dilations, before):
+    x, w, sweep = normal(2, 17, 19, 11), normal(18, 17, 3, 3), {"strides": (1, 1), "dilations": dilations, "groups": 1}
+    size = tuple(n + 2 * (b - d) for n, b, d in zip(x.shape[2:], before, dilations, strict=True))
+    g, sweep["before"] = normal(2, 18, *size), before
+    y = tuned.convolve_last(XP, last(x), w, w.shape, size, (), epilogue=Epilogue(), **sweep)
+    assert_close(y, last(convolution.convolve.function(np, x, w, size, **sweep)))
+    d_x = tuned.convolve_transposed_last(XP, last(g), w, x.shape[2:], (), epilogue=Epilogue(), **sweep)
+    assert_close(d_x, last(convolution.convolve_transposed.function(np, g, w, x.shape[2:], **sweep)))
+    d_w = tuned.convolve_filters_last(XP, last(x), last(g), (3, 3), **sweep)
+    assert_close(d_w, convolution.convolve_filters.function(np, x, g, (3, 3), **sweep))
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_each_pixels_best_class(dtype, largest):
+    x = normal(3, 6, 5, 7).round().astype(dtype)
+    x[0, 2:4, 1], x[1, 0, 2], x[2] = np.nan, np.nan, -np.inf
+    want = (np.argmax if largest else np.argmin)(x, 1, keepdims=True)
+    np.testing.assert_array_equal(extreme_position(XP, x, 1, largest=largest), want)
+
+
 @pytest.mark.parametrize(("width", "stride"), [(2, 1), (2, 3), (13, 2)])
 def test_maxima(width, stride):
     x, sweep = normal(3, 11, 13, 21).round() - 9, {"window": (3, width), "strides": (stride,) * 2, "before": (1, 2)}
@@ -89,7 +112,7 @@ def test_maxima(width, stride):
 
 @pytest.mark.parametrize(
     "shape",
-    [(101, 70, 531), (7, 300, 49), (53, 33, 6), (3, 40, 320), (20, 1500, 130), (2, 43, 7), (50, 70, 1)],
+    [(101, 70, 531), (7, 300, 49), (53, 33, 6), (3, 40, 320), (20, 1500, 130), (2, 43, 7), (2, 9, 4500), (50, 70, 1)],
 )
 @pytest.mark.parametrize("batch", [(), (3,)])
 def test_products(shape, batch):

@@ -23,6 +23,9 @@ from graphcore_ops.primitives.convolution.channels_last import FEW_CHANNELS, Epi
 from graphcore_ops.primitives.convolution.convolve import Ints, convolved_shape, filters_shape, transposed_shape
 from graphcore_ops.primitives.convolution.windows import Sweep
 
+# With a larger dilation, most of Winograd's squares would hang over the image's edge.
+_WIDEST_GAP = 4
+
 
 @dataclasses.dataclass(frozen=True)
 class _Bank:
@@ -32,7 +35,7 @@ class _Bank:
     channels: Array
     taps: Array  # in the window's shape
     dtype: DType
-    is_plain: bool  # whether it has no stride and no dilation, and makes all of its result
+    is_plain: bool  # whether it has no stride and little dilation, and makes all of its result
 
     @property
     def is_depthwise(self) -> bool:
@@ -70,7 +73,10 @@ class _Bank:
 @functools.lru_cache(256)
 def _bank(shape: Ints, dtype: DType, strides: Ints, dilations: Ints, groups: int) -> _Bank:
     filters, channels, *window = map(int, shape)
-    taps, is_plain = np.arange(math.prod(window)).reshape(window), {*strides, *dilations} <= {1}
+    taps, is_plain = (
+        np.arange(math.prod(window)).reshape(window),
+        {*strides} <= {1} and max(dilations, default=1) <= _WIDEST_GAP,
+    )
     starts = np.arange(filters).reshape(int(groups), filters // int(groups)) * channels * taps.size
     return _Bank(starts, np.arange(channels) * taps.size, taps, dtype, is_plain)
 

@@ -5,43 +5,24 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
-from graphcore_ops.cpu.native.simd import padded
-from graphcore_ops.cpu.native.transposing import transpose_matrix
 from graphcore_ops.cpu.tables.arrays import dense_steps
+from graphcore_ops.cpu.tables.copying import copy_into
 from graphcore_ops.cpu.tables.integers import Integer, expect_equal, is_known, key_of, larger
 from graphcore_ops.cpu.tables.threads import task_count
-from graphcore_ops.ir.dtypes import INDEX, is_single_or_double
+from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.channels_last import rotation
 from graphcore_ops.primitives.convolution.windows import Sweep
 
 _WORK_PER_ELEMENT, _WORK_PER_OFFSET = 8, 128
-# A matrix is transposed in squares of this side, which stay in the cache.
-_SQUARE = 64
 
 
 def rotate_axes(xp: ArrayModule, x: Array, cut: int) -> Any:
-    view, rows, columns = x.transpose(rotation(x.ndim, cut)), math.prod(x.shape[1:cut]), math.prod(x.shape[cut:])
-    if not (is_single_or_double(x.dtype) and x.size) or (is_known(rows) and rows < padded(1, x.dtype) // 2):
-        return xp.copy(view) if view.flags.c_contiguous else xp.ascontiguousarray(view)
-    y, source = xp.empty(view.shape, x.dtype), xp.ascontiguousarray(x).reshape(x.shape[0], rows, columns)
-    xp.launch(_transpose(), y.ravel(), source, tasks=task_count(2 * _WORK_PER_ELEMENT * x.size, x.size))
+    view = x.transpose(rotation(x.ndim, cut))
+    if not x.size:
+        return xp.copy(view)
+    copy_into(xp, y := xp.empty(view.shape, x.dtype), view)
     return y
-
-
-@generated
-def _transpose(code: Code, y: Pointer, x: Pointer) -> None:
-    count, rows, columns = x.shape
-    grid = [(length + (_SQUARE - 1)) // _SQUARE for length in (rows, columns)]
-    is_tall = grid[1] < grid[0]
-    for unit in code.loop(*code.share(count * grid[0] * grid[1])):
-        # Tasks share out the longer side, which has the pixels, as the convolution before or after does.
-        matrix, outer, inner = unravel(unit, [code.larger(*grid), code.smaller(*grid)])
-        down, across = code.choose(is_tall, outer, inner), code.choose(is_tall, inner, outer)
-        start, top, left = matrix * rows * columns, down * _SQUARE, across * _SQUARE
-        target, source = y + (start + left * rows + top), x + (start + top * columns + left)
-        size = code.smaller(rows - top, _SQUARE), code.smaller(columns - left, _SQUARE)
-        code.call(transpose_matrix, target, rows, source, columns, *size)
 
 
 def grid_offsets(xp: ArrayModule, start: Integer, counts: Sequence[Integer], steps: Sequence[Integer]) -> Any:

@@ -7,6 +7,7 @@ arithmetic, so it rounds a few times worse. An infinity would not cancel: the di
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -128,20 +129,28 @@ class _Images(NamedTuple):
     zeros: Any  # a pixel of padding
     before: tuple[Any, ...]
     grid: tuple[Any, ...]  # the patches down and across an image
+    dilations: tuple[Any, ...]
     count: Any  # of all the images' patches
 
 
 def _images(xp: ArrayModule, x: Array, sweep: Sweep, side: int, widest: int) -> _Images:
-    down, across = ((count + (side - 1)) // side for count in sweep.positions)
-    zeros = np.zeros(widest, x.dtype)
-    return _Images(xp.ascontiguousarray(x), zeros, sweep.before, (down, across), x.shape[0] * down * across)
+    """With a dilation of d, the pixels that are d apart make an image of their own, and d such images interleave."""
+    pairs = zip(sweep.positions, sweep.dilations, strict=True)
+    grid = tuple((count + (side * dilation - 1)) // (side * dilation) * dilation for count, dilation in pairs)
+    zeros, count = np.zeros(widest, x.dtype), x.shape[0] * math.prod(grid)
+    return _Images(xp.ascontiguousarray(x), zeros, sweep.before, grid, sweep.dilations, count)
 
 
-def _square(shape: Sequence[Int], pitch: Int, image: Int, top: Int, left: Int, side: int) -> list[tuple[Int, Int]]:
-    """For each pixel of a square, whether it is on the image, and its offset."""
-    _, height, width, _ = shape
-    rows = [((top + i).is_index_of(height), (image * height + top + i) * width * pitch) for i in range(side)]
-    columns = [((left + j).is_index_of(width), (left + j) * pitch) for j in range(side)]
+def _square(
+    shape: Sequence[Int], pitch: Int, images: _Images, patch: Int, side: int, is_input: bool = False
+) -> list[tuple[Int, Int]]:
+    """For each of a patch's results, or each of its pixels, whether that is on the image, and its offset."""
+    (image, *numbers), axes = unravel(patch, images.grid), []
+    for number, dilation, before, length in zip(numbers, images.dilations, images.before, shape[1:], strict=False):
+        first = number * side - number % dilation * (side - 1) - (before if is_input else 0)
+        axes.append([((at := first + k * dilation).is_index_of(length), at) for k in range(side + 2 * is_input)])
+    rows = [(is_inside, (image * shape[1] + row) * shape[2] * pitch) for is_inside, row in axes[0]]
+    columns = [(is_inside, column * pitch) for is_inside, column in axes[1]]
     return [(row[0] & column[0], row[1] + column[1]) for row, column in itertools.product(rows, columns)]
 
 
@@ -151,10 +160,7 @@ def _transform_patches(
     """Fill `target`, which is [elements of a patch, patches * (channels and a gap)]."""
     x, channels = images.x, images.x.shape[3]
     for patch in code.loop(first, last):
-        image, down, across = unravel(patch, images.grid)
-        square = _square(
-            x.shape, channels, image, down * side - images.before[0], across * side - images.before[1], side + 2
-        )
+        square = _square(x.shape, channels, images, patch, side, is_input=True)
         pixels = [code.choose(is_inside, x + offset, images.zeros) for is_inside, offset in square]
         for channel in code.vectors(channels, lanes):
             at = target + ((patch - first) * (channels + _GAP) + channel)
@@ -210,8 +216,7 @@ def _forward(
                 for index, total in enumerate(sums):
                     (target + index * tile.lanes).store(total)
         for patch in code.loop(first, last):
-            image, down, across = unravel(patch, images.grid)
-            square = _square(y.shape, y.steps[2], image, down * side, across * side, side)
+            square = _square(y.shape, y.steps[2], images, patch, side)
             for vector in code.loop(0, tile.vectors):
                 column = tile.column(code, panel, vector, y.shape[3])
                 source = products + ((patch - first) * tile.width + vector * tile.lanes)
@@ -253,8 +258,7 @@ def _filters(
         with code.when(panel.equals(0) | unit.equals(start)):
             _transform_patches(code, patches, images, first, last, side, lanes)
         for patch in code.loop(first, last):
-            image, down, across = unravel(patch, images.grid)
-            square = _square(y.shape, y.shape[3], image, down * side, across * side, side)
+            square = _square(y.shape, y.shape[3], images, patch, side)
             pixels = [code.choose(is_inside, y + offset, images.zeros) for is_inside, offset in square]
             for vector in code.loop(0, tile.vectors):
                 column = tile.column(code, panel, vector, y.shape[3])

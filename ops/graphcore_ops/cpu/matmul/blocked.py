@@ -26,6 +26,8 @@ _PANEL = TILE[1]
 _FIRST_LEVEL_BYTES, _SECOND_LEVEL_BYTES, _ROWS_WORTH_PACKING = 1 << 14, 1 << 19, 18
 # So few rows would leave a tile waiting for its own sums. They take the right factor row by row.
 _FEW_ROWS = 2
+# Their chunks are longer, so that the right factor streams from memory.
+_LONG_CHUNK = 4096
 # How many rows are asked for in advance, since the processor does not foresee long strides.
 _AHEAD = 12
 
@@ -91,12 +93,12 @@ def _multiply_row(
                 (sums + j).store(total)
 
 
-def _share(code: Code, count: Int, rows: Int, columns: Int, panels: Int) -> tuple[Int, ...]:
+def _share(code: Code, count: Int, rows: Int, columns: Int, panels: Int, chunk: Int) -> tuple[Int, ...]:
     """Tasks share out the chunks, which count on through the matrices, or else the rows.
 
     This gives a matrix's number of chunks, and the task's span of all the chunks and of the rows.
     """
-    tasks, fewest = code.tasks, (columns + (_CHUNK - 1)) // _CHUNK
+    tasks, fewest = code.tasks, (columns + chunk - 1) // chunk
     is_uneven = ~(count * fewest % tasks).equals(0) & (count * fewest < 8 * tasks)
     by_rows = is_uneven & ((columns < rows) | (panels < fewest + tasks - 1)) & (tasks <= rows)
     chunks = code.choose(is_uneven & ~by_rows, code.smaller(panels, (fewest + tasks - 1) // tasks * tasks), fewest)
@@ -138,7 +140,10 @@ def _multiply(
     packs = ~by_rows & (is_far | y_transposed | ~(columns % lanes).equals(0))
     packs_left = x_transposed & ~(rows * depth * itemsize <= _FIRST_LEVEL_BYTES) & ~(rows <= _BLOCK)
     panels, slabs = (columns + (panel - 1)) // panel, (depth + (_SLAB - 1)) // _SLAB
-    chunks, first, last, top, bottom = _share(code, count, rows, columns, panels)
+    chunks, first, last, top, bottom = _share(
+        code, count, rows, columns, panels, code.choose(by_rows, _LONG_CHUNK, _CHUNK)
+    )
+    pitch = code.choose(by_rows, code.smaller(panels * panel, _LONG_CHUNK), pitch)
     x_run, y_run = (count // each.matrices.shape[0] for each in (x, y))
     blocks = (bottom - top + (_BLOCK - 1)) // _BLOCK
     a_row, a_column = code.choose(x_transposed, 1, depth), code.choose(x_transposed, rows, 1)

@@ -19,7 +19,7 @@ from graphcore_ops.cpu.native.simd import (
     zero,
 )
 from graphcore_ops.cpu.sequence.chains import row_maximum
-from graphcore_ops.cpu.tables.arguments import Span
+from graphcore_ops.cpu.tables.arguments import Each, Span
 from graphcore_ops.cpu.tables.arrays import is_one
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import INDEX, is_single_or_double
@@ -30,6 +30,8 @@ from graphcore_ops.primitives.nn import softmax as portable
 from graphcore_ops.primitives.tensor.rows import check_indices
 
 _WORK_PER_ELEMENT = 60
+# A softmax across planes takes so many pixels at a time.
+_PIXELS = 32
 
 
 def _suits(x: Array) -> bool:
@@ -48,7 +50,13 @@ def _along(xp: ArrayModule, x: Array, axis: int, logarithm: bool, out: Array | N
     if not all(map(is_one, inner := x.shape[axis:][1:])):
         planes = xp.ascontiguousarray(x).reshape(-1, x.shape[axis], math.prod(inner))
         tasks = task_count(_WORK_PER_ELEMENT * x.size, x.size)
-        xp.launch(_across_planes(logarithm=logarithm), planes, out.reshape(planes.shape), tasks=tasks)
+        xp.launch(
+            _across_planes(logarithm=logarithm),
+            planes,
+            out.reshape(planes.shape),
+            Each(xp.empty((tasks, x.shape[axis], _PIXELS), x.dtype)),
+            tasks=tasks,
+        )
         return out
     rows, no_labels = xp.ascontiguousarray(x).reshape(-1, x.shape[axis]), (np.empty(0, INDEX), np.empty(0, x.dtype))
     _by_rows(xp, _softmax, rows, out.reshape(rows.shape), logarithm, *no_labels)
@@ -86,24 +94,25 @@ def softmax_loss_slope(
 
 
 @generated
-def _across_planes(code: Code, x: Pointer, y: Pointer, *, logarithm: bool) -> None:
-    """Along the middle axis, as for each pixel's classes. A vector holds neighbouring pixels."""
-    (count, classes, length), width = x.shape, x.lanes
+def _across_planes(code: Code, x: Pointer, y: Pointer, rows: Pointer, *, logarithm: bool) -> None:
+    """Along the middle axis, as of each pixel's classes. It works on a copy, since planes may share cache sets."""
+    (count, classes, length), width = x.shape, _PIXELS
     vectors = (length + (width - 1)) // width
     for unit in code.loop(*code.share(count * vectors)):
         image, vector = unravel(unit, [vectors])
         first, left = image * classes * length + vector * width, code.smaller(length - vector * width, width)
-        span, top, total = (first, first + classes * length, length), [x.filled(width, -math.inf)], [x.filled(width, 0)]
-        for at in code.loop(*span, top):
-            top[0] = scalar.maximum((x + at).load_first(width, left), top[0])
-        for at in code.loop(*span, total):
-            shifted = (x + at).load_first(width, left) - top[0]
+        top, total = [x.filled(width, -math.inf)], [x.filled(width, 0)]
+        for k in code.loop(0, classes, carrying=top):
+            (rows + k * width).store(score := (x + first + k * length).load_first(width, left))
+            top[0] = scalar.maximum(score, top[0])
+        for k in code.loop(0, classes, carrying=total):
+            shifted = (rows + k * width).load(width) - top[0]
             total[0] += (weight := scalar.exp_of_negative(shifted))
-            (y + at).store_first(left, shifted if logarithm else weight)
+            (rows + k * width).store(shifted if logarithm else weight)
         shift = scalar.log(total[0]) if logarithm else total[0]
-        for at in code.loop(*span):
-            stored = (y + at).load_first(width, left)
-            (y + at).store_first(left, stored - shift if logarithm else stored / shift)
+        for k in code.loop(0, classes):
+            stored = (rows + k * width).load(width)
+            (y + first + k * length).store_first(left, stored - shift if logarithm else stored / shift)
 
 
 @kernel

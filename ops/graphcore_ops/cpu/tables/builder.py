@@ -95,7 +95,8 @@ class TableBuilder:
         return x if type(x) is StagedArray else self.constant(np.asarray(x))
 
     def copy_into(self, target: StagedArray, source: StagedArray) -> None:
-        copy_into(target, source)
+        if key_of(target.size) != 0:
+            copy_into(self, target, source)
 
     def checked(self, shape: Sequence[Integer]) -> tuple[Integer, ...]:
         """An axis whose length is not known is taken not to be empty."""
