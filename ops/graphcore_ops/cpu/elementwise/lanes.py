@@ -71,8 +71,9 @@ class Lanes:
             )
         return Lanes(builder, convert(self.vector, ir.VectorType(element, self.vector.type.count)))
 
-    def first(self, count: int) -> "Lanes":
-        return Lanes(self.builder, shuffle(self.builder, self.vector, self.vector, [*range(count)]))
+    def repeated(self, count: int) -> "Lanes":
+        """Its first lane, in so many."""
+        return Lanes(self.builder, shuffle(self.builder, self.vector, self.vector, [0] * count))
 
     def __neg__(self) -> "Lanes":
         return Lanes(self.builder, self.builder.fneg(self.vector)) if self.is_float else 0 - self

@@ -79,8 +79,8 @@ def _exponentiate(code: Code, scores: Pointer, masks: list[list[Pointer]], keys:
     """Turns each row of products into weights, and gives its sum in every lane."""
     lanes, length, lowest = scores.lanes, scores.shape[1], scores.filled(scores.lanes, -math.inf)
     rows, whole = [scores + i * length for i in range(len(masks))], keys - keys % lanes
-    tops, totals = [lowest] * len(rows), [scores.filled(lanes, 0.0)] * len(rows)
-    for first, last, is_whole in (0, whole, True), (whole, keys, False):
+    tops = [lowest] * len(rows)
+    for first, last, is_whole in (0, whole, True), (whole, length, False):
         for j in code.loop(first, last, lanes, tops):
             for i, row in enumerate(rows):
                 score = (row + j).load(lanes) * scale
@@ -89,13 +89,13 @@ def _exponentiate(code: Code, scores: Pointer, masks: list[list[Pointer]], keys:
                 score = score if is_whole else select((keys - j).exceeds_lanes(lanes), score, lowest)
                 (row + j).store(score)
                 tops[i] = _larger(score, tops[i])
-    tops = [across(top, _larger) for top in tops]
-    for i, row in enumerate(rows):
-        total = totals[i : i + 1]
-        for j in code.loop(0, keys, lanes, total):
-            (row + j).store(weight := exp_of_negative((row + j).load(lanes) - tops[i]))
+    totals, wide = [], TILE[1] * lanes  # an exponential is a long chain of steps, so several vectors go side by side
+    for row, top in zip(rows, [across(top, _larger) for top in tops], strict=True):
+        total, shift = [scores.filled(wide, 0.0)], top.repeated(wide)
+        for j in code.loop(0, length, wide, total):
+            (row + j).store(weight := exp_of_negative((row + j).load(wide) - shift))
             total[0] += weight
-        totals[i] = across(total[0], operator.add)
+        totals.append(across(total[0], operator.add))
     return totals
 
 
@@ -125,7 +125,7 @@ def _attend(
             for cell, total in enumerate(sums):
                 (weights[cell // scoring.vectors] + key + cell % scoring.vectors * scoring.lanes).store(total)
         totals = _exponentiate(code, scores, [row[1:] for row in rows], keys, scale)
-        factors = [(gain / total).first(mixing.lanes) for total in totals]
+        factors = [gain / total.repeated(mixing.lanes) for total in totals]
         for panel in code.loop(0, v_panels.shape[0] // mixing.width):
             sums = multiply_tile(code, mixing, weights, lambda j: j, v_panels + panel * keys * mixing.width, keys)
             for cell, total in enumerate(sums):
