@@ -325,3 +325,10 @@ def test_windows_that_reach_past_their_sequences_stay_in_the_table():
     with declined() as calls:
         started().run(feed={"words": fluid.create_lod_tensor([[1, 2, 3], [4]], [[3, 1]], fluid.CPUPlace())})
     assert not calls
+
+
+def test_python_steps_may_read_a_vector_and_then_a_view_of_it():
+    doubled = fluid.data("x", [4]) * 2 + 1
+    orders = [layers.argsort(each)[1] for each in (doubled, doubled[1:])]
+    results = started().run(feed={"x": np.float32([3, 0, 2, 1])}, fetch_list=orders)
+    assert [each.tolist() for each in results] == [[1, 3, 2, 0], [0, 2, 1]]

@@ -100,7 +100,7 @@ def form_regions(
         tensors = [x for node in nodes for x in (*node.inputs, *node.outputs) if isinstance(x, Value)]
         if any(x.ndim > 1 for x in tensors) or any(node in forked for node in own):
             return close({})
-        steps.append(Region([*own], {}, views))
+        steps.extend([Region([*own], {}, views)] if own else [])
         parts[:] = [part for part in parts if isinstance(part, Fork) or part not in own]
         inside.difference_update(x for node in nodes for x in node.outputs)
 
