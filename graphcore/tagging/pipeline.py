@@ -168,6 +168,14 @@ class Pipeline:
         """Each token's probability of each tag: [tokens, tags]."""
         return self.states.by_tag(*self._decode(sentences, "marginals", lambda scores: [self._marginals(scores)]))
 
+    def best_with_probabilities(self, sentences: Sentences) -> tuple[Ids, Floats]:
+        """`best`, and the marginal of each of its tags."""
+        states, marginals = self._decode(
+            sentences, "both", lambda scores: [self._best(scores), self._marginals(scores)]
+        )
+        best = self.states.tags.take(states.ravel())
+        return best, self.states.by_tag(marginals)[np.arange(len(best)), best]
+
     def spans(self, sentences: Sentences) -> list[list[Span]]:
         """The chunks on each sentence's most likely path, counted in tokens and with no text."""
         best, scores = self._decode(sentences, "scores", lambda scores: [self._best(scores), scores])

@@ -1,5 +1,6 @@
 """A file of columns as rows of fields, and telling comments and spaces from the tokens among them."""
 
+import functools
 import gzip
 import re
 import sys
@@ -42,15 +43,17 @@ def read_lines(path: Path, encoding: str) -> list[str]:
 
 
 def read_rows(path: Path, encoding: str) -> list[Row]:
-    return [_split(line, text) for line, text in enumerate(read_lines(path, encoding), 1)]
+    """Most lines of a corpus recur. Each is cut once, and its fields are shared."""
+    parts = functools.lru_cache(2**16)(_parts)
+    return [Row(line, *parts(text)) for line, text in enumerate(read_lines(path, encoding), 1)]
 
 
-def _split(line: int, text: str) -> Row:
+def _parts(text: str) -> tuple[str, tuple[str, ...], bool]:
     """Cut at tabs if there are any, so that words may hold spaces, and otherwise at spaces."""
     inner = text.lstrip(" \t").rstrip()
     tabbed = "\t" in inner
     fields = tuple((TABS if tabbed else SPACES).split(inner)) if inner else ()
-    return Row(line, text, () if fields[:1] == ("-DOCSTART-",) else fields, tabbed)
+    return text, () if fields[:1] == ("-DOCSTART-",) else fields, tabbed
 
 
 def check_columns(path: Path, columns: list[int], width: int) -> None:

@@ -10,7 +10,7 @@ from support.corpora import COLUMNS, CONLLU
 
 from graphcore import cli
 from graphcore.tagging import Tagger
-from graphcore.tagging.command import spacing
+from graphcore.tagging.command import spacing, steps
 from graphcore.tagging.models import BiLSTM
 
 pytestmark = pytest.mark.cpu_only  # the tagger names its own place
@@ -136,6 +136,16 @@ def test_chunks_are_well_formed_and_come_with_confidences(write, run, tmp_path):
     lines = run("--load", saved, "--tag-text", write("cat\nthe cat", "new.txt"), "--confidence")
     (_, alone, _), _, (_, inside, chance) = (line.split("\t") for line in lines if line)
     assert alone != "I-NP" == inside and 0.9 < float(chance) <= 1
+
+
+def test_a_long_file_is_tagged_in_groups_as_it_would_be_whole(write, run, tmp_path, monkeypatch):
+    train, saved = write(COLUMNS), tmp_path / "tagger"
+    run("--model", "linear", "--train", train, "--test", train, "--save", saved)
+    new = write((COLUMNS + "\n") * 4, "new.txt")
+    commands = [("--load", saved, "--test", new), ("--load", saved, "--tag", new, "--confidence")]
+    whole = [run(*command) for command in commands]
+    monkeypatch.setattr(steps, "_GROUP", 3)
+    assert [run(*command) for command in commands] == whole
 
 
 @pytest.fixture

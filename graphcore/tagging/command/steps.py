@@ -4,18 +4,19 @@ import argparse
 import contextlib
 import io
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
 
 from graphcore.errors import ProgramError, without_site
 from graphcore.fluid import distributed
 from graphcore.tagging import archive, scoring
 from graphcore.tagging.command import spacing
 from graphcore.tagging.corpus import Corpus, Token, columns_of, read_corpus, read_untagged
-from graphcore.tagging.pipeline import MAX_TAGS, Pipeline, Training
+from graphcore.tagging.pipeline import DECODING_BATCH, MAX_TAGS, Pipeline, Training
 from graphcore.tagging.rows import CorpusError, read_lines
 from graphcore.tagging.sentences import Sentences
+
+_GROUP = 8 * DECODING_BATCH  # sentences
 
 
 def run(args: argparse.Namespace) -> str | None:
@@ -35,7 +36,8 @@ def run(args: argparse.Namespace) -> str | None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack the words' characters
             sys.stdout.reconfigure(encoding="utf-8")
         with contextlib.suppress(BrokenPipeError):  # as under `| head`
-            print(_tagged_rows(pipeline, Sentences.of(new), args.confidence), end="", flush=True)
+            for group in _groups(new):
+                print(_tagged_rows(pipeline, group, args.confidence), end="", flush=True)
     return None
 
 
@@ -60,7 +62,7 @@ def _prepare(args: argparse.Namespace) -> tuple[Pipeline, list[list[Token]]]:
     if args.save:
         archive.save(pipeline, args.save)
     if test:
-        predicted = pipeline.named(sentences := Sentences.of(test.sentences), pipeline.best(sentences))
+        predicted = [path for group in _groups(test.sentences) for path in pipeline.named(group, pipeline.best(group))]
         if not (args.train or args.load):
             print(spacing.samples(test, predicted))
         print(scoring.summary(test.tags, predicted, pipeline.tags))
@@ -119,10 +121,15 @@ def _tags_of(corpus: Corpus) -> set[str]:
     return {tag for path in corpus.tags for tag in path if tag is not None}
 
 
+def _groups(sentences: list[list[Token]]) -> Iterator[Sentences]:
+    """Some at a time, since their features and probabilities take far more memory than their words."""
+    return (Sentences.of(sentences[first : first + _GROUP]) for first in range(0, len(sentences), _GROUP))
+
+
 def _tagged_rows(pipeline: Pipeline, sentences: Sentences, confidence: bool) -> str:
-    best = pipeline.best(sentences)
-    rows = [[*columns_of(token), str(pipeline.tags[tag])] for token, tag in zip(sentences.tokens, best, strict=True)]
-    if confidence:
-        for row, chance in zip(rows, pipeline.marginals(sentences)[np.arange(len(best)), best], strict=True):
-            row.append(f"{chance:.4f}")
-    return "".join("".join("\t".join(row) + "\n" for row in sentence) + "\n" for sentence in sentences.split(rows))
+    best, chances = pipeline.best_with_probabilities(sentences) if confidence else (pipeline.best(sentences), None)
+    words = [token if isinstance(token, str) else "\t".join(token) for token in sentences.tokens]
+    rows = [f"{word}\t{pipeline.tags[tag]}" for word, tag in zip(words, best.tolist(), strict=True)]
+    if chances is not None:
+        rows = [f"{row}\t{chance:.4f}" for row, chance in zip(rows, chances.tolist(), strict=True)]
+    return "".join("\n".join(sentence) + "\n\n" for sentence in sentences.split(rows))
