@@ -5,15 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.ir.sizes import product, to_size
+from graphcore_ops.ir.sizes import product, static_size, to_size
 from graphcore_ops.primitives.control.validation import validated
 from graphcore_ops.primitives.convolution.windows import require_positions
 from graphcore_ops.primitives.elementwise.basic import cast
-from graphcore_ops.primitives.tensor.creation import arange, constant
+from graphcore_ops.primitives.tensor.creation import arange, constant, from_sizes
 from graphcore_ops.primitives.tensor.random import Key, uniform
+from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.rows import spread_slices
 from graphcore_ops.primitives.tensor.runs import take_runs
 from graphcore_ops.primitives.tensor.shaping import (
@@ -100,24 +101,26 @@ def _temporal_shift(X: Value, *, seg_num: int, shift_ratio: float = 0.25) -> Val
     return reshape(concatenate(tuple(narrow(part, 1, start, seg_num) for part, start in parts), 2), X.shape)
 
 
+def _vector(sizes: Sequence[Dim]) -> Value:
+    return from_sizes(tuple(sizes), INDEX)
+
+
 @fluid_op("random_crop", inert=["startup_seed"])
 def _random_crop(X: Value, Seed: Value | None = None, *, key: Key, shape: Sequence[int]) -> dict[str, Value]:
     require(0 < len(shape) <= X.ndim and min(shape) > 0, f"{list(shape)} is not the shape of a crop of {X}")
     batch, sizes = X.shape[: -len(shape)], X.shape[-len(shape) :]
     key = key if Seed is None else Key((to_size(abs(Seed), 0),))
     count = product(batch)
-    corners, rows = arange(count, INDEX) * product(sizes), constant(0, INDEX)
-    for axis, (size, kept) in enumerate(zip(sizes, shape, strict=True)):
-        require(not isinstance(size, int) or size >= kept, f"a crop of {list(shape)} does not fit {X}")
-        pitch = product(sizes[axis + 1 :])
-        if size != kept:
-            start = cast(uniform(Key((*key, axis)), (count,), np.dtype("float64")) * (size - kept + 1), INDEX)
-            if not isinstance(size, int):
-                fits = (start >= 0) & (start + kept <= size)
-                start = validated(start, fits, problem="the crop does not fit, at position {}")
-            corners += start * pitch
-        if axis < len(shape) - 1:
-            rows = expand_dims(rows, -1) + arange(kept, INDEX) * pitch
-    starts = flatten(expand_dims(corners, 1) + flatten(rows))
+    room = tuple(size - kept + 1 for size, kept in zip(sizes, shape, strict=True))
+    require(all(n > 0 for n in room if isinstance(n, int)), f"a crop of {list(shape)} does not fit {X}")
+    choices, pitches = _vector(room), [product(sizes[axis + 1 :]) for axis in range(len(shape))]
+    if static_size(room) is None:
+        choices = validated(choices, choices > 0, problem="the crop does not fit, and would have {} positions")
+    corners = cast(uniform(key, (count, len(shape)), DOUBLE) * cast(choices, DOUBLE), INDEX)
+    rows = constant(0, INDEX)
+    for kept, pitch in zip(shape[:-1], pitches, strict=False):
+        rows = expand_dims(rows, -1) + arange(kept, INDEX) * pitch
+    firsts = expand_dims(arange(count, INDEX), 1) * product(sizes) + reduce_sum(corners * _vector(pitches), (1,))
+    starts = flatten(firsts + flatten(rows))
     crops = reshape(take_runs(flatten(X), starts, shape[-1]), (*batch, *shape))
     return {"Out": crops} if Seed is None else {"Out": crops, "SeedOut": Seed + 1}

@@ -9,8 +9,8 @@ from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import larger, positive_axis, smaller, to_size
 from graphcore_ops.primitives.control.validation import validated
-from graphcore_ops.primitives.elementwise.basic import cast, ceil, equal, floor_divide, keep, not_equal, where
-from graphcore_ops.primitives.tensor.creation import arange as count_up
+from graphcore_ops.primitives.elementwise.basic import cast, ceil, floor_divide, keep, not_equal
+from graphcore_ops.primitives.tensor.creation import arange, full
 from graphcore_ops.primitives.tensor.shaping import broadcast_to, embed, expect_shape, flatten, reshape, transpose
 
 
@@ -19,35 +19,37 @@ def _range(Start: Value, End: Value, Step: Value) -> Value:
     start, end, step = (expect_shape(flatten(bound), (1,)) for bound in (Start, End, Step))
     step = validated(step, not_equal(step, 0), problem="the step must not be {}")
     steps = ceil((end - start) / step) if is_float(step.dtype) else -floor_divide(start - end, step)
-    return start + count_up(larger(to_size(cast(steps, INDEX), 0), 0), step.dtype) * step
+    return start + arange(larger(to_size(cast(steps, INDEX), 0), 0), step.dtype) * step
 
 
 @fluid_op("linspace")
 def _linspace(Start: Value, Stop: Value, Num: Value) -> Value:
     (count,) = read_shape((), Num)
-    fraction = count_up(count, Start.dtype) / larger(count - 1, 1)
+    fraction = arange(count, Start.dtype) / larger(count - 1, 1)
     return reshape(Start, ()) * (1 - fraction) + reshape(Stop, ()) * fraction  # exact at both ends
 
 
 def _height_above_diagonal(rows: Dim, columns: Dim) -> Value:
-    return count_up(columns, INDEX) - reshape(count_up(rows, INDEX), (rows, 1))
+    return arange(columns, INDEX) - reshape(arange(rows, INDEX), (rows, 1))
 
 
-def _on_diagonal(rows: Dim, columns: Dim) -> Value:
-    return equal(_height_above_diagonal(rows, columns), 0)
+def _diagonal_matrix(vector: Value, rows: Dim, columns: Dim, offset: int = 0, fill: float = 0) -> Value:
+    """In the flat matrix, a diagonal is a slice."""
+    start, step = max(offset, 0) + max(-offset, 0) * columns, columns + 1
+    flat = embed(vector, ((start, start + vector.shape[0] * step, step),), (rows * columns,), fill=fill)
+    return reshape(flat, (rows, columns))
 
 
 @fluid_op("eye")
 def _eye(*, num_rows: int, num_columns: int = -1, dtype: int = VarType.FP32) -> Value:
-    return cast(
-        _on_diagonal(*read_shape([num_rows, num_rows if num_columns == -1 else num_columns])), numpy_type(dtype)
-    )
+    rows, columns = read_shape([num_rows, num_rows if num_columns == -1 else num_columns])
+    return _diagonal_matrix(full((smaller(rows, columns),), 1, numpy_type(dtype)), rows, columns)
 
 
 @fluid_op("diag")
 def _diag(Diagonal: Value) -> Value:
     require(Diagonal.ndim == 1, "the diagonal must be a vector")
-    return keep(_on_diagonal(*Diagonal.shape * 2), Diagonal)
+    return _diagonal_matrix(Diagonal, Diagonal.shape[0], Diagonal.shape[0])
 
 
 @fluid_op("diagonal")
@@ -55,7 +57,7 @@ def _diagonal(Input: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) 
     plane = positive_axis(axis1, Input.ndim), positive_axis(axis2, Input.ndim)
     x = transpose(Input, (*[axis for axis in range(Input.ndim) if axis not in plane], *plane))
     (*batch, rows, columns), top, left = x.shape, max(-offset, 0), max(offset, 0)
-    steps = count_up(larger(smaller(rows - top, columns - left), 0), INDEX)
+    steps = arange(larger(smaller(rows - top, columns - left), 0), INDEX)
     return take_along(reshape(x, (*batch, rows * columns)), (steps + top) * columns + steps + left, len(batch))
 
 
@@ -64,9 +66,7 @@ def _diag_v2(X: Value, *, offset: int = 0, padding_value: float = 0.0) -> Value:
     if X.ndim == 2:
         return _diagonal(X, offset=offset)
     side = (x := flatten(X)).shape[0] + abs(offset)
-    by_column = embed(x, ((max(offset, 0), max(offset, 0) + x.shape[0], 1),), (side,))
-    fill = padding_value if is_float(X.dtype) else int(padding_value)
-    return where(equal(_height_above_diagonal(side, side), offset), by_column, fill)
+    return _diagonal_matrix(x, side, side, offset, padding_value if is_float(X.dtype) else int(padding_value))
 
 
 @fluid_op("tril_triu", lod="X")

@@ -60,7 +60,7 @@ _KERNELS = {
 # These have the sizes of their results from their operands' shapes, and touch data only through `xp.launch`.
 _IN_TABLES = """
     assigned_rows match_greedily mean_average_precision merge_neighbours rank_groups score_decay thin_groups
-    closest_truths draw_masks
+    closest_truths draw_masks curve_area step_windows tally_scores
     add_rows add_to_rows best_paths broadcast_to concatenate crf_cost crf_cost_backward embed expect_shape fused
     copy_rows merge_rows segment_argmax sum_rows product_before running_sum
     lambda_position lambda_position_backward

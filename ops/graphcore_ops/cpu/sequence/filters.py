@@ -73,9 +73,10 @@ def _softmax_backward(y: Array, g: Array, offsets: Array, slopes: Array) -> None
 
 
 def step_windows(xp: ArrayModule, x: Array, offsets: Array, first: int, width: int, *, fill: float = 0) -> Array:
-    windows: Array = xp.empty((len(x), width, *x.shape[1:]), x.dtype)
-    rows, filler = as_bits(xp.ascontiguousarray(x)), as_bits(np.array(fill, x.dtype))
-    _unfold(rows, xp.ascontiguousarray(offsets), first, width, math.prod(x.shape[1:]), filler, as_bits(windows))
+    windows: Array = xp.empty((x.shape[0], width, *x.shape[1:]), x.dtype)
+    rows, filler, size = as_bits(xp.ascontiguousarray(x)), as_bits(np.array(fill, x.dtype)), math.prod(x.shape[1:])
+    unfold = _unfold_tokens if x.ndim == 1 else _unfold
+    xp.launch(unfold, rows, xp.ascontiguousarray(offsets), first, width, size, filler, as_bits(windows))
     return windows
 
 
@@ -88,14 +89,26 @@ def _unfold(rows: Array, offsets: Array, first: int, width: int, size: int, fill
         for tap in range(width):
             for t in range(start, stop):
                 target, row = y + (t * width + tap) * size, t + first + tap
-                if size == 1:  # tokens, for which a loop would cost more than the copy
-                    target[0] = x[row] if start <= row < stop else fill
-                elif start <= row < stop:
+                if start <= row < stop:
                     for j in range(size):
                         target[j] = x[row * size + j]
                 else:
                     for j in range(size):
                         target[j] = fill
+
+
+@kernel
+def _unfold_tokens(rows: Array, offsets: Array, first: int, width: int, _: int, filler: Array, windows: Array) -> None:
+    """Each tap is copied for the whole batch in one loop with no branch, and then mended where sequences meet."""
+    x, fill, count = pointer(rows), filler[0], len(rows)
+    for tap in range(width):
+        y, shift = pointer(windows) + tap, first + tap
+        for t in range(max(-shift, 0), min(count - shift, count)):
+            y[t * width] = x[t + shift]
+        for sequence in range(len(offsets) - 1):
+            start, stop = offsets[sequence], offsets[sequence + 1]
+            for k in range(min(abs(shift), stop - start)):
+                y[(start + k if shift < 0 else stop - 1 - k) * width] = fill
 
 
 def lookahead(xp: ArrayModule, x: Array, weights: Array, offsets: Array) -> Array:

@@ -100,15 +100,14 @@ def tally_scores(
     xp: ArrayModule, scores: Array, labels: Array, positives: Array, negatives: Array, *, buckets: int, steps: int
 ) -> tuple[Array, Array]:
     size = (steps + 1) * buckets + (steps > 0)
-    if not len(positives) == len(negatives) == size:
+    if not positives.shape == negatives.shape == (size,):
         raise OperandError(f"the counters must hold {size} numbers, not {len(positives)} and {len(negatives)}")
-    if scores.shape[1] not in (1, 2) or len(scores) != len(labels):
+    if scores.shape[1] not in (1, 2) or scores.shape[0] != labels.shape[0]:
         raise OperandError(f"the scores must be [{len(labels)}, 1 or 2], not {list(scores.shape)}")
-    chances = scores[:, -1].astype(np.float64 if scores.itemsize == 8 else np.float32)
-    positives, negatives = positives.copy(), negatives.copy()
-    wrong = _tally(chances, chances.dtype.type(buckets - 1), labels.astype(INDEX), positives, negatives, buckets, steps)
-    if wrong >= 0:
-        raise OperandError(f"probability {chances[wrong]} is outside [0, 1]")
+    chances = xp.ascontiguousarray(scores[:, -1].astype(np.float64 if scores.itemsize == 8 else np.float32, copy=False))
+    positives, negatives, scale = positives.copy(), negatives.copy(), chances.dtype.type(buckets - 1)
+    if wrong := xp.launch(_tally, chances, scale, xp.ascontiguousarray(labels), positives, negatives, buckets, steps):
+        raise OperandError(f"probability {chances[wrong - 1]} is outside [0, 1]")
     return positives, negatives
 
 
@@ -116,7 +115,7 @@ def tally_scores(
 def _tally(
     chances: Array, scale: float, labels: Array, positives: Array, negatives: Array, buckets: int, steps: int
 ) -> int:
-    """Returns the first row that is no probability, or -1. `scale` has the precision of `chances`."""
+    """Returns the first row that is no probability, counting from 1. `scale` has the precision of `chances`."""
     totals, newest = steps * buckets, positives[-1] % steps * buckets if steps else 0
     if steps:
         for counts in (positives, negatives):
@@ -127,12 +126,12 @@ def _tally(
             counts[-1] += 1
     for row in range(len(chances)):
         if not 0 <= chances[row] <= 1:
-            return row
+            return row + 1
         if labels[row] >= 0:
             counts, bucket = positives if labels[row] else negatives, min(int(chances[row] * scale), buckets - 1)
             counts[totals + bucket] += 1
             counts[newest + bucket] += steps > 0
-    return -1
+    return 0
 
 
 def curve_area(xp: ArrayModule, positives: Array, negatives: Array, *, curve: str) -> Any:
