@@ -7,6 +7,7 @@ differentiating what it builds gives the gradient.
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from keyword import iskeyword
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 
@@ -28,6 +29,7 @@ PREVIOUS = "Old"
 # Attributes that only choose among Paddle's implementations, and change no result.
 _INERT = frozenset({"use_cudnn", "use_mkldnn", "force_cpu", "op_device", "op_role_var", "op_namescope", "op_callstack"})
 _INERT |= {"grad_inplace", "is_distributed", "remote_prefetch"}  # the last two matter only with servers in `epmap`
+_INERT |= {"is_test"}  # an op type that has a test mode takes it as a parameter
 
 # Fluid writes down its switches for fusion, quantization and parameter servers even when they are off.
 # At any other values than these, the op is refused.
@@ -88,22 +90,36 @@ class OpType:
     ) -> None:
         self.in_place, self.arrays, self.effect = (traits.get(name) for name in ("in_place", "arrays", "effect"))
         self.function, self.output, self.lod = function, output, lod
-        self.slots: list[_Slot] = []
-        self.attributes: set[str] = set()
-        self.is_random = False
-        self.inert = _INERT.union(inert, ["is_test"])  # an op type that has a test mode takes it as a parameter
-        hints = typing.get_type_hints(function)
-        for name, parameter in inspect.signature(function).parameters.items():
-            if hints.get(name) is Key:
-                self.is_random = True
-            elif parameter.kind is parameter.KEYWORD_ONLY:
-                self.attributes.add(name.removesuffix("_"))  # `lambda_` stands for "lambda"
-            else:
-                hint = hints.get(name, Value)
-                many = typing.get_origin(hint) in (list, Sequence)
-                with_lod = LoDValue in (hint, *typing.get_args(hint))
-                self.slots.append(_Slot(name, parameter.default is parameter.empty, many, with_lod))
-        self._known = self.attributes | self.inert | {slot.name for slot in self.slots}
+        self._inert = inert
+
+    # The signature is read when an op type is first used. For all of them, that would slow down importing.
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        """The annotation of each slot and attribute. The parameter `lambda_` stands for "lambda"."""
+        return {name.removesuffix("_"): hint for name, hint in typing.get_type_hints(self.function).items()}
+
+    @cached_property
+    def is_random(self) -> bool:
+        return self.hints.get("key") is Key
+
+    @cached_property
+    def attributes(self) -> set[str]:
+        names = {name.removesuffix("_") for name in inspect.getfullargspec(self.function).kwonlyargs}
+        return {name for name in names if self.hints.get(name) is not Key}
+
+    @cached_property
+    def slots(self) -> list[_Slot]:
+        slots = []
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            if parameter.kind is not parameter.KEYWORD_ONLY and (hint := self.hints.get(name, Value)) is not Key:
+                many, with_lod = typing.get_origin(hint) in (list, Sequence), LoDValue in (hint, *typing.get_args(hint))
+                slots.append(_Slot(name, parameter.default is parameter.empty, many, with_lod))
+        return slots
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return {*self.attributes, *_INERT, *self._inert, *[slot.name for slot in self.slots]}
 
     def unknown(self, named: Mapping[str, Any]) -> list[str]:
         """The attributes and slots among these that would be refused."""

@@ -12,7 +12,7 @@ import numpy as np
 from graphcore.formats.paddle.dialect import LONG
 from graphcore.formats.paddle.schema import new_message
 from graphcore.formats.source import Damaged
-from graphcore.optypes.registry import OP_TYPES
+from graphcore.optypes.registry import OP_TYPES, OpType
 from graphcore.program.block import Block
 
 # The field that holds an attribute, by the number of its type.
@@ -56,7 +56,7 @@ def _number(scalar: Any) -> Any:
 
 def check_attributes(op_type: str, attrs: dict[str, Any]) -> None:
     """A lowering takes it on trust that a number is a number."""
-    for name, hint in _hints(OP_TYPES[op_type].function).items():
+    for name, hint in OP_TYPES[op_type].hints.items():
         if name in attrs and hint in _SCALARS and type(attrs[name]) not in _SCALARS[hint]:
             raise Damaged(f"attribute {name!r} of its op {op_type!r} is of the wrong type")
 
@@ -85,7 +85,7 @@ def write_attribute(op_type: str, name: str, attr: Any) -> Any:
 
 def _kind(op_type: str, name: str, items: list[Any]) -> str:
     """What the op's lowering declares, unless the values need more."""
-    declared = _declared(OP_TYPES[op_type].function, name) if op_type in OP_TYPES else None
+    declared = _declared(OP_TYPES[op_type], name) if op_type in OP_TYPES else None
     declared = "long" if name in LONG.get(op_type, "").split() else declared
     found = set(map(_kind_of, items))
     if not found:
@@ -106,13 +106,8 @@ def _kind_of(item: Any) -> str:
 
 
 @functools.lru_cache(4096)
-def _declared(lowering: Callable[..., Any], name: str) -> str | None:
+def _declared(op_type: OpType, name: str) -> str | None:
     """The annotated type of an attribute, or of its items."""
-    hint = _hints(lowering).get(name)
+    hint = op_type.hints.get(name)
     kinds = {bool: "bool", int: "int", float: "float", str: "string"}
     return next((kind for plain, kind in kinds.items() if plain in (hint, *typing.get_args(hint))), None)
-
-
-@functools.cache
-def _hints(lowering: Callable[..., Any]) -> dict[str, Any]:
-    return {name.removesuffix("_"): hint for name, hint in typing.get_type_hints(lowering).items()}
