@@ -40,7 +40,7 @@ class _Liveness:
         smaller = dataclasses.replace(body, updated=updated, collected=collected, **kept)
         operands = [_kept(given, group, used | carried) for given, group in zip(operands, groups.values(), strict=True)]
         self.trimmed[node] = Node(
-            loop, (smaller, going, count, *operands), {**node.attrs, "tapes": len(collected)}, (), node.origin
+            loop, (smaller, going, count, *operands), {**node.attrs, "collects": len(collected)}, (), node.origin
         )
         self.live.update(output for output in node.outputs[: len(body.carried)] if inner[output] in carried)
         return self.trimmed[node]

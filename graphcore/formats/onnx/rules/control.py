@@ -39,7 +39,7 @@ def loop(
     captured: Sequence[Dim],
     *,
     backwards: bool,
-    tapes: int,
+    collects: int,
 ) -> list[Tensor]:
     split = len(carried)
 

@@ -1,4 +1,4 @@
-"""Lists of tensors: users' tensor arrays, and the tapes that loops keep for their gradients.
+"""Lists of tensors: users' tensor arrays, and what loops keep of each step for their gradients.
 
 A list is a value like any other, so writing an item gives a new list. Its gradient is a list too, in
 which a missing item stands for zeros.

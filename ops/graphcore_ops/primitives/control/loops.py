@@ -4,8 +4,7 @@ A loop's body is a piece of graph with three kinds of input: values that are `ca
 items `scanned` out of lists, and `captured` outer values. Every value that the body computes is also
 `collected` into a list, one item a step, and the compiler drops the lists that nothing reads.
 
-Those lists are the tape. The gradient is another loop that scans them backwards, so it can be
-differentiated in turn.
+The gradient is another loop that scans those lists backwards, so it can be differentiated in turn.
 """
 
 import dataclasses
@@ -86,9 +85,9 @@ def loop(
     captured: tuple[Any, ...],
     *,
     backwards: bool = False,
-    tapes: int = 0,
+    collects: int = 0,
 ) -> Any:
-    """Step while `going`, at most `count` times. Gives the last carried values, then the collected lists."""
+    """Step while `going`, at most `count` times. Gives the last carried values, and then `collects` lists."""
     rows, split = [], 1 + len(carried)
     indices = itertools.count() if count is None else range(count)[:: -1 if backwards else 1]
     given = [items.first(count or 0)[:: -1 if backwards else 1] for items in scanned]
@@ -99,9 +98,9 @@ def loop(
             captured = tuple(xp.ascontiguousarray(x) if getattr(x, "ndim", 0) > 1 else x for x in captured)
         results = body(index, *carried, *items, *captured)
         going, carried = results[0], results[1:split]
-        if tapes:
+        if collects:
             rows.append(results[split:])
-    columns = zip(*(rows[::-1] if backwards else rows), strict=True) if rows else [()] * tapes
+    columns = zip(*(rows[::-1] if backwards else rows), strict=True) if rows else [()] * collects
     return (*carried, *map(Items.of, columns))
 
 
@@ -199,7 +198,7 @@ class LoopBuilder:
         collected = tuple(dict.fromkeys((self.index, *collect, *carried, *scanned, *dims, *computed)))
         body = Body(self.index, carried, scanned, captured, going[1], updated, collected, nodes)
         operands = tuple(self._initial.values()), tuple(self.scanned[symbol] for symbol in scanned), captured
-        results = loop(body, going[0], count, *operands, backwards=backwards, tapes=len(collected))
+        results = loop(body, going[0], count, *operands, backwards=backwards, collects=len(collected))
         return dict(zip(carried, results, strict=False)), dict(zip(collected, results[len(carried) :], strict=True))
 
 
@@ -272,7 +271,7 @@ def _deferred_sum(term: Value, x: Value, constant: set[Symbol]) -> tuple[Sequenc
 @loop.joint_gradient
 def _loop_gradient(g: Sequence[Any], results: Sequence[Value], body: Body, *operands: Any, **attrs: Any) -> Any:
     split = len(body.carried)
-    tapes = dict(zip(body.collected, results[split:], strict=True))
+    history = dict(zip(body.collected, results[split:], strict=True))
     incoming: dict[Any, Value] = {
         x: each for x, each in zip(body.collected, g[split:], strict=True) if each is not None
     }
@@ -280,7 +279,7 @@ def _loop_gradient(g: Sequence[Any], results: Sequence[Value], body: Body, *oper
     totals = {x: zeros_like(x) for x in body.captured if isinstance(x, Value) and is_differentiable(x)}
 
     back = LoopBuilder(body.index)
-    back.scanned.update((symbol, tape) for symbol, tape in tapes.items() if symbol not in body.captured)
+    back.scanned.update((symbol, items) for symbol, items in history.items() if symbol not in body.captured)
     carried = {k: back.carry(last, lasting_type(body.carried[k])) for k, last in flowing.items()}
     seeds = [(body.updated[k], _shaped_like(inner, body.updated[k])) for k, inner in carried.items()]
     seeds += [(x, item_or_zeros(items, body.index, x)) for x, items in incoming.items()]
@@ -295,7 +294,7 @@ def _loop_gradient(g: Sequence[Any], results: Sequence[Value], body: Body, *oper
     back.updated.update((inner, inner + found[x]) for x, inner in sums.items())
     per_item: dict[Any, Value] = {x: found[x] for x in body.scanned if x in found}
     collect = [*per_item.values(), *[part for parts, _ in later.values() for part in parts]]
-    last, lists = back.finish(count=list_length(tapes[body.index]), collect=collect, backwards=not attrs["backwards"])
+    last, lists = back.finish(count=list_length(history[body.index]), collect=collect, backwards=not attrs["backwards"])
 
     captured: dict[Any, Value] = {x: last[inner] for x, inner in sums.items()}
     for x, (parts, total) in later.items():
