@@ -14,6 +14,7 @@ from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.elementwise.basic import cast, maximum, minimum, where
 from graphcore_ops.primitives.sequence.cell_graph import Cell
+from graphcore_ops.primitives.sequence.offsets import even_offsets
 from graphcore_ops.primitives.sequence.recurrent import run_cell
 from graphcore_ops.primitives.sequence.row_indices import padded_rows
 from graphcore_ops.primitives.sequence.segments import copy_rows
@@ -48,7 +49,7 @@ def _run(
     assert isinstance(size, int)
     initial = [None if state is None else shaped("a first state", state, x, batch, size) for state in initial]
     if length is None:
-        rows, starts = flatten(x, 2), arange(batch + 1, INDEX) * steps
+        rows, starts = flatten(x, 2), even_offsets(batch, steps)
     else:
         length = minimum(maximum(cast(flatten(length), INDEX), 0), from_sizes((steps,), INDEX))
         rows, starts = pack(LoDValue(x), length)

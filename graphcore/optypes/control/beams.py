@@ -2,11 +2,9 @@
 
 import functools
 
-import numpy as np
-
 from graphcore.optypes.control.rank_tables import join_steps, lod_with_level
 from graphcore.optypes.registry import Declared, fluid_op
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import require_dtype, smaller
@@ -50,7 +48,7 @@ def _beam_search(
     def selected(x: Value) -> LoDValue:
         return LoDValue(expand_dims(copy_rows(flatten(x), kept), 1), (sources, prefixes))
 
-    parents = cast(row_owners(prefixes, kept.shape[0]), np.dtype("int32"))
+    parents = cast(row_owners(prefixes, kept.shape[0]), INT32)
     return {"selected_ids": selected(tokens), "selected_scores": selected(totals), "parent_idx": parents}
 
 

@@ -7,7 +7,7 @@ from graphcore_ops.primitives.tensor.shaping import reshape
 from graphcore_runtime.computation import LoDValue
 
 
-@fluid_op("while", in_place=True, inert=["X", "Condition", PREVIOUS, "is_test", "skip_eager_deletion_vars"])
+@fluid_op("while", in_place=True, inert=["X", "Condition", PREVIOUS, "skip_eager_deletion_vars"])
 def _while(*, sub_block: SubBlock) -> list[LoDValue | None]:
     (condition,), names = sub_block.op.input("Condition"), sub_block.op.output("Out")
 

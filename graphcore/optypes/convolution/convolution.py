@@ -14,7 +14,7 @@ from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.primitives.tensor.shaping import expect_shape
 
 # These only tune Paddle's kernels.
-_TUNING = ["workspace_size_MB", "exhaustive_search", "is_test"]
+_TUNING = ["workspace_size_MB", "exhaustive_search"]
 
 
 def _define(op_type: str, rank: int, transposed: bool) -> None:

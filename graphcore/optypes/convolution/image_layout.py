@@ -5,8 +5,7 @@ Primitives take [batch, channels, *spatial axes]. An op on channels-last data tr
 
 from collections.abc import Sequence
 
-import numpy as np
-
+from graphcore_ops.ir.dtypes import SINGLE
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.sizes import larger, may_equal, product, require_dtype
@@ -61,4 +60,4 @@ def take_along(x: Value, ids: Value, axis: int) -> Value:
 def widened(x: Value) -> Value:
     """Half precision is for storage. Sums are taken in single precision."""
     require_dtype("f", x)
-    return cast(x, np.dtype("float32")) if x.dtype.itemsize < 4 else x
+    return cast(x, SINGLE) if x.dtype.itemsize < 4 else x

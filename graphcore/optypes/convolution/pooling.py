@@ -15,7 +15,7 @@ from graphcore.optypes.convolution.image_layout import (
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.indexing import within
 from graphcore.optypes.tensor.runtime_integers import read_pieces
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.sizes import larger, product, smaller
@@ -143,11 +143,11 @@ def _define(rank: int) -> None:
                 y, *choice = max_pool(x, size, window=window, strides=tuple(strides), before=before)
                 if ceil_mode or max(paddings) >= min(ksize):  # a window may hold nothing but padding
                     y = where(choice[0] < 0, float(np.finfo(X.dtype if X.dtype.itemsize < 4 else "f4").min), y)
-        mask = {"Mask": cast(choice[0], np.dtype("int32"))} if choice else {}
+        mask = {"Mask": cast(choice[0], INT32)} if choice else {}
         return {"Out": in_format(cast(y, X.dtype), data_format), **mask}
 
     for op_type in (f"pool{rank}d", f"max_pool{rank}d_with_index"):
-        fluid_op(op_type, lod="X", inert=["is_test"])(pool)
+        fluid_op(op_type, lod="X")(pool)
 
 
 _define(2)

@@ -4,26 +4,19 @@ import numpy as np
 
 from graphcore.optypes.detection.boxes import require_rank
 from graphcore.optypes.registry import Declared, fluid_op, offsets
-from graphcore_ops.ir.dtypes import INDEX, SINGLE
+from graphcore_ops.ir.dtypes import INDEX, INT32, SINGLE
 from graphcore_ops.ir.errors import require
-from graphcore_ops.ir.graph import Dim, Value
+from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import require_dtype
 from graphcore_ops.primitives.detection.matching import assigned_rows, match_greedily
 from graphcore_ops.primitives.detection.suppression import best_in_groups
 from graphcore_ops.primitives.elementwise.basic import cast, fmod, where
-from graphcore_ops.primitives.sequence.offsets import unmasked_rows
+from graphcore_ops.primitives.sequence.offsets import even_offsets, unmasked_rows
 from graphcore_ops.primitives.sequence.segments import copy_rows, sum_rows
-from graphcore_ops.primitives.tensor.creation import arange, constant, from_sizes, full
+from graphcore_ops.primitives.tensor.creation import constant, from_sizes, full
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten, reshape, stop_gradient
 from graphcore_runtime.computation import LoDValue
-
-INT32 = np.dtype("int32")
-
-
-def equal_groups(count: Dim, size: Dim) -> Value:
-    """The offsets of `count` runs of `size` rows."""
-    return arange(count + 1, INDEX) * size
 
 
 def _images(x: LoDValue) -> Value:
@@ -80,7 +73,7 @@ def _mine_hard_examples(
     else:
         require(sample_size > 0, f"sample_size must be positive, not {sample_size}")
         losses = losses if LocLoss is None else losses + expect_shape(LocLoss, shape)
-    hardest, _ = best_in_groups(flatten(losses), equal_groups(images, priors), limit=limit)
+    hardest, _ = best_in_groups(flatten(losses), even_offsets(images, priors), limit=limit)
     chosen = reshape(sum_rows(full(hardest.shape, 1, SINGLE), hardest, images * priors), shape) > 0
     negatives, bounds = unmasked_rows(chosen & unmatched)
     return {

@@ -9,6 +9,7 @@ import numpy as np
 from graphcore.optypes.detection.roi_pooling import bilinear_taps, pool_bins, roi_offsets
 from graphcore.optypes.elementwise.activations import rounded
 from graphcore.optypes.registry import fluid_op
+from graphcore_ops.ir.dtypes import DOUBLE, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.elementwise.basic import cast, fmod, logical_not, maximum, minimum, sqrt, square, where
@@ -33,10 +34,9 @@ def _homography(xs: Value, ys: Value, height: int, width: int) -> list[Value]:
     across = where(natural >= 1, minimum(natural, max(width - 1, 1)), 1)
     x, y = split(xs, 1, (1,) * 4), split(ys, 1, (1,) * 4)
     (dx1, dx2, dx3), (dy1, dy2, dy3) = ((c[1] - c[2], c[3] - c[2], c[0] - c[1] + c[2] - c[3]) for c in (x, y))
-    double = np.dtype("float64")
-    determinant = cast(dx1 * dy2 - dx2 * dy1, double) + 1e-5
-    g = cast(cast(dx3 * dy2 - dx2 * dy3, double) / determinant / cast(across, double), xs.dtype)
-    h = cast(cast(dx1 * dy3 - dx3 * dy1, double) / determinant / down, xs.dtype)
+    determinant = cast(dx1 * dy2 - dx2 * dy1, DOUBLE) + 1e-5
+    g = cast(cast(dx3 * dy2 - dx2 * dy3, DOUBLE) / determinant / cast(across, DOUBLE), xs.dtype)
+    h = cast(cast(dx1 * dy3 - dx3 * dy1, DOUBLE) / determinant / down, xs.dtype)
     rows = [((c[1] - c[0] + g * across * c[1]) / across, (c[3] - c[0] + h * down * c[3]) / down, c[0]) for c in (x, y)]
     return [*rows[0], *rows[1], g, h, full(g.shape, 1, g.dtype)]
 
@@ -77,6 +77,6 @@ def _roi_perspective_transform(
     pooled = pool_bins(X, starts, bilinear_taps(y, shares, X.shape[2]), bilinear_taps(x, shares, X.shape[3]))
     return {
         "Out": LoDValue(pooled, ROIs.lod),
-        "Mask": reshape(cast(inside, np.dtype("int32")), (count, 1, *grid)),
+        "Mask": reshape(cast(inside, INT32), (count, 1, *grid)),
         "TransformMatrix": reshape(concatenate(tuple(matrix), 1), (count, 9)),
     }

@@ -1,9 +1,8 @@
 """The mean average precision of detections, on one batch or on all since a reset."""
 
 from graphcore.optypes.detection.boxes import require_rank
-from graphcore.optypes.detection.matching import INT32
 from graphcore.optypes.registry import fluid_op, offsets
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import require_dtype

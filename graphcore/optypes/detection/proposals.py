@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcore.optypes.elementwise.activations import rounded
 from graphcore.optypes.registry import fluid_op, offsets
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import may_equal, product, require_dtype, smaller
@@ -15,7 +15,7 @@ from graphcore_ops.primitives.detection.boxes import centres_and_sizes, clip, co
 from graphcore_ops.primitives.detection.grouping import rows_at, rows_where, sort_into_groups, split_by_level
 from graphcore_ops.primitives.detection.suppression import best_in_groups, suppress_overlaps
 from graphcore_ops.primitives.elementwise.basic import cast, equal, floor_divide, fmod, keep, minimum, sqrt, where
-from graphcore_ops.primitives.sequence.offsets import row_owners, sequence_count, sequence_lengths
+from graphcore_ops.primitives.sequence.offsets import even_offsets, row_owners, sequence_count, sequence_lengths
 from graphcore_ops.primitives.tensor.creation import arange, constant, full
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.rows import take_rows
@@ -33,8 +33,6 @@ from graphcore_ops.primitives.tensor.shaping import (
 )
 from graphcore_runtime.computation import LoDValue
 
-INT32 = np.dtype("int32")
-
 # A proposal is at most 1000 / 16 times as wide or high as its anchor.
 _LARGEST_LOG_GROWTH = math.log(1000 / 16)
 
@@ -50,10 +48,6 @@ def image_facts(im_info: Value, count: Dim, like: Value) -> tuple[Value, ...]:
     require(im_info.ndim == 2, f"im_info must be [images, 3], not {im_info}")
     facts = stop_gradient(cast(expect_shape(im_info, (count, 3)), like.dtype))
     return tuple(map(flatten, split(facts, 1, (1, 1, 1))))
-
-
-def even_offsets(count: Dim, length: Dim) -> Value:
-    return arange(count + 1, INDEX) * length
 
 
 @fluid_op("anchor_generator")

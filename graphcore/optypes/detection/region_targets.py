@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphcore.optypes.detection.proposals import INT32, box_rows, even_offsets, image_facts
+from graphcore.optypes.detection.proposals import box_rows, image_facts
 from graphcore.optypes.registry import Declared, fluid_op, offsets
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32, SINGLE
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import require_dtype
@@ -20,6 +20,7 @@ from graphcore_ops.primitives.detection.grouping import rows_at, rows_where, sor
 from graphcore_ops.primitives.elementwise.basic import cast, equal, fmod, keep, logical_not, maximum, where
 from graphcore_ops.primitives.sequence.offsets import (
     covering,
+    even_offsets,
     row_owners,
     same_offsets,
     sequence_count,
@@ -65,7 +66,7 @@ def _deltas(boxes: Value, truths: Value) -> list[Value]:
 def _sample(
     closest: Value, positive: Value, negative: Value, starts: Value, quotas: tuple[int, int], key: Key | None
 ) -> tuple[Value, ...]:
-    draws = None if key is None else uniform(key, closest.shape, np.dtype("float32"))
+    draws = None if key is None else uniform(key, closest.shape, SINGLE)
     return sample_boxes(closest, positive, negative, starts, draws, total=quotas[0], most_positive=quotas[1])
 
 

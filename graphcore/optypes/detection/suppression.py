@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphcore.optypes.detection.boxes import require_rank
-from graphcore.optypes.detection.matching import INT32, equal_groups
 from graphcore.optypes.registry import Declared, fluid_op, offsets
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import larger, may_equal, require_dtype
@@ -23,7 +22,7 @@ from graphcore_ops.primitives.detection.suppression import (
     suppress_overlaps,
 )
 from graphcore_ops.primitives.elementwise.basic import cast, equal, floor_divide, fmod, where
-from graphcore_ops.primitives.sequence.offsets import sequence_lengths
+from graphcore_ops.primitives.sequence.offsets import even_offsets, sequence_lengths
 from graphcore_ops.primitives.sequence.row_indices import padded_rows
 from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.creation import arange, constant
@@ -62,12 +61,12 @@ class _Candidates:
         self.scores = flatten(stop_gradient(scores))
 
     def ranked(self, above: float, limit: int) -> tuple[Value, Value]:
-        groups = equal_groups(self.images * self.classes, self.count)
+        groups = even_offsets(self.images * self.classes, self.count)
         chosen, groups = best_in_groups(self.scores, groups, above=above, limit=limit)
         return chosen, groups
 
     def by_image(self, groups: Value) -> Value:
-        return take_rows(groups, equal_groups(self.images, self.classes))
+        return take_rows(groups, even_offsets(self.images, self.classes))
 
     def labels(self, chosen: Value) -> Value:
         return fmod(floor_divide(chosen, self._stride), self.classes)
@@ -154,7 +153,7 @@ def _nms(Boxes: Value, *, iou_threshold: float = 1.0) -> Value:
     left, top, right, bottom = columns(boxes := stop_gradient(Boxes))
     # Here a box with no area overlaps none. Turned inside out, it does not even meet its like.
     boxes = where(expand_dims((right > left) & (bottom > top), 1), boxes, constant([1, 1, 0, 0], boxes.dtype))
-    return suppress_overlaps(boxes, equal_groups(1, boxes.shape[0]), threshold=iou_threshold)[0]
+    return suppress_overlaps(boxes, even_offsets(1, boxes.shape[0]), threshold=iou_threshold)[0]
 
 
 @fluid_op("locality_aware_nms")
@@ -172,7 +171,7 @@ def _locality_aware_nms(
 ) -> LoDValue:
     require_rank(3, "[images, 1, boxes]", Scores=Scores)
     found = _Candidates(BBoxes, expect_shape(Scores, (Scores.shape[0], 1, Scores.shape[2])), background_label)
-    images, how = equal_groups(found.images, found.count), {"threshold": nms_threshold, "normalized": normalized}
+    images, how = even_offsets(found.images, found.count), {"threshold": nms_threshold, "normalized": normalized}
     found.boxes, found.scores = merge_neighbours(found.boxes, found.scores, images, **how)
     return _marked(_suppressed(found, score_threshold, nms_top_k, keep_top_k, eta=nms_eta, **how)["Out"], BBoxes)
 

@@ -10,9 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcore.optypes.detection.boxes import require_rank
-from graphcore.optypes.detection.matching import INT32
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import product, require_dtype
@@ -22,6 +21,7 @@ from graphcore_ops.primitives.elementwise import basic as ew
 from graphcore_ops.primitives.elementwise.special import clamp, logistic_loss
 from graphcore_ops.primitives.sequence.offsets import unmasked_rows
 from graphcore_ops.primitives.sequence.row_indices import padded_rows
+from graphcore_ops.primitives.sequence.segments import copy_rows
 from graphcore_ops.primitives.tensor.creation import arange, constant, full
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows
@@ -43,12 +43,6 @@ _OBJECTNESS, _FIRST_CLASS = 4, 5
 def _take(table: Value, ids: Value) -> Value:
     """`table[ids]`, for a vector and ids of any shape."""
     return reshape(take_rows(table, flatten(ids)), ids.shape)
-
-
-def _rows_or_zeros(table: Value, ids: Value) -> Value:
-    """`table[ids]`, with zeros for -1. Unlike `copy_rows`, this can be part of a call table."""
-    padded = concatenate((full((1, *table.shape[1:]), 0, table.dtype), table), 0)
-    return reshape(take_rows(padded, flatten(ids) + 1), (*ids.shape, *table.shape[1:]))
 
 
 class _Head:
@@ -184,7 +178,7 @@ def _yolov3_loss(
     cells, targets = _targets(head, truth, images, of_chosen(owners))
     mentions = reshape(last_mentions(cells, product(head.shape)), head.shape)
     ignored = _finds_a_truth(head, padded, is_real, ignore_thresh)
-    objectness = ew.where(mentions >= 0, _rows_or_zeros(weights, mentions), -ew.cast(ignored, X.dtype))
+    objectness = ew.where(mentions >= 0, copy_rows(weights, mentions), -ew.cast(ignored, X.dtype))
 
     logits, box, classes = _read(head, cells)
     is_object = objectness > 1e-5
@@ -227,7 +221,7 @@ def _targets(head: _Head, truth: Sequence[Value], images: Value, owners: Value) 
 def _finds_a_truth(head: _Head, truths: Value, is_real: Value, threshold: float) -> Value:
     """Whether each cell's box overlaps some true box by more than `threshold`."""
     real, by_image = unmasked_rows(is_real)
-    barely_padded = _rows_or_zeros(take_rows(flatten(truths, 2), real), padded_rows(by_image, None))
+    barely_padded = copy_rows(take_rows(flatten(truths, 2), real), padded_rows(by_image, None))
     wanted = _corners(*columns(expand_dims(barely_padded, 2)))
     anchors, places = expand_dims(arange(len(head.anchors), INDEX), 1), arange(head.places, INDEX)
     predicted = head.corners([stop_gradient(head.entry(entry)) for entry in range(4)], anchors, places)

@@ -13,7 +13,7 @@ from graphcore_ops.primitives.tensor.reduction import reduce_max
 
 
 def _activation(op_type: str, *inert: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
-    return fluid_op(op_type, lod="X", inert=["is_test", *inert])
+    return fluid_op(op_type, lod="X", inert=inert)
 
 
 def unary_op(op_type: str, lowering: Callable[[Value], Value]) -> None:

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore.optypes.tensor.grids import diagonal
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import positive_axis
-from graphcore_ops.primitives.elementwise.basic import equal, keep
-from graphcore_ops.primitives.tensor.creation import arange
 from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.shaping import (
     broadcast_to,
@@ -17,7 +15,6 @@ from graphcore_ops.primitives.tensor.shaping import (
     flatten,
     reshape,
     swap_axes,
-    transpose,
 )
 
 # Saved models hold these, but only Paddle's int8 kernels read them.
@@ -87,9 +84,8 @@ def _kron(X: Value, Y: Value) -> Value:
 def _trace(Input: Value, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Value:
     plane = positive_axis(dim1, Input.ndim), positive_axis(dim2, Input.ndim)
     require(plane[0] != plane[1], f"dim1 and dim2 are both axis {plane[0]}")
-    x = transpose(Input, (*[axis for axis in range(Input.ndim) if axis not in plane], *plane))
-    diagonal = equal(expand_dims(arange(x.shape[-2], INDEX), 1) + offset, arange(x.shape[-1], INDEX))
-    return reshape(reduce_sum(keep(diagonal, x), (x.ndim - 2, x.ndim - 1)), x.shape[:-2])
+    terms = diagonal(Input, offset=offset, axis1=dim1, axis2=dim2)
+    return reshape(reduce_sum(terms, (terms.ndim - 1,)), terms.shape[:-1])
 
 
 @fluid_op("fsp", lod="X")

@@ -3,12 +3,13 @@
 import numpy as np
 
 from graphcore.optypes.registry import fluid_op, offsets
+from graphcore.optypes.tensor.grids import diagonal_matrices
+from graphcore.optypes.tensor.indexing import within
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
-from graphcore_ops.ir.sizes import positive_axis, require_dtype
-from graphcore_ops.primitives.control.validation import validated
-from graphcore_ops.primitives.elementwise.basic import cast, cos, equal, keep, sin, sqrt, square
+from graphcore_ops.ir.sizes import positive_axis
+from graphcore_ops.primitives.elementwise.basic import cast, cos, sin, sqrt, square
 from graphcore_ops.primitives.matmul.inverse import inverse
 from graphcore_ops.primitives.sequence.offsets import row_owners
 from graphcore_ops.primitives.tensor.creation import arange, constant
@@ -16,9 +17,7 @@ from graphcore_ops.primitives.tensor.reduction import all_axes, reduce_sum
 from graphcore_ops.primitives.tensor.rows import take_rows, take_slices
 from graphcore_ops.primitives.tensor.searching import take_positions
 from graphcore_ops.primitives.tensor.shaping import (
-    WHOLE,
     concatenate,
-    embed,
     expand_dims,
     expect_shape,
     flatten,
@@ -45,12 +44,10 @@ def _cross(X: Value, Y: Value, *, dim: int = NO_AXIS) -> Value:
 
 @fluid_op("diag_embed")
 def _diag_embed(Input: Value, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Value:
-    rank, length = Input.ndim + 1, Input.shape[-1]
+    rank, side = Input.ndim + 1, Input.shape[-1] + abs(offset)
     plane = positive_axis(dim1, rank), positive_axis(dim2, rank)
     require(plane[0] != plane[1], f"dim1 and dim2 are both axis {plane[0]}")
-    square_ = keep(equal(expand_dims(arange(length, INDEX), 1), arange(length, INDEX)), expand_dims(Input, rank - 1))
-    spans = (*[WHOLE] * (rank - 2), *[(start, length + start, 1) for start in (max(-offset, 0), max(offset, 0))])
-    matrices = embed(square_, spans, (*Input.shape[:-1], *[length + abs(offset)] * 2))
+    matrices = diagonal_matrices(Input, side, side, offset)
     order = [*[axis for axis in range(rank) if axis not in plane], *plane]
     return transpose(matrices, tuple(map(order.index, range(rank))))
 
@@ -58,9 +55,8 @@ def _diag_embed(Input: Value, *, offset: int = 0, dim1: int = -2, dim2: int = -1
 @fluid_op("index_sample", lod="Index")
 def _index_sample(X: Value, Index: Value) -> Value:
     require(X.ndim == Index.ndim == 2, "x and index must be matrices")
-    require_dtype("iu", Index)
-    index = cast(expect_shape(Index, (X.shape[0], Index.shape[1])), INDEX)
-    return take_positions(X, validated(index, (index >= 0) & (index < X.shape[1]), problem="there is no column {}"))
+    index = expect_shape(Index, (X.shape[0], Index.shape[1]))
+    return take_positions(X, within(index, X.shape[1], "there is no column {}"))
 
 
 @fluid_op("spectral_norm", lod="Weight")

@@ -1,10 +1,8 @@
 """Layers that measure a model."""
 
-import numpy as np
-
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.reductions import any_along
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32, SINGLE
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import may_equal, product, require_dtype
@@ -15,12 +13,10 @@ from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.rows import spread_rows
 from graphcore_ops.primitives.tensor.shaping import expand_dims, expect_shape, flatten
 
-_COUNT, _SHARE = np.dtype("int32"), np.dtype("float32")
-
 
 def _share(part: Value, whole: Value) -> Value:
     """A share of nothing is zero."""
-    return ew.cast(part, _SHARE) / ew.cast(ew.maximum(whole, 1), _SHARE)
+    return ew.cast(part, SINGLE) / ew.cast(ew.maximum(whole, 1), SINGLE)
 
 
 @fluid_op("accuracy", inert=["Out"])
@@ -31,7 +27,7 @@ def _accuracy(Indices: Value, Label: Value) -> dict[str, Value]:
     labels = ew.cast(expect_shape(flatten(Label), guesses.shape[:1]), guesses.dtype)
     labels = validated(labels, labels >= 0, problem="label {} is negative")
     hits = any_along(ew.equal(guesses, expand_dims(labels, 1)), (1,))
-    correct, total = reduce_sum(ew.cast(flatten(hits), _COUNT), (0,)), from_sizes(labels.shape, _COUNT)
+    correct, total = reduce_sum(ew.cast(flatten(hits), INT32), (0,)), from_sizes(labels.shape, INT32)
     return {"Accuracy": _share(correct, total), "Correct": correct, "Total": total}
 
 
@@ -47,4 +43,4 @@ def _mean_iou(Predictions: Value, Labels: Value, *, num_classes: int) -> dict[st
     correct, wrong = ew.fmod(by_label, 2**32), ew.floor_divide(by_label, 2**32) + ew.floor_divide(by_guess, 2**32)
     union = correct + wrong
     mean = _share(reduce_sum(_share(correct, union), (0,)), reduce_sum(ew.sign(union), (0,)))
-    return {"OutMeanIou": mean, "OutWrong": ew.cast(wrong, _COUNT), "OutCorrect": ew.cast(correct, _COUNT)}
+    return {"OutMeanIou": mean, "OutWrong": ew.cast(wrong, INT32), "OutCorrect": ew.cast(correct, INT32)}

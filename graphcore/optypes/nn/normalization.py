@@ -146,7 +146,7 @@ def _affine_channel(X: Value, Scale: Value, Bias: Value, *, data_layout: str = "
     return cast(_affine(widened(X), Scale, Bias, -1 if is_channels_last(data_layout) else 1), X.dtype)
 
 
-@fluid_op("lrn", lod="X", inert=["is_test"])
+@fluid_op("lrn", lod="X")
 def _lrn(
     X: Value, *, n: int = 5, k: float = 2.0, alpha: float = 1e-4, beta: float = 0.75, data_format: str = "NCHW"
 ) -> dict[str, Value]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.sizes import require_dtype
@@ -41,7 +41,6 @@ from graphcore_ops.primitives.tensor.shaping import (
     swap_axes,
 )
 
-DOUBLE = np.dtype("float64")
 SAMPLERS = ["uniform", "log_uniform", "custom_dist"]
 
 

@@ -1,8 +1,7 @@
 """Averages of the parameters over training: to evaluate with, or to pull the parameters back to."""
 
-import numpy as np
-
 from graphcore.optypes.registry import fluid_op
+from graphcore_ops.ir.dtypes import SINGLE
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.elementwise.basic import cast, equal, floor, fmod, minimum, where
 
@@ -26,7 +25,7 @@ def _average_accumulates(
 ) -> dict[str, Value]:
     """Sums 1 and 2 cover the open window, and sum 3 the last one that closed."""
     updates, length, latest = in_num_updates + 1, in_num_accumulates + 1, in_sum_1 + param
-    longest = minimum(floor(cast(updates, np.dtype("float32")) * average_window), max_average_window)
+    longest = minimum(floor(cast(updates, SINGLE) * average_window), max_average_window)
     closes = (length >= min_average_window) & (length >= cast(longest, length.dtype))
     spills, total = equal(fmod(updates, _STEPS_PER_SUM), 0), latest + in_sum_2
     return {

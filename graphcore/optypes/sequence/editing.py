@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from graphcore.optypes.registry import Declared, fluid_op, offsets
 from graphcore.optypes.sequence.padding import pack_tokens
+from graphcore.optypes.tensor.indexing import within
 from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import product, to_size
-from graphcore_ops.primitives.control.validation import validated
-from graphcore_ops.primitives.elementwise.basic import cast
 from graphcore_ops.primitives.sequence.offsets import rescaled_offsets, row_owners, same_offsets, sequence_count
 from graphcore_ops.primitives.sequence.row_indices import (
     joined_rows,
@@ -93,7 +92,7 @@ def _sequence_scatter(X: Value, Ids: LoDValue, Updates: LoDValue) -> Value:
     ids, bounds = pack_tokens(Ids)
     if Updates.lod:
         bounds = same_offsets(bounds, Updates.lod[-1])
-    x, ids, width = _one_row_each(X, bounds), cast(ids, INDEX), product(X.shape[1:])
-    ids = validated(ids, (ids >= 0) & (ids < width), problem="index {} is outside its row of the input")
+    x, width = _one_row_each(X, bounds), product(X.shape[1:])
+    ids = within(ids, width, "index {} is outside its row of the input")
     targets = row_owners(bounds, ids.shape[0]) * width + ids
     return x + reshape(sum_rows(expect_shape(flatten(Updates.value), ids.shape), targets, product(x.shape)), x.shape)

@@ -15,7 +15,7 @@ from graphcore_runtime.computation import LoDValue
 _POOL_TYPES = ("AVERAGE", "SUM", "SQRT", "MAX", "FIRST", "LAST")
 
 
-@fluid_op("sequence_pool", inert=["is_test"])
+@fluid_op("sequence_pool")
 def _sequence_pool(X: LoDValue, *, pooltype: str = "AVERAGE", pad_value: float = 0.0) -> LoDValue:
     require(pooltype in _POOL_TYPES, f"the pool type {pooltype!r} is not one of {', '.join(_POOL_TYPES)}")
     x, bounds = X.value, offsets(X)

@@ -46,7 +46,7 @@ def _lstm_parameters(x: Value, weight: Value, bias: Value, size: int, width: int
     return [shaped("Weight", weight, x, width, 4 * size), *parts]
 
 
-@fluid_op("lstm", lod="Input", inert=["is_test"])
+@fluid_op("lstm", lod="Input")
 def _lstm(
     Input: LoDValue,
     Weight: Value,
@@ -107,7 +107,7 @@ def _gru_operands(x: Value, weight: Value, bias: Value | None) -> tuple[int, Val
     return size, x, [reshape(gates, (size, 2 * size)), reshape(candidate, (size, size)), *biases]
 
 
-@fluid_op("gru", output="Hidden", lod="Input", inert=["is_test"])
+@fluid_op("gru", output="Hidden", lod="Input")
 def _gru(
     Input: LoDValue,
     Weight: Value,

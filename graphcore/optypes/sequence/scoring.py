@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.sequence.padding import pack_tokens
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, SINGLE
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import may_equal, require_dtype
@@ -17,7 +15,6 @@ from graphcore_ops.primitives.tensor.creation import from_sizes
 from graphcore_ops.primitives.tensor.shaping import expand_dims, flatten, narrow, reshape
 from graphcore_runtime.computation import LoDValue
 
-_DISTANCE = np.dtype("float32")
 CHUNK_OUTPUTS = ("Precision", "Recall", "F1-Score", "NumInferChunks", "NumLabelChunks", "NumCorrectChunks")
 
 
@@ -48,9 +45,9 @@ def _edit_distance(
     normalized: bool = False,
 ) -> dict[str, Value]:
     (guesses, guess_bounds), (labels, bounds) = pack_tokens(Hyps, HypsLength), pack_tokens(Refs, RefsLength)
-    distances = cast(edit_distances(cast(guesses, INDEX), guess_bounds, cast(labels, INDEX), bounds), _DISTANCE)
+    distances = cast(edit_distances(cast(guesses, INDEX), guess_bounds, cast(labels, INDEX), bounds), SINGLE)
     if normalized:
-        distances /= maximum(cast(sequence_lengths(bounds), _DISTANCE), 1)
+        distances /= maximum(cast(sequence_lengths(bounds), SINGLE), 1)
     return {"Out": expand_dims(distances, 1), "SequenceNum": from_sizes((sequence_count(bounds),), INDEX)}
 
 

@@ -7,15 +7,13 @@ from typing import Any
 
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.sequence.recurrent import shaped
-from graphcore_ops.ir.dtypes import INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.primitives.elementwise.basic import keep, sigmoid, tanh
 from graphcore_ops.primitives.sequence.cell_graph import split_gates
 from graphcore_ops.primitives.sequence.cells import ACTIVATIONS, LSTM
-from graphcore_ops.primitives.sequence.offsets import unpadded_rows
+from graphcore_ops.primitives.sequence.offsets import even_offsets, unpadded_rows
 from graphcore_ops.primitives.sequence.recurrent import run_cell
-from graphcore_ops.primitives.tensor.creation import arange
 from graphcore_ops.primitives.tensor.random import Key, coin_flips, entropy
 from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows
 from graphcore_ops.primitives.tensor.shaping import concatenate, expand_dims, flatten, reshape, split, swap_axes
@@ -70,7 +68,7 @@ def _rnn(
     require(len(WeightList) == 4 * count, f"{count} layers need {4 * count} weights and biases")
     firsts = [split(shaped("an initial state", each, Input, count, batch, size), 0, [1] * count) for each in PreState]
 
-    x, starts, finals = flatten(swap_axes(Input, 0, 1), 2), arange(batch + 1, INDEX) * steps, []
+    x, starts, finals = flatten(swap_axes(Input, 0, 1), 2), even_offsets(batch, steps), []
     if SequenceLength is not None:
         real_rows, starts = unpadded_rows(flatten(SequenceLength), batch, steps)
         x = take_rows(x, real_rows)

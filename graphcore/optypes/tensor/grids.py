@@ -11,7 +11,15 @@ from graphcore_ops.ir.sizes import larger, positive_axis, smaller, to_size
 from graphcore_ops.primitives.control.validation import validated
 from graphcore_ops.primitives.elementwise.basic import cast, ceil, floor_divide, keep, not_equal
 from graphcore_ops.primitives.tensor.creation import arange, full
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, embed, expect_shape, flatten, reshape, transpose
+from graphcore_ops.primitives.tensor.shaping import (
+    WHOLE,
+    broadcast_to,
+    embed,
+    expect_shape,
+    flatten,
+    reshape,
+    transpose,
+)
 
 
 @fluid_op("range")
@@ -33,27 +41,27 @@ def _height_above_diagonal(rows: Dim, columns: Dim) -> Value:
     return arange(columns, INDEX) - reshape(arange(rows, INDEX), (rows, 1))
 
 
-def _diagonal_matrix(vector: Value, rows: Dim, columns: Dim, offset: int = 0, fill: float = 0) -> Value:
-    """In the flat matrix, a diagonal is a slice."""
+def diagonal_matrices(x: Value, rows: Dim, columns: Dim, offset: int = 0, fill: float = 0) -> Value:
+    """A matrix for each vector along the last axis. In the flat matrix, a diagonal is a slice."""
     start, step = max(offset, 0) + max(-offset, 0) * columns, columns + 1
-    flat = embed(vector, ((start, start + vector.shape[0] * step, step),), (rows * columns,), fill=fill)
-    return reshape(flat, (rows, columns))
+    spans = (*[WHOLE] * (x.ndim - 1), (start, start + x.shape[-1] * step, step))
+    return reshape(embed(x, spans, (*x.shape[:-1], rows * columns), fill=fill), (*x.shape[:-1], rows, columns))
 
 
 @fluid_op("eye")
 def _eye(*, num_rows: int, num_columns: int = -1, dtype: int = VarType.FP32) -> Value:
     rows, columns = read_shape([num_rows, num_rows if num_columns == -1 else num_columns])
-    return _diagonal_matrix(full((smaller(rows, columns),), 1, numpy_type(dtype)), rows, columns)
+    return diagonal_matrices(full((smaller(rows, columns),), 1, numpy_type(dtype)), rows, columns)
 
 
 @fluid_op("diag")
 def _diag(Diagonal: Value) -> Value:
     require(Diagonal.ndim == 1, "the diagonal must be a vector")
-    return _diagonal_matrix(Diagonal, Diagonal.shape[0], Diagonal.shape[0])
+    return diagonal_matrices(Diagonal, Diagonal.shape[0], Diagonal.shape[0])
 
 
 @fluid_op("diagonal")
-def _diagonal(Input: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+def diagonal(Input: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     plane = positive_axis(axis1, Input.ndim), positive_axis(axis2, Input.ndim)
     x = transpose(Input, (*[axis for axis in range(Input.ndim) if axis not in plane], *plane))
     (*batch, rows, columns), top, left = x.shape, max(-offset, 0), max(offset, 0)
@@ -64,9 +72,9 @@ def _diagonal(Input: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) 
 @fluid_op("diag_v2")
 def _diag_v2(X: Value, *, offset: int = 0, padding_value: float = 0.0) -> Value:
     if X.ndim == 2:
-        return _diagonal(X, offset=offset)
+        return diagonal(X, offset=offset)
     side = (x := flatten(X)).shape[0] + abs(offset)
-    return _diagonal_matrix(x, side, side, offset, padding_value if is_float(X.dtype) else int(padding_value))
+    return diagonal_matrices(x, side, side, offset, padding_value if is_float(X.dtype) else int(padding_value))
 
 
 @fluid_op("tril_triu", lod="X")

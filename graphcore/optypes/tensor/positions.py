@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from graphcore.optypes.convolution.image_layout import take_along
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.indexing import scatter, within
 from graphcore.optypes.tensor.runtime_integers import read_integers
 from graphcore.optypes.tensor.slicing import span_of
-from graphcore_ops.ir.dtypes import INDEX, is_bool
+from graphcore_ops.ir.dtypes import BOOL, INDEX, is_bool
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.sizes import broadcast_shapes, positive_axis, product, to_size
@@ -139,5 +137,5 @@ def _set_value(
         before = window(Input, (*[WHOLE] * axis, (None, start, 1)))
         after = window(Input, (*[WHOLE] * axis, (before.shape[axis] + shape[axis], None, 1)))
         return reshape(concatenate((before, cast(updates, Input.dtype), after), axis), Input.shape)
-    is_set = embed(full(shape, True, np.dtype("bool")), tuple(spans), Input.shape)
+    is_set = embed(full(shape, True, BOOL), tuple(spans), Input.shape)
     return where(is_set, embed(cast(updates, Input.dtype), tuple(spans), Input.shape), Input)

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from graphcore.dtypes import numpy_type
 from graphcore.optypes.elementwise.arithmetic import divide
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.ir.dtypes import INDEX, is_float
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Value
 from graphcore_ops.ir.sizes import may_match, positive_axis, product, require_dtype
@@ -100,7 +98,7 @@ def _squared_norm(x: Value, axes: Axes) -> Value:
     require_dtype("f", x)
     if x.ndim and [positive_axis(axis, x.ndim) for axis in axes] == [x.ndim - 1]:
         return reduction.wide_dot(x, x)
-    return reduction.reduce_sum(ew.square(ew.cast(x, np.dtype("float64"))), axes)
+    return reduction.reduce_sum(ew.square(ew.cast(x, DOUBLE)), axes)
 
 
 @fluid_op("norm")

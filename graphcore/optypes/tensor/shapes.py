@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from graphcore.optypes.registry import Declared, fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_integers, read_shape
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Shape, Value
 from graphcore_ops.ir.sizes import broadcast_shapes, larger, positive_axis, product, static_size
@@ -17,12 +16,12 @@ from graphcore_runtime.computation import LoDValue
 
 @fluid_op("shape")
 def _shape(Input: Value) -> Value:
-    return from_sizes(Input.shape, np.dtype("int32"))
+    return from_sizes(Input.shape, INT32)
 
 
 @fluid_op("size")
 def _size(Input: Value) -> Value:
-    return from_sizes((product(Input.shape),), np.dtype("int64"))
+    return from_sizes((product(Input.shape),), INDEX)
 
 
 def _reshaped(x: LoDValue, dims: Shape) -> LoDValue:

@@ -6,7 +6,7 @@ import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
 
-BOOL, INDEX, SINGLE, DOUBLE = map(np.dtype, ("bool", "int64", "float32", "float64"))
+BOOL, INT32, INDEX, SINGLE, DOUBLE = map(np.dtype, ("bool", "int32", "int64", "float32", "float64"))
 
 
 def is_float(dtype: DType) -> bool:

@@ -11,7 +11,7 @@ from graphcore.fluid._layer_call import LayerCall, require_choice, require_varia
 from graphcore.fluid.initializer import NumpyArrayInitializer
 from graphcore.fluid.param_attr import AttrSpec, ParamAttr
 from graphcore.formats.paddle.provenance import follows_fluid
-from graphcore.optypes.nn.sampled_losses import DOUBLE, SAMPLERS
+from graphcore.optypes.nn.sampled_losses import SAMPLERS
 from graphcore.program.variable import Variable
 from graphcore_ops.ir.primitive import Array
 
@@ -65,7 +65,7 @@ def nce(
     weight, bias = _class_parameters(layer, input, num_total_classes, param_attr, bias_attr)
     inputs = {"Input": input, "Label": label, "Weight": weight, "Bias": bias, "SampleWeight": sample_weight}
     if custom_dist is not None:
-        chances = np.asarray(custom_dist, DOUBLE)
+        chances = np.asarray(custom_dist, "float64")
         if chances.shape != (num_total_classes,) or chances.min() < 0 or not abs(chances.sum() - 1) < 0.01:
             raise fail(f"nce: custom_dist must be {num_total_classes} probabilities that add up to 1")
         tables = chances.astype("float32"), *_alias_tables(chances)

@@ -78,7 +78,7 @@ def by_step(xp: ArrayModule, table: Array, offsets: Array) -> tuple[Array, Array
     return offsets[table[:, 0]][ranks] + steps.repeat(running), edges
 
 
-def _inverse(picks: Array) -> Array:
+def _undoing(picks: Array) -> Array:
     inverse = np.empty(len(picks), INDEX)
     inverse[picks] = np.arange(len(picks))
     return inverse
@@ -90,7 +90,7 @@ def by_sequence(xp: ArrayModule, picks: Array, expected: Array, edges: Array) ->
     if edges[: len(expected)].tolist() != expected.tolist():
         found, wanted = (np.array2string(np.diff(each), separator=", ", threshold=16) for each in (edges, expected))
         raise OperandError(f"the steps give {found} rows, but {wanted} sequences are running")
-    return _inverse(picks)
+    return _undoing(picks)
 
 
 def _masked(mask: Value) -> tuple[TensorType, ...]:
@@ -102,7 +102,7 @@ def _masked(mask: Value) -> tuple[TensorType, ...]:
 def by_mask(xp: ArrayModule, mask: Array) -> tuple[Array, Array, Array]:
     """Where a vector is true, where it is false, and the picks that put those two back in order."""
     yes, no = mask.nonzero()[0], (~mask).nonzero()[0]
-    return yes, no, _inverse(np.concatenate((yes, no)))
+    return yes, no, _undoing(np.concatenate((yes, no)))
 
 
 @primitive(infer=same_type, view=True, host=True)

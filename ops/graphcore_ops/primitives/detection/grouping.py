@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
 
@@ -37,7 +37,7 @@ def sort_into_groups(xp: ArrayModule, groups: Array, count: int) -> tuple[Any, A
 
 
 def _parts(x: Value, levels: Value, offsets: Value, *, count: int) -> tuple[TensorType, ...]:
-    return TensorType(levels.shape, np.dtype("int32")), *(
+    return TensorType(levels.shape, INT32), *(
         TensorType((None, *x.shape[1:]), x.dtype),
         offsets.type,
     ) * count

@@ -9,10 +9,16 @@ from graphcore_ops.ir.errors import OperandError, require
 from graphcore_ops.ir.graph import Dim, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
 from graphcore_ops.ir.sizes import may_equal, require_dtype, same_type
+from graphcore_ops.primitives.tensor.creation import arange
 
 
 def sequence_count(offsets: Value) -> Dim:
     return offsets.shape[0] - 1
+
+
+def even_offsets(count: Dim, length: Dim) -> Value:
+    """The offsets of `count` sequences of one length."""
+    return arange(count + 1, INDEX) * length
 
 
 def _unpadded(lengths: Value, count: Dim, width: Dim) -> tuple[TensorType, TensorType]:
