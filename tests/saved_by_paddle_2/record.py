@@ -70,6 +70,18 @@ def nested_loops(x):
     return loop(lambda row, *_: row < 2, outer, [zero(), paddle.jit.dy2static.UndefinedVar("k"), x[0, 0] * 0])[2]
 
 
+def detector(x):
+    """As PaddleDetection goes through a batch: with a list, and with names that only one branch gives a value."""
+    kept, start = [], 0
+    for image in range(paddle.shape(x)[0]):
+        scores = x[image].flatten()
+        if image > 0:
+            scores, order = paddle.topk(scores, 3)
+            start += order[:1] * 0 + 1
+        kept.append(scores + start)
+    return kept[0], kept[-1], paddle.concat(kept)
+
+
 def export(call):
     main, startup = paddle.static.Program(), paddle.static.Program()
     main.random_seed = startup.random_seed = 1
@@ -81,7 +93,7 @@ def export(call):
     ]
     with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
         names = {"P": paddle, "F": nn.functional, "nn": nn, "np": np, "tested": tested, "op": op}
-        names["nested_loops"] = nested_loops
+        names |= {"nested_loops": nested_loops, "detector": paddle.jit.dy2static.convert_to_static(detector)}
         names["setitem"] = lambda x, index, value: paddle.static.setitem(x + 0, index, value)
         for name in used:  # a leading 2 is the batch, whose size the model does not know
             shape = [None if (axis, dim) == (0, 2) else dim for axis, dim in enumerate(INPUTS[name].shape)]

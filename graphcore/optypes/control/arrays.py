@@ -1,13 +1,11 @@
 """Tensor arrays. Items with a LoD keep each level's offsets in a list of its own."""
 
-import numpy as np
-
 from graphcore.optypes.registry import fluid_op
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, TensorList, Value
 from graphcore_ops.ir.primitive import made_by
-from graphcore_ops.ir.sizes import positive_axis, product, require_dtype, to_size
+from graphcore_ops.ir.sizes import larger, positive_axis, product, require_dtype, smaller, to_size
 from graphcore_ops.primitives.control.lists import (
     empty_list,
     get_item,
@@ -52,8 +50,11 @@ def _write_to_array(X: LoDValue, I: Value, Old: LoDValue) -> LoDValue:  # noqa: 
 
 
 @fluid_op("read_from_array", arrays=True)
-def _read_from_array(X: LoDValue, I: Value) -> LoDValue:  # noqa: E741
-    return read_item(X, position(I))
+def _read_from_array(X: LoDValue, I: Value, *, from_end: bool = False) -> LoDValue:  # noqa: E741
+    """With `from_end`, a negative index counts from the end."""
+    require_array(X.value)
+    index = position(I)
+    return read_item(X, index - larger(smaller(index, 0), -1) * list_length(X.value) if from_end else index)
 
 
 @fluid_op("lod_array_length", arrays=True)
@@ -74,4 +75,4 @@ def _tensor_array_to_tensor(X: Value, *, axis: int = 0, use_stack: bool = False)
     # Fluid reports each item's size on that axis even when it stacks them.
     offsets = item_offsets(X, min(positive_axis(axis, joined.ndim), joined.ndim - use_stack - 1))
     sizes = narrow(offsets, 0, 1, list_length(X)) - narrow(offsets, 0, 0, list_length(X))
-    return {"Out": joined, "OutIndex": cast(sizes, np.dtype("int32"))}
+    return {"Out": joined, "OutIndex": cast(sizes, INT32)}

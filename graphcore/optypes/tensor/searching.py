@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcore.dtypes import VarType, numpy_type
-from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.registry import Declared, fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_shape
-from graphcore_ops.ir.dtypes import INDEX
+from graphcore_ops.ir.dtypes import INDEX, INT32
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import positive_axis, product, require_dtype
@@ -19,12 +19,14 @@ from graphcore_ops.primitives.tensor.searching import (
     extreme_position,
     first_appearances,
     greedy_matching,
+    require_enough,
     sorted_positions,
     take_positions,
     true_coordinates,
     unstable_positions,
 )
 from graphcore_ops.primitives.tensor.shaping import broadcast_to, flatten, reshape, swap_axes, transpose
+from graphcore_runtime.computation import LoDValue
 
 
 def _register_extreme(op_type: str, largest: bool) -> None:
@@ -39,11 +41,14 @@ _register_extreme("arg_max", largest=True)
 _register_extreme("arg_min", largest=False)
 
 
-@fluid_op("top_k", lod="X", inert=["sorted"])
+@fluid_op("top_k", lod="X")
 def _top_k(
-    X: Value, K: Value | None = None, *, k: int = 1, axis: int = -1, largest: bool = True, algorithm: str = "stable"
+    X: LoDValue, K: Value | None = None, *, k: int = 1, axis: int = -1, largest: bool = True, algorithm: str = "stable"
 ) -> dict[str, Value]:
-    return _first(X, read_shape([k], K)[0], axis, largest, algorithm)
+    (count,) = read_shape([k], K)
+    if isinstance(X, Declared):
+        require_enough(count, X.value.shape[positive_axis(axis, X.value.ndim)])
+    return _first(X.value, count, axis, largest, algorithm)
 
 
 def _first(x: Value, count: Dim, axis: int, descending: bool, algorithm: str) -> dict[str, Value]:
@@ -70,7 +75,7 @@ def _searchsorted(SortedSequence: Value, Values: Value, *, out_int32: bool = Fal
         positions = flatten(tried) if SortedSequence.ndim == 1 else tried
         last = reshape(take_positions(SortedSequence, positions - 1), Values.shape)
         low = where(last > Values if right else last >= Values, low, tried)
-    return cast(low, np.dtype("int32")) if out_int32 else low
+    return cast(low, INT32) if out_int32 else low
 
 
 @fluid_op("where_index")

@@ -29,17 +29,20 @@ def extreme_position(xp: ArrayModule, x: Array, axis: int, *, largest: bool = Tr
     return (xp.argmax if largest else xp.argmin)(x, axis, keepdims=True).astype(INDEX, copy=False)
 
 
-def _leading_positions(x: Any, count: Dim, descending: bool, algorithm: str = "") -> TensorType:
-    width = x.shape[-1]
+def require_enough(count: Dim, width: Dim) -> None:
     if isinstance(count, int):
         require(count >= 0 and not (isinstance(width, int) and count > width), f"cannot pick {count} of {width}")
+
+
+def _leading_positions(x: Value, count: Dim, **_: Any) -> TensorType:
+    """Only a run checks the count, since this may be in a branch that short rows do not take."""
     return TensorType((*x.shape[:-1], count), INDEX)
 
 
 @primitive(infer=_leading_positions)
 def sorted_positions(xp: ArrayModule, x: Array, count: int, *, descending: bool = False) -> Any:
     """The positions of the `count` elements that come first when the last axis is sorted."""
-    _leading_positions(x, count, descending)
+    require_enough(count, x.shape[-1])
     if not descending:
         return xp.argsort(x, -1, kind="stable")[..., :count].astype(INDEX, "C", copy=False)
     # Reversing twice keeps ties in order. Negating would misplace NaN and the smallest integer.
