@@ -75,6 +75,13 @@ def test_a_depthwise_convolution_joins_the_one_before(channels, first, second):
     assert steps_of(layers.hard_swish(y), feeds) == ["convolve_then_depthwise"]
 
 
+@pytest.mark.parametrize("side", [4, 3])
+def test_a_joined_depthwise_window_must_still_fit(side):
+    y = layers.conv2d(layers.conv2d(fluid.data("x", [-1, 3, -1, -1]), 16, 3, padding=1), 16, 5, groups=16)
+    with pytest.raises(ValueError, match=rf"\[5, 5\] does not fit an image of \[{side}, 9\]"):
+        started().run(feed={"x": normal(1, 3, side, 9)}, fetch_list=[y])
+
+
 def test_an_image_that_others_read_is_kept():
     x, feeds = images(8)
     y = layers.conv2d(x, 16, 1, act="relu")

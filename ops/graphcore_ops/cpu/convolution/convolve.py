@@ -21,7 +21,7 @@ from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.channels_last import FEW_CHANNELS, Epilogue, rotation
 from graphcore_ops.primitives.convolution.convolve import Ints, convolved_shape, filters_shape, transposed_shape
-from graphcore_ops.primitives.convolution.windows import Sweep
+from graphcore_ops.primitives.convolution.windows import Sweep, require_positions
 
 # With a larger dilation, most of Winograd's squares would hang over the image's edge.
 _WIDEST_GAP = 4
@@ -140,6 +140,7 @@ def convolve_then_depthwise(
 ) -> Any:
     (w, shape, middle, operands, *window), (v, own_shape, size, own_operands, *own_window) = first, second
     convolved_shape(_channels_first(x), np.broadcast_to(0, shape), middle, 1)
+    require_positions(middle, own_shape[2:], size)
     y = result_array(xp, (x.shape[0], *size, shape[0]), x, into)
     if y.size:
         bank, own_bank = _bank(shape, x.dtype, *window[:2], 1), _bank(own_shape, x.dtype, *own_window[:2], shape[0])
