@@ -253,3 +253,8 @@ def test_two_models_in_one_scope_each_keep_their_prepared_weights(computed, tmp_
     for program, _, fetches in models * 3:
         exe.run(program, {"x": np.ones((1, 256), "float32")}, fetches)
     assert len(computed) == 2
+
+
+def test_packed_weights_take_sequences_of_no_length():
+    out = layers.fc(fluid.data("x", [-1, -1, 128]), 100, num_flatten_dims=2)
+    assert started().run(feed={"x": np.ones((2, 0, 128), "float32")}, fetch_list=[out])[0].shape == (2, 0, 100)

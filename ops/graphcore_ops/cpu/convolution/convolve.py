@@ -123,7 +123,8 @@ def convolve_last(
     *, epilogue: Epilogue, strides: Ints, dilations: Ints, before: Ints, groups: int, into: Into = None,
 ) -> Any:  # fmt: skip
     shape = tuple(map(int, shape))
-    convolved_shape(_channels_first(x), np.broadcast_to(0, shape), size, groups)
+    is_product = math.prod(shape[2:]) == 1  # which, as in `fc`, may have no rows
+    convolved_shape(_channels_first(x), np.broadcast_to(0, shape), () if is_product else size, groups)
     y, bank = (
         result_array(xp, (x.shape[0], *size, shape[0]), x, into),
         _bank(shape, x.dtype, strides, dilations, groups),
