@@ -27,6 +27,8 @@ class Backend:
     pays_alone: Callable[[Node], bool]
     # The length of `pack_filters`' result, given the filters' shape and dtype and the primitive's attributes.
     packed_length: Callable[..., int] = lambda *_, **__: 0
+    # The `width` of `pack_matrix` that its recurrences read best, given the dtype.
+    panel_width: Callable[..., int] = lambda _: 0
     # The primitives whose kernels may run on a `table_builder` in place of `xp`, which notes their calls down.
     in_tables: Collection[str] = ()
     # Those among them that can be asked, through `into`, to leave their result in some channels of a wider array.

@@ -137,6 +137,22 @@ def test_it_runs_once_for_each_state(computed):
     assert "pack_filters" not in run and "sqrt" not in run and "fused" not in run
 
 
+@pytest.mark.parametrize(("width", "dtype"), [(64, "float32"), (67, "float32"), (101, "float64")])
+def test_a_recurrence_has_its_weights_packed_once(width, dtype):
+    x = fluid.data("x", [-1, 4 * width], dtype, lod_level=1)
+    lstm = layers.dynamic_lstm(x, 4 * width, param_attr="w", dtype=dtype)[0]
+    last = layers.sequence_first_step(layers.dynamic_gru(layers.fc(lstm, 3 * width), width, is_reverse=True))
+    program, exe = fluid.default_main_program(), started()
+    for lengths in ([5], [3, 4], [2, 0, 6, 1, 3, 3, 4, 5]):
+        rows = RNG.standard_normal((sum(lengths), 4 * width)).astype(dtype)
+        feed = {"x": fluid.create_lod_tensor(rows, [lengths], PLACE)}
+        np.testing.assert_allclose(exe.run(program, feed, [last])[0], unoptimised(program, [last], feed)[0], atol=1e-5)
+        put("w", -get("w"))
+    if fluid.CPUPlace() == PLACE:
+        hoisted, _, run = source(program).partition("def run")
+        assert "pack_matrix" in hoisted and "pack_matrix" not in run
+
+
 def test_training_in_place_is_noticed():
     model = Model()
     before = model.check()

@@ -29,6 +29,7 @@ _KERNELS = {
     "elementwise.fused": "fused",
     "lambda_position.choice": "lambda_position lambda_position_backward",
     "matmul.attention": "attend",
+    "matmul.packing": "pack_matrix",
     "matmul.product": "matmul_biased matmul",
     "nn.moments": "channel_moments channel_sums sum_pixels",
     "nn.normalization": "normalize normalize_backward normalize_rows normalize_rows_backward",
@@ -64,7 +65,8 @@ _IN_TABLES = """
     add_rows add_to_rows best_paths broadcast_to concatenate crf_cost crf_cost_backward embed expect_shape fused
     copy_rows merge_rows segment_argmax sum_rows product_before running_sum
     lambda_position lambda_position_backward
-    log_softmax matmul matmul_biased pick_labelled place_labelled recur reduce_sum reshape softmax softmax_loss
+    log_softmax matmul matmul_biased pack_matrix pick_labelled place_labelled recur reduce_sum reshape softmax
+    softmax_loss
     softmax_loss_slope spread_rows spread_runs spread_slices sum_to take_rows take_runs take_slices ticket_for transpose
     validated viterbi wide_dot window
     channel_moments channel_sums convolve_filters_last convolve_last convolve_transposed_last max_pool_last normalize
@@ -106,6 +108,7 @@ CPU = dataclasses.replace(
         "fuse",
     ),
     packed_length=_lazy("convolution.convolve", "packed_length"),
+    panel_width=_lazy("sequence.recurrent", "panel_width"),
     in_tables=frozenset(_IN_TABLES.split()),
     writes_into=frozenset({"convolve_last", "convolve_then_depthwise", "resample_last"}),
     table_builder=_lazy("tables.builder", "TableBuilder"),

@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Callable, Container, Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphcore_ops.backend import Backend
 from graphcore_ops.ir.graph import Node, Symbol, Value, ancestors, symbols_in
 from graphcore_ops.ir.primitive import Array, ArrayModule, primitive
@@ -19,6 +21,7 @@ from graphcore_ops.primitives.tensor.shaping import reshape, window
 from graphcore_runtime.computation import Computation
 from graphcore_runtime.passes.identity import structure
 from graphcore_runtime.passes.simplify import Expander
+from graphcore_runtime.state.buffers import on_cache_line
 from graphcore_runtime.state.gate import Gate
 
 # Work is counted in elements. A call costs about as much as this many, and asking the cache as a few calls.
@@ -55,6 +58,7 @@ class Cache:
             each for each in entries if each.commits == gate.commits and all(x() is not None for x in each.state)
         ]
         results = [*map(xp.ascontiguousarray, compute(*state))]
+        results = [on_cache_line(x) if type(x) is np.ndarray else x for x in results]
         self._entries[gate] = [*entries[-_MOST_MODELS:], _Entry(gate.commits, [*map(weakref.ref, state)], results)]
         return results
 

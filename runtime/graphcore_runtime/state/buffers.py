@@ -122,13 +122,26 @@ class BufferPool:
         if smaller := next(filter(None, self._idle[wanted - _CLASSES_PER_DOUBLING + 1 : wanted]), None):
             _free_oldest(smaller)
         self.next_trim = min(self.next_trim, time.monotonic() + IDLE_SECONDS)
-        size = _capacity(wanted) + _ALIGNMENT
         try:
-            raw = np.empty(size, np.uint8)
+            raw = _aligned_bytes(_capacity(wanted))
         except MemoryError:
             self.release()
-            raw = np.empty(size, np.uint8)
-        return raw[-raw.ctypes.data % _ALIGNMENT :].view(_Block), wanted
+            raw = _aligned_bytes(_capacity(wanted))
+        return raw.view(_Block), wanted
+
+
+def _aligned_bytes(count: int) -> Array:
+    raw = np.empty(count + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][:count]
+
+
+def on_cache_line(array: Array) -> Array:
+    """A dense array, or a copy that starts on a cache line. NumPy's need not, and then every wide load reads two."""
+    if array.ctypes.data % _ALIGNMENT == 0:
+        return array
+    result = _aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    result[...] = array
+    return result
 
 
 def _free_oldest(ended: collections.deque[_Lease]) -> None:

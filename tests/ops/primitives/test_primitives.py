@@ -105,6 +105,7 @@ def test_the_table_covers_every_primitive():
         "cached_results",
         "run_region",
         "attend",
+        "pack_matrix",
         *[name for name in built_in if PRIMITIVES[name].function.__module__.endswith("channels_last")],
     }
 

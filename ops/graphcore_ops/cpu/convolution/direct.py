@@ -98,6 +98,7 @@ def _forward(
     """A unit of work is one panel on one block of tiles. `y.start` has each position's offset."""
     x, all_panels, tiles = product.x, product.panels.shape[0], (count + (tile.rows - 1)) // tile.rows
     blocks, panels = (tiles + (_BLOCK - 1)) // _BLOCK, all_panels // groups
+    blocks = code.choose(blocks < code.tasks, blocks, blocks - blocks % code.tasks)  # so that each has its own pixels
     for unit in code.loop(*code.share(blocks * all_panels)):
         block, group, panel = unravel(unit, (groups, panels))
         top, bottom = (code.smaller(tiles * each // blocks * tile.rows, count) for each in (block, block + 1))

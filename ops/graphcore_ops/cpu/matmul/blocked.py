@@ -4,15 +4,13 @@ The result's columns are cut into chunks, and the depth into slabs. One slab of 
 second-level cache, copied into panels as wide as a tile, while the left factor's rows go past it a block at a time.
 """
 
-from typing import Any, NamedTuple
-
 from graphcore_ops.cpu.elementwise.lanes import Lanes, fma
 from graphcore_ops.cpu.matmul.epilogue import Bias, within
+from graphcore_ops.cpu.matmul.packing import AHEAD, Factor, pack
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
 from graphcore_ops.cpu.native.simd import padded
 from graphcore_ops.cpu.native.target import VECTOR_BYTES
 from graphcore_ops.cpu.native.tiles import TILE, multiply_matrices
-from graphcore_ops.cpu.native.transposing import transpose_matrix
 from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.integers import Integer, larger, smaller
 from graphcore_ops.cpu.tables.threads import task_count
@@ -28,8 +26,6 @@ _FIRST_LEVEL_BYTES, _SECOND_LEVEL_BYTES, _ROWS_WORTH_PACKING = 1 << 14, 1 << 19,
 _FEW_ROWS = 2
 # Their chunks are longer, so that the right factor streams from memory.
 _LONG_CHUNK = 4096
-# How many rows are asked for in advance, since the processor does not foresee long strides.
-_AHEAD = 12
 
 
 def multiply_in_blocks(
@@ -50,32 +46,9 @@ def multiply_in_blocks(
     tasks = task_count(work, larger(rows // 6, count * panels))
     pitch = smaller(panels * panel, _CHUNK)
     length = padded((_BLOCK + slab + 1) * pitch + x_transposed * _BLOCK * slab, out.dtype)
-    operands = _Factor(x, int(x_transposed)), _Factor(y, int(y_transposed)), out, depth, bias
+    operands = Factor(x, int(x_transposed)), Factor(y, int(y_transposed)), out, depth, bias
     kernel = _multiply(lanes=VECTOR_BYTES // out.itemsize)
     xp.launch(kernel, *operands, Each(xp.empty((tasks, length), out.dtype)), pitch, tasks=tasks * wanted)
-
-
-class _Factor(NamedTuple):
-    matrices: Any
-    turns: Any  # 1 if they are stored transposed
-
-
-def _pack(code: Code, panels: Pointer, source: Pointer, y: _Factor, length: Int, depth: Int, lanes: int) -> None:
-    """The spare row keeps panels off each other's cache sets. A transposed one needs only its padding cleared."""
-    panel, pitch, is_transposed = _PANEL * lanes, y.matrices.shape[2], y.turns.equals(1)
-    whole, wanted = length - length % panel, code.choose(is_transposed, 0, length % panel)
-    for k in code.loop(0, depth):
-        row, line = source + k * pitch, panels + k * panel
-        for j in code.loop(0, code.choose(is_transposed, 0, whole), panel):
-            for i in range(0, panel, lanes):
-                (row + _AHEAD * pitch + j + i).prefetch()
-                (line + j * (depth + 1) + i).store((row + j + i).load(lanes))
-        with code.when(whole < length):
-            for i in range(0, panel, lanes):
-                (line + whole * (depth + 1) + i).store((row + whole + i).load_first(lanes, wanted - i))
-    for j in code.loop(0, code.choose(is_transposed, length, 0), panel):
-        size = code.smaller(length - j, panel), depth
-        code.call(transpose_matrix, panels + j * (depth + 1), panel, source + j * pitch, pitch, *size)
 
 
 def _multiply_row(
@@ -129,7 +102,7 @@ def _deliver(code: Code, target: Pointer, sums: Pointer, length: Int, adds: Int,
 
 @generated
 def _multiply(
-    code: Code, x: _Factor, y: _Factor, out: Pointer, depth: Int, bias: Bias, sums: Pointer, pitch: Int, *, lanes: int
+    code: Code, x: Factor, y: Factor, out: Pointer, depth: Int, bias: Bias, sums: Pointer, pitch: Int, *, lanes: int
 ) -> None:
     (count, rows, columns), panel, itemsize = out.shape, _PANEL * lanes, VECTOR_BYTES // lanes
     x_transposed, y_transposed, copies = x.turns.equals(1), y.turns.equals(1), sums + _BLOCK * pitch
@@ -156,7 +129,7 @@ def _multiply(
         b = y.matrices + (matrix // y_run * depth * columns + corner)
         is_packed = (chunks * slabs).equals(1) & ~(matrix % y_run).equals(0) & (first * slabs < unit)
         with code.when(packs & ~is_packed):
-            _pack(code, copies, b, y, length, thickness, lanes)
+            pack(code, copies, b, y, length, thickness, panel)
         row_step = code.choose(slab.equals(slabs - 1), bias.row_step, -1)
         is_direct = slab.equals(0) & (row_step < 0) & ~by_rows & (length % lanes).equals(0)
         source, b_row, stride = (code.choose(packs, *pair) for pair in [(copies, b), (panel, columns), (panel, length)])
@@ -166,7 +139,7 @@ def _multiply(
             a = x.matrices + (matrix // x_run * rows * depth + row * a_row + start * a_column)
             for k in code.loop(0, code.choose(packs_left, thickness, 0)):
                 for i in code.loop(0, height, lanes):
-                    (a + (k + _AHEAD) * rows + i).prefetch()
+                    (a + (k + AHEAD) * rows + i).prefetch()
                     (left_copy + k * _BLOCK + i).store((a + k * rows + i).load_first(lanes, height - i))
             a, a_step = code.choose(packs_left, left_copy, a), code.choose(packs_left, _BLOCK, a_column)
             target = out + ((matrix * rows + row) * columns + left)

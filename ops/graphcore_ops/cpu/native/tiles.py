@@ -13,7 +13,7 @@ from graphcore_ops.cpu.elementwise.lanes import Lanes, fma, select
 from graphcore_ops.cpu.native.emitting import unpack
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer
 from graphcore_ops.cpu.native.jit import instruction
-from graphcore_ops.cpu.native.target import REGISTERS, VECTOR_BYTES
+from graphcore_ops.cpu.native.target import REGISTERS
 
 Step = Callable[[Lanes, Lanes, Lanes], Lanes]
 
@@ -22,8 +22,8 @@ TILE = (6, 4) if REGISTERS == 32 else (6, 2)
 # The tiles for products of up to so many rows. A flat tile must be wide, or each sum waits for the one before.
 _FLAT_TILES = [(1, (1, 8))] if REGISTERS == 32 else [(1, (1, 8)), (3, (3, 3))]
 _LANEWISE_TILE = (6, 4) if REGISTERS == 32 else (3, 4)
-# How many rows of the right operand a product of one row asks for in advance.
-_AHEAD = 4
+# So many vectors are a whole number of tiles, or for one row just enough, whatever the number of rows.
+ANY_PANEL = 4 if REGISTERS == 32 else 6
 
 
 def accumulate(
@@ -67,21 +67,19 @@ def _tiles(code: Code, rows: Int, columns: Int, largest: tuple[int, int]) -> Ite
 
 def _product(
     code: Code, c: Pointer, c_row: Int, a: Pointer, a_row: Int, a_column: Any, b: Pointer, b_row: Int,
-    m: Int, n: Int, k: Int, *, step: Step = fma, start: float = 0.0, strip: Any = None, tile: tuple[int, int] = TILE,
+    m: Int, n: Int, k: Int, *, step: Step = fma, start: float = 0.0, tile: tuple[int, int] = TILE,
 ) -> None:  # fmt: skip
-    lanes, strip = c.lanes, c.lanes if strip is None else strip
+    lanes = c.lanes
 
     def left(rows: list[Pointer], k: Int) -> Iterator[Lanes]:
         return ((row + k * a_column).spread(lanes) for row in rows)
 
     def right(columns: list[Pointer], k: Int) -> list[Lanes]:
-        for column in columns[:: 64 // VECTOR_BYTES] if tile[0] == 1 else ():  # one row only waits for the cache
-            (column + k * b_row + _AHEAD * b_row).prefetch()
         return [(column + k * b_row).load(lanes) for column in columns]
 
     for row, column, height, width in _tiles(code, m, (n + (lanes - 1)) // lanes, tile):
         rows = [a + row * a_row + i * a_row for i in range(height)]
-        columns = [b + column * strip + j * strip for j in range(width)]
+        columns = [b + column * lanes + j * lanes for j in range(width)]
         sums, corner = [c.filled(lanes, start)] * (height * width), c + row * c_row + column * lanes
         accumulate(code, sums, (0, k), functools.partial(left, rows), functools.partial(right, columns), step)
         for cell, total in enumerate(sums):
@@ -112,15 +110,15 @@ multiply, max_plus = _for_numba(multiply_matrices), _for_numba(_max_plus)
 
 
 @instruction("void")
-def multiply_strips(
-    builder: Any, c: Any, c_row: Any, a: Any, a_row: Any, b: Any, b_row: Any, b_strip: Any, m: Any, n: Any, k: Any
+def multiply_any_height(
+    builder: Any, c: Any, c_row: Any, a: Any, a_row: Any, b: Any, b_row: Any, m: Any, n: Any, k: Any
 ) -> None:
-    """`multiply`, where the vectors along a row of b are `b_strip` apart, and m may be as small as one."""
+    """`multiply`, with flatter tiles for when m is as small as one."""
     code, fewer = Code(builder), 0
-    c, c_row, a, a_row, b, b_row, b_strip, m, n, k = code.wrapped(c, c_row, a, a_row, b, b_row, b_strip, m, n, k)
+    c, c_row, a, a_row, b, b_row, m, n, k = code.wrapped(c, c_row, a, a_row, b, b_row, m, n, k)
     for most, tile in (*_FLAT_TILES, (2**62, TILE)):
         with code.when(~(m <= fewer) & (m <= most)):
-            _product(code, c, c_row, a, a_row, 1, b, b_row, m, n, k, strip=b_strip, tile=tile)
+            _product(code, c, c_row, a, a_row, 1, b, b_row, m, n, k, tile=tile)
         fewer = most
 
 

@@ -91,6 +91,15 @@ def recur(
     return by_row + [put_back(state, order) for state in states]
 
 
+def _panels(w: Value, width: int) -> TensorType:
+    return TensorType(((w.shape[1] + width - 1) // width, w.shape[0] + 1, width), w.dtype)
+
+
+@primitive(infer=_panels, abstract=True)
+def pack_matrix(xp: ArrayModule, w: Array, width: int) -> None:
+    """A matrix in panels of so many columns. A device that has this kernel takes them in its place in `recur`."""
+
+
 def _put_back(xp: ArrayModule, rows: Array, places: Array) -> Any:
     result = xp.empty(rows.shape, rows.dtype)
     result[places] = rows
