@@ -5,6 +5,7 @@ import shutil
 import pytest
 from support.scripts import run_script
 
+from graphcore_ops.cpu.convolution import bands, depthwise
 from graphcore_ops.cpu.native import cache
 
 pytestmark = pytest.mark.cpu_only
@@ -48,3 +49,11 @@ def test_a_key_follows_the_source_of_what_a_kernel_imports(monkeypatch):
             patch.setattr(cache, "_source", lambda name, edited=edited: (b"", []) if name == edited else source(name))
             assert key() != before
     assert key() == before
+
+
+def test_a_key_follows_the_source_of_a_form_that_writes_code(monkeypatch):
+    code, source = bands._slide(job=depthwise.Correlated()).code(()), cache._source
+    monkeypatch.setattr(cache, "_sources", cache._sources.__wrapped__)
+    before = code.key()
+    monkeypatch.setattr(cache, "_source", lambda name: (b"", []) if name.endswith("depthwise") else source(name))
+    assert code.key() != before

@@ -282,7 +282,9 @@ class _Specialised:
 
     def code(self, signature: tuple[Any, ...]) -> Generated:
         description = repr((self._write.__name__, self._form, signature))
-        return Generated(self._write.__module__, description, functools.partial(self._emit, signature))
+        # A form's own methods may write code too.
+        others = [name for x in self._form.values() if (name := type(x).__module__).startswith("graphcore_ops.")]
+        return Generated(self._write.__module__, description, functools.partial(self._emit, signature), *others)
 
     def _emit(self, signature: tuple[Any, ...], module: ir.Module) -> None:
         code = Code(*begin(module, ENTRY, 3))

@@ -49,8 +49,9 @@ class Compiled(NamedTuple):
 class Generated:
     """What `emit(module)` writes in LLVM's language. Equal descriptions stand for equal code."""
 
-    def __init__(self, source: str, description: str, emit: Callable[[ir.Module], object]) -> None:
-        self.identity, self.emit = (description, source), emit
+    def __init__(self, source: str, description: str, emit: Callable[[ir.Module], object], *others: str) -> None:
+        """`source` names the module of `emit`, and `others` any that it runs code of without importing them."""
+        self.identity, self.emit = (description, source, *others), emit
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Generated) and other.identity == self.identity
