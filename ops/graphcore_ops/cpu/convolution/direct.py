@@ -15,7 +15,7 @@ from graphcore_ops.cpu.elementwise.lanes import Lanes
 from graphcore_ops.cpu.native.generating import Code, Int, Pointer, generated, unravel
 from graphcore_ops.cpu.tables.arguments import Each
 from graphcore_ops.cpu.tables.arrays import dense_steps, strided
-from graphcore_ops.cpu.tables.integers import at_least, key_of
+from graphcore_ops.cpu.tables.integers import at_least, is_known, key_of
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.convolution.channels_last import Epilogue
@@ -114,11 +114,8 @@ def _forward(
 def filters_directly(xp: ArrayModule, x: Array, y: Array, sweep: Sweep, groups: int) -> Any:
     """Each task's part of the gradient for the filters, as panels."""
     channels, filters = x.shape[-1] // groups, y.shape[-1] // groups
-    tile, depth, windows = (
-        tile_for(filters, x.dtype),
-        channels * math.prod(sweep.window),
-        windows_of(xp, x, sweep, channels),
-    )
+    depth, windows = channels * math.prod(sweep.window), windows_of(xp, x, sweep, channels)
+    tile = tile_for(filters, x.dtype, depth if is_known(depth) else 0)
     panels, count = groups * -(-filters // tile.width), windows.positions.shape[0]
     tasks = task_count(y.size * (depth + _WORK_PER_RESULT), (count + (_SLAB - 1)) // _SLAB * panels)
     sums = xp.zeros((tasks, panels, depth + -depth % tile.rows, tile.width), x.dtype)

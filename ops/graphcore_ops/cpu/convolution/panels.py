@@ -43,11 +43,13 @@ class Tile(NamedTuple):
         return code.smaller(panel * self.width + vector * self.lanes, filters - self.lanes)
 
 
-def tile_for(filters: int, dtype: DType) -> Tile:
+def tile_for(filters: int, dtype: DType, rows: int = 0) -> Tile:
+    """`rows` is the number that the tiles must cover, if that is known."""
     lanes = lanes_for(filters, dtype)
     count = -(-filters // lanes)
     vectors = 1 if count == 1 else min(_WIDTHS, key=lambda width: -count % width)
-    return Tile(min(_MOST_ROWS, _SUMS // vectors), vectors, lanes)
+    most = min(_MOST_ROWS + 1, _SUMS // vectors)  # one more, if that spares a tile that is mostly empty
+    return Tile(most if rows and rows % most == 0 else min(_MOST_ROWS, most), vectors, lanes)
 
 
 def multiply_tile(
