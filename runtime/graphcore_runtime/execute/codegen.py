@@ -76,7 +76,7 @@ class PlanSource:
             "array": np.array,
         }
         is_compiled = self.forms_regions and place.backend.table_builder
-        self._can_compile = functools.partial(can_compile, place) if is_compiled else None
+        self._can_compile = functools.partial(can_compile, place, {}) if is_compiled else None
         self.tables: list[Any] = []
         self.lines: list[Line] = []
         self._names: dict[object, str] = {}
@@ -246,7 +246,9 @@ class PlanSource:
         if isinstance(item, Body):
             return self._body(item)
         if isinstance(item, Hoisted):
-            function = self._subroutine(item.computation, "hoisted")
+            if item.code_key not in self._names:
+                self._names[item.code_key] = self._subroutine(item.computation, "hoisted")
+            function = self._names[item.code_key]
             return f"partial({self._global(item.cache.results, 'cached')}, {function}, state.gate)"
         if isinstance(item, tuple):
             return f"({', '.join(map(self._format, item))}{',' if len(item) == 1 else ''})"

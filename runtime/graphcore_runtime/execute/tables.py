@@ -18,6 +18,7 @@ from graphcore_ops.primitives.tensor.creation import literal
 from graphcore_ops.primitives.tensor.shaping import broadcast_to
 from graphcore_runtime.errors import DATA_ERRORS, blaming
 from graphcore_runtime.execute.joining import Joins
+from graphcore_runtime.passes.identity import identify
 from graphcore_runtime.places import Place
 from graphcore_runtime.schedule.forks import Fork
 from graphcore_runtime.schedule.regions import Region, is_arithmetic
@@ -93,13 +94,20 @@ def _staged(region: Region, place: Place) -> Any:
     return table
 
 
-def can_compile(place: Place, node: Node) -> bool:
+def can_compile(place: Place, answers: dict[object, bool], node: Node) -> bool:
+    """`answers` are those so far. Deep networks repeat their layers, and staging one takes a while."""
     if node.primitive.name not in place.backend.in_tables or not place.backend.is_own(node.primitive):
         return False
     # A Size that is read off the node's own result is not known beforehand.
     is_measured = any(size.node.serial > node.serial for x in node.outputs for size in symbols_in(x.shape))
     has_lists = any(type(x) is TensorList for x in (*node.inputs, *node.outputs))
-    return not (is_measured or has_lists) and _staged(Region([node], {}, ()), place) is not None
+    if is_measured or has_lists:
+        return False
+    types = {x: x.type if type(x) is Value and not made_by(x, literal) else x for x in node.inputs}
+    key = node.primitive, identify(substitute((node.args, tuple(node.attrs.items())), types))
+    if key not in answers:
+        answers[key] = _staged(Region([node], {}, ()), place) is not None
+    return answers[key]
 
 
 def _step_by_step(region: Region, place: Place, arrays: Sequence[Any], commit: list[Any] | None = None) -> None:

@@ -70,8 +70,11 @@ class Hoisted:
     """A computation from the state of these names."""
 
     def __init__(self, computation: Computation, names: tuple[str, ...]) -> None:
-        self.computation = computation
-        self.cache = _caches.setdefault((names, structure(computation)), Cache())
+        self.computation, formula = computation, structure(computation)
+        self.cache = _caches.setdefault((names, formula), Cache())
+        # Layers of one shape share their code, unless an index might be wrong and the error must name its own layer.
+        has_indices = any(x.dtype.kind in "iu" for node in computation.nodes() for x in node.inputs if type(x) is Value)
+        self.code_key = self if has_indices else formula
 
 
 # As a container's, its results are never written over, and are copied if they are fetched.
