@@ -114,7 +114,12 @@ class CRF(nn.Module):
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """Each sequence's best path, as a list with a tag for each token that the mask keeps."""
         if torch.compiler.is_compiling():  # no graph can make lists whose lengths depend on data
-            return torch.compiler.disable(CRF.decode)(self, emissions, mask)  # type: ignore[no-any-return,no-untyped-call]
+            return torch.compiler.disable(CRF._paths)(self, emissions, mask)  # type: ignore[no-any-return,no-untyped-call]
+        return self._paths(emissions, mask)
+
+    def _paths(self, emissions: Tensor, mask: Tensor | None) -> list[list[int]]:
+        if torch.compiler.is_exporting():
+            raise NotImplementedError("CRF.decode gives lists, which cannot be exported: use decode_padded")
         path, offsets = _packed_path.to_host(*self._operands(emissions, mask), batch_first=int(self.batch_first))
         tags = path.tolist()
         return [tags[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]

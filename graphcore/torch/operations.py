@@ -7,6 +7,7 @@ fake kernels read the shapes off the traced graph. Those would serve eager mode 
 import functools
 import math
 from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,8 +21,10 @@ from graphcore.torch import devices
 from graphcore_ops.ir.graph import Value
 
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in ("bool", "int64", "float32", "float64")}
-_TORCH_DTYPES = {ours: theirs for theirs, ours in _DTYPES.items()}
-_BRIDGES: dict[str, Bridge] = {}
+TORCH_DTYPES = {ours: theirs for theirs, ours in _DTYPES.items()}
+BRIDGES: dict[str, Bridge] = {}
+# What takes an operation's place while `export_onnx` traces a model.
+onnx_stand_in: ContextVar[Callable[..., Sequence[Tensor]] | None] = ContextVar("onnx_stand_in", default=None)
 
 
 def operation(
@@ -30,7 +33,7 @@ def operation(
     """Decorate a function of Values, whose settings are integer keywords. See `Bridge`."""
 
     def decorate(function: Callable[..., Sequence[Value]]) -> Operation:
-        _BRIDGES[name] = Bridge(name, function, free_axes, steady_axes)
+        BRIDGES[name] = Bridge(name, function, free_axes, steady_axes)
         return Operation(name)
 
     return decorate
@@ -50,16 +53,18 @@ class Operation:
         if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             refuse_torchscript()
         if torch.compiler.is_compiling() or not devices.has_data(tensors[0]):
+            if torch.onnx.is_in_onnx_export() and (stand_in := onnx_stand_in.get()):
+                return stand_in(_trace(BRIDGES[self._name], tensors, (), settings), tensors, settings)
             # The version keeps PyTorch's cache from serving code that was compiled around other residuals.
             call = self._name, __version__, " ".join(settings), list(settings.values())
             outputs: Sequence[Tensor] = _forward(list(tensors), wanted, *call)[0]
         else:
-            outputs = _eagerly(_BRIDGES[self._name], tensors, wanted, settings)
+            outputs = _eagerly(BRIDGES[self._name], tensors, wanted, settings)
         return outputs
 
     def to_host(self, *tensors: Tensor, **settings: int) -> list[Any]:
         """The outputs as NumPy arrays, whose sizes may depend on data. Neither autograd nor a compiler sees it."""
-        return devices.run_to_host(_trace(_BRIDGES[self._name], tensors, (), settings).forward, tensors)
+        return devices.run_to_host(_trace(BRIDGES[self._name], tensors, (), settings).forward, tensors)
 
 
 def _trace(
@@ -106,7 +111,7 @@ class _Eager(torch.autograd.Function):
 
 def _named_trace(inputs: list[Tensor], wanted: list[bool], name: str, _: str, keys: str, values: list[int]) -> Trace:
     """The trace for a custom op's arguments. `int` tells the compiler which of its symbols the trace depends on."""
-    bridge, settings = _BRIDGES[name], dict(zip(keys.split(), map(int, values), strict=True))
+    bridge, settings = BRIDGES[name], dict(zip(keys.split(), map(int, values), strict=True))
     patterns = bridge.patterns([x.shape for x in inputs])
     return _trace(
         bridge,
@@ -141,10 +146,12 @@ def _forward(
 @_forward.register_fake
 def _forward_types(inputs: list[Tensor], *call: Any) -> tuple[list[Tensor], list[Tensor], Tensor]:
     trace = _named_trace(inputs, *call)
+    if torch.onnx.is_in_onnx_export():
+        raise NotImplementedError(f"to export {trace.name} as ONNX, call graphcore.torch.export_onnx")
     shape = functools.partial(trace.largest_shape, input_shapes=[x.shape for x in inputs])
     return (
-        [inputs[0].new_empty(shape(y), dtype=_TORCH_DTYPES[y.dtype]) for y in trace.outputs],
-        [inputs[0].new_empty(math.prod(shape(x)), dtype=_TORCH_DTYPES[x.dtype]) for x in trace.residuals],
+        [inputs[0].new_empty(shape(y), dtype=TORCH_DTYPES[y.dtype]) for y in trace.outputs],
+        [inputs[0].new_empty(math.prod(shape(x)), dtype=TORCH_DTYPES[x.dtype]) for x in trace.residuals],
         torch.empty(sum(x.ndim for x in trace.residuals), dtype=torch.int64, device="cpu"),
     )
 
