@@ -76,18 +76,28 @@ def _offset(table: Any, index: Int) -> Any:
 
 
 def multiply_pixels(
-    code: Code, product: Product, pixels: Pointer, panel: Int, start: Int, stop: Int, tile: Tile
+    code: Code, product: Product, pixels: Pointer, panel: Int, start: Int, stop: Int, tile: Tile, exactly: bool = False
 ) -> Iterator[tuple[Int, list[Int], list[Lanes]]]:
-    """A loop over tiles, which gives the first position, each row's position and the sums. The last row may repeat."""
+    """A loop over tiles, which gives the first position, each row's position and the sums. The last row may repeat.
+
+    To cover the positions `exactly`, some tiles are a row shorter. That takes twice the code.
+    """
     x, depth, last = product.x, product.panels.shape[1], stop - 1
     weights, tiles = product.panels + panel * depth * tile.width, (stop - start + (tile.rows - 1)) // tile.rows
     pace = (tile.width - 1) // code.larger(tiles, 1) + 1
-    for number in code.loop(0, tiles):
-        first = start + number * tile.rows
-        rows = [code.smaller(first + i, last) if i else first for i in range(tile.rows)]
-        starts = [pixels + _offset(x.positions, row) for row in rows]
-        sums = multiply_tile(code, tile, starts, lambda k: _offset(x.taps, k), weights, depth, (number, pace))
-        yield first, [code.smaller(first + i, last) if i else first for i in range(tile.rows)], sums
+    tall = code.larger(stop - start - tiles * (tile.rows - 1), 0) if exactly else tiles
+    for height, numbers, origin in [(tile.rows, (0, tall), start), (tile.rows - 1, (tall, tiles), start + tall)]:
+        for number in code.loop(*numbers):
+            first, shape = origin + number * height, tile._replace(rows=height)
+            starts = [pixels + _offset(x.positions, row) for row in _rows(code, first, last, height)]
+            sums = multiply_tile(code, shape, starts, lambda k: _offset(x.taps, k), weights, depth, (number, pace))
+            yield first, _rows(code, first, last, height), sums
+        if not exactly:
+            return
+
+
+def _rows(code: Code, first: Int, last: Int, count: int) -> list[Int]:
+    return [code.smaller(first + i, last) if i else first for i in range(count)]
 
 
 @generated
@@ -95,16 +105,20 @@ def _forward(
     code: Code, product: Product, y: Output, count: Int, groups: Int, channels: Int, filters: Int,
     *, tile: Tile, epilogue: Epilogue,
 ) -> None:  # fmt: skip
-    """A unit of work is one panel on one block of tiles. `y.start` has each position's offset."""
-    x, all_panels, tiles = product.x, product.panels.shape[0], (count + (tile.rows - 1)) // tile.rows
-    blocks, panels = (tiles + (_BLOCK - 1)) // _BLOCK, all_panels // groups
-    blocks = code.choose(blocks < code.tasks, blocks, blocks - blocks % code.tasks)  # so that each has its own pixels
-    for unit in code.loop(*code.share(blocks * all_panels)):
+    """A unit of work is one panel on one block of positions. `y.start` has each position's offset."""
+    x, all_panels, tasks, most = product.x, product.panels.shape[0], code.tasks, _BLOCK * tile.rows
+    blocks, panels = (count + (most - 1)) // most, all_panels // groups
+    blocks = code.choose(blocks < tasks, blocks, blocks - blocks % tasks)  # so that each task has its own pixels
+    # Tasks share out parts of units, since there may be only a few.
+    start, stop = code.share(blocks * all_panels * tasks)
+    for unit in code.loop(start // tasks, (stop + tasks - 1) // tasks):
         block, group, panel = unravel(unit, (groups, panels))
-        top, bottom = (code.smaller(tiles * each // blocks * tile.rows, count) for each in (block, block + 1))
+        parts = code.larger(start - unit * tasks, 0), code.smaller(stop - unit * tasks, tasks)
+        top, bottom = (count * (block * tasks + part) // (blocks * tasks) for part in parts)
         pixels = x.pixels + group * channels * x.channel_step
         columns = [group * filters + tile.column(code, panel, j, filters) for j in range(tile.vectors)]
-        for _, rows, sums in multiply_pixels(code, product, pixels, group * panels + panel, top, bottom, tile):
+        span = group * panels + panel, top, bottom
+        for _, rows, sums in multiply_pixels(code, product, pixels, *span, tile, exactly=tile.rows > 1):
             for i, row in enumerate(rows):
                 target = _offset(y.start, row)
                 for total, column in zip(sums[i * tile.vectors :], columns, strict=False):

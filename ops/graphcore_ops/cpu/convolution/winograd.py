@@ -178,7 +178,7 @@ def convolve_winograd(xp: ArrayModule, x: Array, panels: Array, sweep: Sweep, y:
     (count, elements, channels, width), filters = panels.shape, y.shape[-1]
     side, tile = round(elements**0.5) - 2, tile_for(filters, x.dtype)
     images, most = _images(xp, x, sweep, side, channels), _CHUNK * tile.rows
-    tasks = task_count(images.count * panels.size, (images.count + (most - 1)) // most * count)
+    tasks = task_count(images.count * panels.size, (images.count + (tile.rows - 1)) // tile.rows * count)
     scratch = [_scratch(xp, tasks, side, most * length, x) for length in (channels + _GAP, width)]
     kernel = _forward(side=side, lanes=lanes_for(channels, x.dtype), tile=tile, epilogue=epilogue)
     if xp.launch(kernel, images, panels, y, *scratch, tasks=tasks):
@@ -195,6 +195,8 @@ def _forward(
     """A unit of work is one panel on one chunk of patches. It stops at a sum that is not finite."""
     (panels, elements, channels, _), tiles = w.shape, (images.count + (tile.rows - 1)) // tile.rows
     chunks = (tiles + (_CHUNK - 1)) // _CHUNK
+    spare = (code.tasks - chunks % code.tasks) % code.tasks
+    chunks += code.choose((chunks * panels % code.tasks).equals(0) | (tiles < chunks + spare), 0, spare)  # even shares
     start, stop = code.share(chunks * panels)
     for unit in code.loop(start, stop):
         chunk, panel = unravel(unit, [panels])
