@@ -224,7 +224,7 @@ def _forward(
                 source = products + ((patch - first) * tile.width + vector * tile.lanes)
                 sources = [source + k * products.shape[1] for k in range((side + 2) ** 2)]
                 results = list(_transform(_matrices(side).a, sources, tile.lanes))
-                probe = (results[0] + results[-1]) * 0  # every pixel of the patch reaches one of these corners
+                probe = (results[0] + results[-1]) * 0  # a pixel that misses both is in just one window
                 code.report_if(probe != probe)
                 for total, (is_inside, pixel) in zip(results, square, strict=True):
                     with code.when(is_inside):
