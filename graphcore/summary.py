@@ -74,4 +74,5 @@ def _row(variable: Any) -> Sequence[object]:
     except ValueError:
         dtype = f"type {described.tensor.data_type}"
     levels = f"lod_level={described.lod_level}" if described.lod_level else ""
-    return shorten(str(variable.name), 200), dtype, shorten(str(list(described.tensor.dims)), 200), levels
+    shape = [max(dim, -1) for dim in described.tensor.dims]  # Paddle 2 declares twice an unknown size as -2
+    return shorten(str(variable.name), 200), dtype, shorten(str(shape), 200), levels

@@ -15,6 +15,10 @@ from graphcore.tagging.schemes import Notation
 LINE_END = re.compile(r"\r*\n|\r")
 TABS = re.compile(r" *\t[ \t]*")
 SPACES = re.compile(" +")
+QUOTED = re.compile('".*"')
+# What a header row calls the two columns that every file has.
+WORD_TITLE = re.compile("(word|token|form|text|char)s?", re.IGNORECASE)
+TAG_TITLE = re.compile(r"([a-z]+[-_ ]?)?(tag|label)s?|ner|[ux]?pos|chunk|entity|class|bio|iob", re.IGNORECASE)
 
 
 class CorpusError(ValueError):
@@ -86,19 +90,33 @@ class Table:
     def tokens(self, comments: bool | None, layout: str) -> list[tuple[str, ...]]:
         """Each token's fields, and () between sentences. `layout` tells the user what a row should hold."""
         tokens: list[tuple[str, ...]] = []
+        header = self._header()
         for row in self._rows:
-            fields = row.fields
+            fields = () if row is header else row.fields
             if row.line in self._hashed and comments is not False and self._is_comment(row, comments):
                 continue
             if fields and len(fields) < self.width:
                 fields = self._with_spaces(row)
             if fields and len(fields) != self.width:
+                if len(row.fields) == 1 and re.search(".[,;].", row.text):
+                    layout = "; put tabs or spaces between columns"
                 raise self._error(row, f"expected {self.width} column(s), found {len(row.fields)}{layout}")
             if fields and self._tabbed and "\t" not in row.text.rstrip() and fields[self._tag] not in self._tags:
                 # As in "New York": a word that holds a space, and has lost its tag.
                 raise self._error(row, "expected a tab before the last column, as in the other rows")
             tokens.append(fields)
         return tokens
+
+    def _header(self) -> Row | None:
+        """The first row, if it names the columns. A file that a spreadsheet has quoted throughout is refused."""
+        whole = [row for row in self._rows if len(row.fields) == self.width]
+        if self.width == 1 or not whole:
+            return None
+        if all(QUOTED.fullmatch(row.fields[self._word]) and QUOTED.fullmatch(row.fields[self._tag]) for row in whole):
+            raise self._error(whole[0], "every word and tag is in quotes; save the file without them")
+        word, tag = whole[0].fields[self._word], whole[0].fields[self._tag]
+        is_titles = WORD_TITLE.fullmatch(word) and TAG_TITLE.fullmatch(tag)
+        return whole[0] if is_titles and all(row.fields[self._tag] != tag for row in whole[1:]) else None
 
     def _is_comment(self, row: Row, if_unsure: bool | None) -> bool:
         """`#` and `#sale` are words too, so a row that starts with # is a comment only if it is unlike a token."""

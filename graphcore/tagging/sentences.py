@@ -87,6 +87,10 @@ def _nested(outer: Iterable[Iterable[Item]], name: str, items: str) -> list[list
             return value
         if isinstance(value, str | bytes | Mapping | Set) or not isinstance(value, Iterable):
             raise fail(f"{place} is {reprlib.repr(value)}, but it must be a list of {wanted}")
+        if hasattr(value, "columns"):  # iterating would give its columns, not its rows
+            raise fail(
+                f"{place} is a data frame, but it must be a list of {wanted}: give one column, or a list of rows"
+            )
         return list(value)
 
     return [

@@ -25,6 +25,8 @@ pytestmark = pytest.mark.cpu_only
         COLUMNS.replace("\n", " \t\xa0\n"),
         "\n" + COLUMNS.replace("\n\n", "\n\n\n\n"),
         COLUMNS.rstrip(),
+        "Word POS NER_tag\n" + COLUMNS,
+        "token\tpos\tlabel\n" + COLUMNS.replace(" ", "\t"),
         "-DOCSTART- -X- -X- O\n\n" + COLUMNS.replace("\n\n", "\n-DOCSTART-\n"),
     ],
 )
@@ -150,3 +152,17 @@ def test_text_is_cut_as_the_training_corpus_was():
     assert tokens("\"Well... the U.S. isn't (e-mail) 3.14. :-)\r\n\r\n ok", ["u.s.", ":-)"]) == [cut, ["ok"]]
     assert tokens("中文 分词", ["中", "文"]) == [["中", "文", "分", "词"]]
     assert tokens("中 分 \n", ["中", " "], True) == [["中", " ", "分"]]
+
+
+def test_a_first_row_that_only_looks_like_titles_is_a_token(write):
+    assert read_corpus(write("text label\nwords label\n")).sentences == [["text", "words"]]
+    assert read_corpus(write("Word B-NP\nspread B-VP\n")).sentences == [["Word", "spread"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('"He"\t"B-NP"\n"ran"\t"B-VP"\n', "in quotes"), ("He,B-NP\n", "tabs or spaces"), ("He;B-NP\n", "tabs or spaces")],
+)
+def test_what_a_spreadsheet_saves_is_refused_with_the_cause(write, text, cause):
+    with pytest.raises(CorpusError, match=f":1: .*{cause}"):
+        read_corpus(write(text))

@@ -178,6 +178,7 @@ def test_transitions_are_those_that_can_be_made(tagger):
         ({"dropout": 1}, WORDS, TAGS, "dropout must be in"),
         ({"learning_rate": 1e38}, WORDS, TAGS, "diverged"),
         ({}, ["in Paris"], [["O", "O"]], r"X\[0\] is 'in Paris', but it must be a list of one sentence's tokens"),
+        ({}, [type("Frame", (list,), {"columns": ["word"]})(["word"])], [["O"]], r"X\[0\] is a data frame"),
         ({}, WORDS, TAGS[:2], "3 sentences, but y has tags for 2"),
         ({}, WORDS, TAGS[::-1], r"sentence 0 has 5 tokens, but y\[0\] has 3 tags"),
         ({}, [["a", ("b", "c")]], [["O", "O"]], r"X\[0\]\[1\] is \('b', 'c'\), but this tagger reads a word"),
