@@ -18,9 +18,7 @@ REFUSED = {
     "[i & j, i | j, i ^ j, ~i]": "'bitwise_and' is not supported on integers",
     "P.logcumsumexp(x, 1)": "logcumsumexp",
     "P.cummax(x, 1)": "cummax",
-    "P.bincount(ids)": "bincount",
     "x.squeeze(0)": r"expected shape \[1, 3, 4\]",
-    "v + P.logspace(0, 1, 4)": "logspace",
     "P.linalg.det(m[:, :3])": "determinant",
 }
 
@@ -52,6 +50,19 @@ def test_an_upgraded_model_is_saved_whole(call):
     again, _, outputs = fluid.io.load_inference_model(None, exe, program.desc.serialize_to_string(), b"")
     for got, wanted in zip(results(exe, again, feed, outputs), CALLS[call][2], strict=True):
         np.testing.assert_allclose(got, wanted, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("replacement", [True, False])
+def test_multinomial_draws_in_proportion_to_the_weights(replacement):
+    block = fluid.default_main_program().global_block()
+    block.program.random_seed, weights, drawn = 1, fluid.data("weights", [None, 4]), block.create_var()
+    block.append_op("multinomial", {"X": weights}, {"Out": drawn}, {"num_samples": 2, "replacement": replacement})
+    exe = fluid.Executor()
+    (got,) = exe.run(feed={"weights": np.tile(np.float32([1, 0, 6, 3]), (4000, 1))}, fetch_list=[drawn])
+    np.testing.assert_allclose(np.bincount(got[:, 0]) / 4000, [0.1, 0, 0.6, 0.3], atol=0.03)
+    assert (got[:, 0] == got[:, 1]).mean() == pytest.approx(0.46 * replacement, abs=0.03)
+    with pytest.raises(ProgramError, match="too few weights are positive"):
+        exe.run(feed={"weights": np.zeros((1, 4), "float32")}, fetch_list=[drawn])
 
 
 def edited(call, edit):

@@ -3,6 +3,7 @@
 import string
 
 from graphcore.optypes.registry import fluid_op
+from graphcore.optypes.tensor.grids import diagonal
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import broadcast_shapes, product
@@ -15,6 +16,15 @@ def _arranged(x: Value, labels: str, order: str) -> Value:
     x = transpose(x, tuple(map(labels.index, [*order, *[label for label in labels if label not in order]])))
     summed = tuple(range(len(order), x.ndim))
     return reshape(reduce_sum(x, summed), x.shape[: len(order)]) if summed else x
+
+
+def _without_repeats(x: Value, labels: str) -> tuple[Value, str]:
+    """Two axes with one label stand for their diagonal."""
+    for label in dict.fromkeys(labels):
+        while (first := labels.index(label)) != (last := labels.rindex(label)):
+            x = diagonal(x, axis1=first, axis2=last)
+            labels = labels[:first] + labels[first + 1 : last] + labels[last + 1 :] + label
+    return x, labels
 
 
 def _contracted(left: Value, first: str, right: Value, second: str, needed: str) -> tuple[Value, str]:
@@ -42,9 +52,9 @@ def _einsum(Operands: list[Value], *, equation: str) -> Value:
     terms = [term.replace("...", string.punctuation[:count][::-1]) for term, count in zip(terms, spare, strict=True)]
     wanted = wanted.replace("...", string.punctuation[: max(spare)][::-1])
     for x, term in zip(Operands, terms, strict=True):
-        require(len(set(term)) == len(term) == x.ndim, f"each axis of {x} needs a label of its own in {equation!r}")
+        require(len(term) == x.ndim, f"each axis of {x} needs a label in {equation!r}")
     require(len(set(wanted) & set("".join(terms))) == len(wanted), f"the result's labels in {equation!r} are wrong")
-    result, labels = Operands[0], terms[0]
-    for count, (x, term) in enumerate(zip(Operands[1:], terms[1:], strict=True), 2):
+    (result, labels), *others = map(_without_repeats, Operands, terms)
+    for count, (x, term) in enumerate(others, 2):
         result, labels = _contracted(result, labels, x, term, wanted + "".join(terms[count:]))
     return _arranged(result, labels, wanted)

@@ -4,13 +4,14 @@ from graphcore.dtypes import VarType, numpy_type
 from graphcore.optypes.convolution.image_layout import take_along
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_shape
-from graphcore_ops.ir.dtypes import INDEX, is_float
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX, is_float
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import larger, positive_axis, smaller, to_size
 from graphcore_ops.primitives.control.validation import validated
 from graphcore_ops.primitives.elementwise.basic import cast, ceil, floor_divide, keep, not_equal
 from graphcore_ops.primitives.tensor.creation import arange, full
+from graphcore_ops.primitives.tensor.searching import true_coordinates
 from graphcore_ops.primitives.tensor.shaping import (
     WHOLE,
     broadcast_to,
@@ -35,6 +36,12 @@ def _linspace(Start: Value, Stop: Value, Num: Value) -> Value:
     (count,) = read_shape((), Num)
     fraction = arange(count, Start.dtype) / larger(count - 1, 1)
     return reshape(Start, ()) * (1 - fraction) + reshape(Stop, ()) * fraction  # exact at both ends
+
+
+@fluid_op("logspace")
+def _logspace(Start: Value, Stop: Value, Num: Value, Base: Value, *, dtype: int = VarType.FP32) -> Value:
+    start, stop, base = (cast(cast(each, numpy_type(dtype)), DOUBLE) for each in (Start, Stop, Base))
+    return cast(base ** _linspace(start, stop, Num), numpy_type(dtype))
 
 
 def _height_above_diagonal(rows: Dim, columns: Dim) -> Value:
@@ -82,6 +89,20 @@ def _tril_triu(X: Value, *, lower: bool, diagonal: int = 0) -> Value:
     require(X.ndim >= 2, "it needs a matrix, or a batch of them")
     above = _height_above_diagonal(*X.shape[-2:])
     return keep(above <= diagonal if lower else above >= diagonal, X)
+
+
+@fluid_op("tril_indices")
+def _tril_indices(*, rows: int, cols: int, offset: int = 0, dtype: int = VarType.INT64) -> Value:
+    return _coordinates(_height_above_diagonal(*read_shape([rows, cols])) <= offset, dtype)
+
+
+@fluid_op("triu_indices")
+def _triu_indices(*, row: int, col: int, offset: int = 0, dtype: int = VarType.INT64) -> Value:
+    return _coordinates(_height_above_diagonal(*read_shape([row, col])) >= offset, dtype)
+
+
+def _coordinates(mask: Value, dtype: int) -> Value:
+    return cast(transpose(true_coordinates(mask), (1, 0)), numpy_type(dtype))
 
 
 @fluid_op("meshgrid")

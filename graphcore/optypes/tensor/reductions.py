@@ -108,7 +108,15 @@ def _norm(X: Value, *, axis: int, epsilon: float = 1e-10) -> dict[str, Value]:
 
 
 @fluid_op("p_norm", inert=["epsilon"])  # which only guards Paddle's gradient
-def _p_norm(X: Value, *, porder: float = 2.0, axis: int = -1, keepdim: bool = False, asvector: bool = False) -> Value:
+def _p_norm(
+    X: Value,
+    *,
+    porder: float = 2.0,
+    axis: int = -1,
+    keepdim: bool = False,
+    asvector: bool = False,
+    may_overflow: bool = False,
+) -> Value:
     require_dtype("f", X)
     axes, sizes = all_axes(X) if asvector else (positive_axis(axis, X.ndim),), ew.absolute(X)
     norm = extreme = (reduction.reduce_max if porder > 0 else reduction.reduce_min)(sizes, axes)
@@ -116,7 +124,7 @@ def _p_norm(X: Value, *, porder: float = 2.0, axis: int = -1, keepdim: bool = Fa
         norm = reduction.reduce_sum(ew.sign(sizes), axes)
     elif not math.isinf(porder):
         # In units of the extreme no power overflows. A zero is held constant, since its slope may be infinite.
-        unit = stop_gradient(ew.where(extreme > 0, extreme, 1))
+        unit = 1 if may_overflow else stop_gradient(ew.where(extreme > 0, extreme, 1))
         ratios = ew.where(sizes > 0, sizes, stop_gradient(sizes)) / unit
         norm = unit * reduction.reduce_sum(ratios**porder, axes) ** (1 / porder)
     return norm if keepdim else reshape(norm, tuple(dim for k, dim in enumerate(X.shape) if k not in axes))

@@ -11,16 +11,24 @@ import numpy as np
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.optypes.registry import fluid_op
 from graphcore.optypes.tensor.runtime_integers import batch_size_like, read_shape
+from graphcore.optypes.tensor.searching import searchsorted
 from graphcore_ops.ir.dtypes import DOUBLE, INDEX
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Shape, Value
 from graphcore_ops.ir.sizes import static_size
-from graphcore_ops.primitives.elementwise.basic import cast, equal
+from graphcore_ops.primitives.control.validation import validated
+from graphcore_ops.primitives.elementwise.basic import cast, equal, log, minimum
 from graphcore_ops.primitives.tensor.creation import arange, constant, full
 from graphcore_ops.primitives.tensor.random import Key, normal, uniform
+from graphcore_ops.primitives.tensor.reduction import reduce_sum
 from graphcore_ops.primitives.tensor.rows import put_rows
 from graphcore_ops.primitives.tensor.scan import running_sum
-from graphcore_ops.primitives.tensor.searching import extreme_position, shuffled_positions
+from graphcore_ops.primitives.tensor.searching import (
+    extreme_position,
+    shuffled_positions,
+    sorted_positions,
+    take_positions,
+)
 from graphcore_ops.primitives.tensor.shaping import flatten, reshape
 
 
@@ -110,3 +118,21 @@ def _sampling_id(X: Value, *, key: Key, min: float = 0.0, max: float = 1.0) -> V
     drawn = uniform(key, (X.shape[0], 1), X.dtype) * (max - min) + min
     is_last = equal(arange(X.shape[1], INDEX), X.shape[1] - 1)
     return flatten(extreme_position((running_sum(X, 1) > drawn) | is_last, 1))
+
+
+@fluid_op("bernoulli")
+def _bernoulli(X: Value, *, key: Key) -> Value:
+    chances = validated(X, (X >= 0) & (X <= 1), problem="{} is not a probability")
+    return cast(uniform(key, X.shape, X.dtype) < chances, X.dtype)
+
+
+@fluid_op("multinomial")
+def _multinomial(X: Value, *, key: Key, num_samples: int = 1, replacement: bool = False) -> Value:
+    weights = cast(validated(X, X >= 0, problem="a weight cannot be {}"), DOUBLE)
+    (count,) = read_shape([num_samples])
+    if replacement:
+        points = uniform(key, (*X.shape[:-1], count), DOUBLE) * reduce_sum(weights, (X.ndim - 1,))
+        drawn = minimum(searchsorted(running_sum(weights, -1), points, right=True), X.shape[-1] - 1)
+    else:  # each class waits an exponential time, whose rate is its weight, and the first to come are drawn
+        drawn = sorted_positions(weights / -log(uniform(key, X.shape, DOUBLE)), count, descending=True)
+    return validated(drawn, take_positions(X, drawn) > 0, problem="too few weights are positive: class {} has none")

@@ -7,14 +7,15 @@ import numpy as np
 from graphcore.dtypes import VarType, numpy_type
 from graphcore.optypes.registry import Declared, fluid_op
 from graphcore.optypes.tensor.runtime_integers import read_shape
-from graphcore_ops.ir.dtypes import INDEX, INT32
+from graphcore_ops.ir.dtypes import DOUBLE, INDEX, INT32, SINGLE
 from graphcore_ops.ir.errors import require
 from graphcore_ops.ir.graph import Dim, Value
-from graphcore_ops.ir.sizes import positive_axis, product, require_dtype
-from graphcore_ops.primitives.elementwise.basic import cast, minimum, where
-from graphcore_ops.primitives.tensor.creation import full, literal
+from graphcore_ops.ir.sizes import positive_axis, product, require_dtype, to_size
+from graphcore_ops.primitives.elementwise.basic import cast, equal, maximum, minimum, not_equal, where
+from graphcore_ops.primitives.tensor.creation import arange, constant, full, literal
 from graphcore_ops.primitives.tensor.reduction import reduce_max
 from graphcore_ops.primitives.tensor.rows import spread_rows, take_rows, take_slices
+from graphcore_ops.primitives.tensor.scan import running_sum
 from graphcore_ops.primitives.tensor.searching import (
     extreme_position,
     first_appearances,
@@ -25,7 +26,15 @@ from graphcore_ops.primitives.tensor.searching import (
     true_coordinates,
     unstable_positions,
 )
-from graphcore_ops.primitives.tensor.shaping import broadcast_to, flatten, reshape, swap_axes, transpose
+from graphcore_ops.primitives.tensor.shaping import (
+    broadcast_to,
+    concatenate,
+    expect_shape,
+    flatten,
+    reshape,
+    swap_axes,
+    transpose,
+)
 from graphcore_runtime.computation import LoDValue
 
 
@@ -67,7 +76,7 @@ def _argsort(X: Value, *, axis: int = -1, descending: bool = False, algorithm: s
 
 
 @fluid_op("searchsorted")
-def _searchsorted(SortedSequence: Value, Values: Value, *, out_int32: bool = False, right: bool = False) -> Value:
+def searchsorted(SortedSequence: Value, Values: Value, *, out_int32: bool = False, right: bool = False) -> Value:
     """Bisection, with as many steps as the longest axis could need."""
     length, low = SortedSequence.shape[-1], full(Values.shape, 0, INDEX)
     for bit in reversed(range(length.bit_length() if isinstance(length, int) else 31)):
@@ -87,8 +96,7 @@ def _where_index(Condition: Value) -> Value:
 @fluid_op("unique_with_counts")
 def _unique(X: Value, *, dtype: int = VarType.INT32) -> dict[str, Value]:
     firsts, groups = first_appearances(X)
-    counts = spread_rows(full(X.shape, 1, INDEX), groups, firsts.shape[0])
-    index_type = numpy_type(dtype)
+    counts, index_type = _tally(groups, firsts.shape[0]), numpy_type(dtype)
     return {"Out": take_rows(X, firsts), "Index": cast(groups, index_type), "Count": cast(counts, index_type)}
 
 
@@ -100,6 +108,30 @@ def _sorted_unique(X: Value, *, dtype: int = VarType.INT64) -> dict[str, Value]:
     inverse = cast(take_rows(sorted_positions(order, order.shape[0]), groups), index_type)
     listed = {"Out": found["Out"], "Indices": cast(firsts, index_type), "Counts": found["Count"]}
     return {"Index": inverse} | {slot: take_rows(each, order) for slot, each in listed.items()}
+
+
+@fluid_op("unique_consecutive")
+def _unique_consecutive(X: Value, *, dtype: int = VarType.INT64) -> dict[str, Value]:
+    x, places = flatten(X), arange(product(X.shape), INDEX)
+    is_first = not_equal(x, take_rows(x, maximum(places - 1, 0))) | equal(places, 0)
+    runs, firsts = running_sum(cast(is_first, INDEX), 0) - 1, flatten(true_coordinates(is_first))
+    counts, index_type = _tally(runs, firsts.shape[0]), numpy_type(dtype)
+    return {"Out": take_rows(x, firsts), "Index": cast(runs, index_type), "Counts": cast(counts, index_type)}
+
+
+@fluid_op("bincount")
+def _bincount(X: Value, Weights: Value | None = None, *, minlength: int = 0) -> Value:
+    require_dtype("iu", X)
+    ids = cast(flatten(X), INDEX)
+    count = to_size(reduce_max(concatenate((ids + 1, constant([minlength], INDEX)), 0), (0,)), 0)
+    if Weights is None:
+        return _tally(ids, count)
+    weights = Weights if Weights.dtype == SINGLE else cast(Weights, DOUBLE)
+    return spread_rows(expect_shape(weights, ids.shape), ids, count)
+
+
+def _tally(ids: Value, count: Dim) -> Value:
+    return spread_rows(full(ids.shape, 1, INDEX), ids, count)
 
 
 @fluid_op("similarity_focus", lod="X")

@@ -10,6 +10,7 @@ from graphcore_ops.ir.dtypes import is_bool, is_float
 renamed("elementwise_mod", "floored_remainder")
 renamed("softplus", "sharp_softplus")
 renamed("silu", "swish")
+renamed("conj", "assign")  # complex numbers are refused with their variables
 renamed("atan2", X1="X", X2="Y")
 
 
@@ -23,7 +24,10 @@ def _quotient(op: StatedOp) -> None:
 @upgrade("scale", "clip")
 def _with_numbers(op: StatedOp) -> None:
     """Paddle converts the attributes to the tensor's type."""
-    if not is_float((x := op.input("X")).layout.dtype):
+    if is_bool((x := op.input("X")).layout.dtype):
+        op.before("X", "cast", out_dtype=VarType.INT32)
+        op.after("Out", "cast", out_dtype=VarType.BOOL)
+    if not is_float(x.layout.dtype):
         most = 2 ** (8 * x.layout.dtype.itemsize - 1) - 1
         for name in op.attrs.keys() & {"scale", "bias", "min", "max"}:
             number = op.attrs[name]
@@ -113,6 +117,11 @@ def _frobenius_norm(op: StatedOp) -> None:
     op.rename("reduce_sum")
     _reduction(op)
     op.after("Out", "sqrt")
+
+
+@upgrade("p_norm")
+def _p_norm(op: StatedOp) -> None:
+    op.attrs["may_overflow"] = True
 
 
 @upgrade("cumsum", "arg_max", "arg_min")

@@ -13,6 +13,8 @@ renamed("trace", axis1="dim1", axis2="dim2")
 renamed("take_along_axis", Input="X", Result="Out", Axis="axis")
 renamed("expand_as_v2", "expand_v2", target_shape="shape", Y="Like", target_tensor="Like")
 renamed("masked_select", Y="Out")
+renamed("tril_indices", out="Out")
+renamed("triu_indices", out="Out")
 
 _VALUES = ["values", "fp64_values", "fp32_values", "fp16_values", "int64_values", "int32_values", "bool_values"]
 
@@ -26,6 +28,13 @@ def _take_values(op: StatedOp) -> np.ndarray:
 @upgrade("assign_value")
 def _assign_value(op: StatedOp) -> None:
     op.attrs["values"] = _take_values(op)
+
+
+@upgrade("fill_constant")
+def _fill_constant(op: StatedOp) -> None:
+    """Paddle 2.6 reads even an integer's digits as a double."""
+    if op.version // 1000 == 2006 and op.attrs.get("str_value", "").removeprefix("-").isdecimal():
+        op.attrs["str_value"] = f"{float(op.attrs['str_value']):.0f}"
 
 
 @upgrade("set_value")
@@ -139,9 +148,15 @@ def _strided_slice(op: StatedOp) -> None:
 @upgrade("unique")
 def _unique(op: StatedOp) -> None:
     if op.attrs.pop("is_sorted", False):
-        op.drop(axis=[])
-        op.attrs = {name: attr for name, attr in op.attrs.items() if not name.startswith("return_")}
+        _unique_elements(op)
         op.rename("sorted_unique")
+
+
+@upgrade("unique_consecutive")
+def _unique_elements(op: StatedOp) -> None:
+    """Ours give every output, and take no axis."""
+    op.drop(axis=[])
+    op.attrs = {name: attr for name, attr in op.attrs.items() if not name.startswith("return_")}
 
 
 @upgrade("linspace")

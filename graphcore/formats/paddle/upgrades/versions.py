@@ -17,7 +17,7 @@ _CHANGED = {
         hard_shrink instance_norm kldiv_loss leaky_relu less_equal less_than linspace lookup_table lookup_table_v2
         matmul matrix_nms max_pool2d_with_index max_pool3d_with_index mish not_equal
         p_norm pixel_shuffle print softmax_with_cross_entropy softplus trace
-        round thresholded_relu truncated_gaussian_random unique yolo_box""",
+        round thresholded_relu truncated_gaussian_random unique unique_consecutive yolo_box""",
     2: "allclose conv2d_transpose distribute_fpn_proposals fill_constant generate_proposals roi_pool roll",
     3: "roi_align",
     4: "set_value",
