@@ -20,9 +20,9 @@ def without_tables():
 @contextlib.contextmanager
 def declined():
     """Gives a list with an entry for each time that a plan compiled in the block runs a region step by step."""
-    calls, step_by_step = [], tables._step_by_step
+    calls, step_by_step = [], tables._StepByStep.__call__
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tables, "_step_by_step", lambda *arguments: calls.append(None) or step_by_step(*arguments))
+        patch.setattr(tables._StepByStep, "__call__", lambda *arguments: calls.append(None) or step_by_step(*arguments))
         yield calls
 
 

@@ -110,26 +110,38 @@ def can_compile(place: Place, answers: dict[object, bool], node: Node) -> bool:
     return answers[key]
 
 
-def _step_by_step(region: Region, place: Place, arrays: Sequence[Any], commit: list[Any] | None = None) -> None:
-    steps, (axes, passed) = _Steps(region, place, place.xp), region.sizes()
-    steps.update((size, np.shape(arrays[array])[axis]) for size, (array, axis) in axes.items())
-    steps.update(zip(passed, arrays[-1].tolist() if passed else (), strict=True))
-    steps.update(zip(region.operands, map(np.asarray, arrays), strict=False))
-    results: dict[Value, Any] = dict(zip(region.results, arrays[len(region.operands) :], strict=False))
-    viewed = {node.args[0] for node in ancestors(region.views, follow=region.views.__contains__)}
-    last_reader = {x: node for node in region.nodes for x in (*node.outputs, *node.inputs) if x not in viewed}
-    for node in region.nodes:
-        steps.run(node)
-        for x, old in zip(node.outputs, region.updates.get(node, ()), strict=False):
-            with blaming(lambda node=node: node.origin):  # type: ignore[misc]
-                require(steps[old].flags.writeable, "the state to update is read-only")
-            assert commit is not None
-            commit.append(functools.partial(steps[old].__setitem__, ..., steps[x]))
-        for x in filter(results.__contains__, node.outputs):
-            results[x][...] = steps[x]
-        for x in (*node.outputs, *node.inputs):
-            if x in region.made and last_reader.get(x) is node:
-                steps.pop(x, None)
+class _StepByStep:
+    """Runs a region without its table. For some that is every run, as when a part of a concatenation is empty."""
+
+    def __init__(self, region: Region, place: Place) -> None:
+        self._region, self._place = region, place
+
+    @functools.cached_property
+    def _sizes_and_last_readers(self) -> Any:
+        region = self._region
+        viewed = {node.args[0] for node in ancestors(region.views, follow=region.views.__contains__)}
+        uses = [(x, node) for node in region.nodes for x in (*node.outputs, *node.inputs)]
+        return *region.sizes(), {x: node for x, node in uses if x in region.made and x not in viewed}
+
+    def __call__(self, arrays: Sequence[Any], commit: list[Any] | None = None) -> None:
+        region, (axes, passed, last_reader) = self._region, self._sizes_and_last_readers
+        steps = _Steps(region, self._place, self._place.xp)
+        steps.update((size, np.shape(arrays[array])[axis]) for size, (array, axis) in axes.items())
+        steps.update(zip(passed, arrays[-1].tolist() if passed else (), strict=True))
+        steps.update(zip(region.operands, map(np.asarray, arrays), strict=False))
+        results: dict[Value, Any] = dict(zip(region.results, arrays[len(region.operands) :], strict=False))
+        for node in region.nodes:
+            steps.run(node)
+            for x, old in zip(node.outputs, region.updates.get(node, ()), strict=False):
+                with blaming(lambda node=node: node.origin):  # type: ignore[misc]
+                    require(steps[old].flags.writeable, "the state to update is read-only")
+                assert commit is not None
+                commit.append(functools.partial(steps[old].__setitem__, ..., steps[x]))
+            for x in filter(results.__contains__, node.outputs):
+                results[x][...] = steps[x]
+            for x in (*node.outputs, *node.inputs):
+                if last_reader.get(x) is node:
+                    steps.pop(x, None)
 
 
 def compile_region(region: Region, place: Place, tables: list[Any]) -> Callable[..., None]:
@@ -137,7 +149,7 @@ def compile_region(region: Region, place: Place, tables: list[Any]) -> Callable[
 
     Its table, if it has one, joins `tables`, which must be linked before it is called.
     """
-    step_by_step = functools.partial(_step_by_step, region, place)
+    step_by_step = _StepByStep(region, place)
     if (builder := _staged(region, place)) is None:
         return step_by_step
     tables.append(table := builder.finish(POOL.arenas, POOL.new_arena, place.xp.ascontiguousarray, step_by_step))

@@ -25,15 +25,19 @@ def _stored(dtype: DType) -> Any:
     return _STORED[dtype.str[1:]]
 
 
+@functools.lru_cache(256)  # a step outside a table asks on every run
+def _described(formula: Formula, signature: tuple[str, ...]) -> str:
+    terms = [(formula.expression(term), term.dtype) for term in formula.terms]
+    return repr((formula.inputs, terms, formula.results, signature))
+
+
 class FusedLoop:
     def __init__(self, formula: Formula) -> None:
         self.formula, self.tensor_count = formula, sum(each.varies is not None for each in formula.inputs)
         self._lanes = VECTOR_BYTES // max(4, *[each.dtype.itemsize for each in (*formula.inputs, *formula.terms)])  # type: ignore[attr-defined]
 
     def code(self, signature: tuple[str, ...]) -> Generated:
-        terms = [(self.formula.expression(term), term.dtype) for term in self.formula.terms]
-        description = repr((self.formula.inputs, terms, self.formula.results, signature))
-        return Generated(__name__, description, functools.partial(self._emit, signature))
+        return Generated(__name__, _described(self.formula, signature), functools.partial(self._emit, signature))
 
     def _emit(self, signature: tuple[str, ...], module: ir.Module) -> None:
         (builder, frame, task, tasks), formula = begin(module, ENTRY, 3), self.formula

@@ -7,11 +7,14 @@ there. All of them rearrange `order`, which holds positions in `row`.
 from typing import Any
 
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
+from graphcore_ops.cpu.tables.arguments import TASK, Each
+from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import INDEX, is_integer, is_single_or_double
 from graphcore_ops.ir.primitive import Array, ArrayModule
 from graphcore_ops.primitives.tensor import searching
 
 _SHORT_SORT, _SHORT_SELECTION = 16, 3  # ranges that are left to insertion
+_WORK_PER_ELEMENT = 200
 _HEAP_SHARE = 64  # a selection of less than one in this many uses a heap
 
 
@@ -22,23 +25,22 @@ def unstable_positions(xp: ArrayModule, x: Array, count: int, *, descending: boo
     by_heap = algorithm == "heap" or (algorithm != "sort" and count * _HEAP_SHARE < width)
     selects = algorithm != "sort" and not by_heap
     to_sort = {"sort": width, "select": count - 1}.get(algorithm, 0)
-    positions, order, pending = xp.empty((*x.shape[:-1], count), INDEX), xp.empty((width,), INDEX), _stack(xp, width)
-    rows = xp.ascontiguousarray(x).reshape(-1, width)
-    _arrange(rows, descending, by_heap, selects, to_sort, order, pending, positions.reshape(-1, count))
+    positions, rows = xp.empty((*x.shape[:-1], count), INDEX), xp.ascontiguousarray(x).reshape(-1, width)
+    tasks = task_count(_WORK_PER_ELEMENT * x.size, len(rows))
+    # `pending` has the start, stop and remaining depth of each range that introsort has yet to sort.
+    order, pending = (Each(xp.empty((tasks, *shape), INDEX)) for shape in [(width,), (2 * width.bit_length(), 3)])
+    method, out = (descending, by_heap, selects, to_sort), positions.reshape(-1, count)
+    xp.launch(_arrange, rows, *method, order, pending, out, TASK, tasks, tasks=tasks)
     return positions
-
-
-def _stack(xp: ArrayModule, width: int) -> Any:
-    """Room for the start, stop and remaining depth of each range that introsort has yet to sort."""
-    return xp.empty((2 * width.bit_length(), 3), INDEX)
 
 
 @kernel
 def _arrange(
-    rows: Array, descending: bool, by_heap: bool, selects: bool, to_sort: int, order: Array, pending: Array, out: Array
-) -> None:
+    rows: Array, descending: bool, by_heap: bool, selects: bool, to_sort: int, order: Array, pending: Array, out: Array,
+    task: int, tasks: int,
+) -> None:  # fmt: skip
     count = out.shape[1]
-    for i in range(len(rows)):
+    for i in range(len(rows) * task // tasks, len(rows) * (task + 1) // tasks):
         keys = rows[i], descending
         for j in range(len(order)):
             order[j] = j
