@@ -48,7 +48,7 @@ def _residence(x: Value) -> Literal["host", "device", "either"]:
 def _on_device(x: Value) -> Value:
     if isinstance(x, TensorList) or _residence(x) == "device":
         return x
-    if x.node.primitive is _host_twin(broadcast_to):
+    if x.node.primitive is _for_host(broadcast_to):
         return broadcast_to(_on_device(x.node.args[0]), x.shape)
     return literal(x.node.args[0], on_device=True) if made_by(x, literal) else upload(x)
 
@@ -62,10 +62,10 @@ def _floats_on_device(x: Any) -> Any:
 
 
 @functools.cache
-def _host_twin(original: Primitive[Any]) -> Primitive[Any]:
-    twin = copy.copy(original)
-    twin.traits, twin.takes_out, twin.rewrites = original.traits | {"host": True}, False, []
-    return twin
+def _for_host(original: Primitive[Any]) -> Primitive[Any]:
+    variant = copy.copy(original)
+    variant.traits, variant.takes_out, variant.rewrites = original.traits | {"host": True}, False, []
+    return variant
 
 
 def _suits_host(operation: Primitive[Any], tensors: list[Value], types: list[TensorType]) -> bool:
@@ -88,7 +88,7 @@ class _Placer(Simplifier):
         elif primitive.traits.get("host") or _suits_host(
             primitive, tensors, [types] if hasattr(types, "dtype") else types
         ):
-            move, primitive = _on_host, _host_twin(primitive)
+            move, primitive = _on_host, _for_host(primitive)
         else:
             move = _on_device
         moved = {symbol: move(symbol) if isinstance(symbol, Value) else symbol for symbol in symbols}

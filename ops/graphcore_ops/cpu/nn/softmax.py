@@ -7,8 +7,9 @@ import numpy as np
 
 from graphcore_ops.cpu.elementwise import lanes as scalar
 from graphcore_ops.cpu.native.generating import Code, Pointer, generated, unravel
-from graphcore_ops.cpu.native.jit import kernel
+from graphcore_ops.cpu.native.jit import inline, kernel
 from graphcore_ops.cpu.native.simd import (
+    Pointer,
     all_sum,
     exp_of_negative,
     first_lane,
@@ -115,32 +116,38 @@ def _across_planes(code: Code, x: Pointer, y: Pointer, rows: Pointer, *, logarit
             (y + first + k * length).store_first(left, stored - shift if logarithm else stored / shift)
 
 
+@inline
+def softmax_row(source: Pointer, target: Pointer, width: int, logarithm: bool) -> tuple[float, float]:
+    """Gives the largest score, and the sum of `exp(score - largest)`."""
+    step, lowest, top, total = lanes(source), zero(source) - math.inf, row_maximum(source, width), 0.0
+    for start in range(0, width, 256 * step):
+        sums = zero(source)
+        for j in range(start, min(start + 256 * step, width), step):
+            weight = exp_of_negative(load_first(source + j, min(width - j, step), lowest) - top)
+            store_first(target + j, min(width - j, step), weight)
+            sums += weight
+        total += first_lane(all_sum(sums))
+    log_total = math.log(total) if logarithm else 0.0
+    for j in range(0, width, step):
+        count = min(width - j, step)
+        if logarithm:
+            store_first(target + j, count, load_first(source + j, count, lowest) - top - log_total)
+        else:
+            store_first(target + j, count, load_first(target + j, count, lowest) / total)
+    return first_lane(top), total
+
+
 @kernel
 def _softmax(x: Array, out: Array, logarithm: bool, labels: Array, loss: Array, first: int, last: int) -> bool:
     """True if a label is out of range."""
-    width, step = x.shape[1], lanes(pointer(x))
-    lowest = zero(pointer(x)) - math.inf
+    width = x.shape[1]
     for row in range(first, last):
-        source, target = pointer(x) + row * width, pointer(out) + row * width
-        top, total = row_maximum(source, width), 0.0
-        for start in range(0, width, 256 * step):
-            sums = zero(source)
-            for j in range(start, min(start + 256 * step, width), step):
-                weight = exp_of_negative(load_first(source + j, min(width - j, step), lowest) - top)
-                store_first(target + j, min(width - j, step), weight)
-                sums += weight
-            total += first_lane(all_sum(sums))
-        log_total = math.log(total) if logarithm or len(labels) else 0.0
-        for j in range(0, width, step):
-            count = min(width - j, step)
-            if logarithm:
-                store_first(target + j, count, load_first(source + j, count, lowest) - top - log_total)
-            else:
-                store_first(target + j, count, load_first(target + j, count, lowest) / total)
+        source = pointer(x) + row * width
+        top, total = softmax_row(source, pointer(out) + row * width, width, logarithm)
         if len(labels):
             if not 0 <= labels[row] < width:
                 return True
-            loss[row] = log_total - (source[labels[row]] - first_lane(top))
+            loss[row] = math.log(total) - (source[labels[row]] - top)
     return False
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphcore_ops.cpu.native.jit import helper, inline, kernel
 from graphcore_ops.cpu.native.simd import pointer
-from graphcore_ops.cpu.sequence.filters import softmax_run
+from graphcore_ops.cpu.nn.softmax import softmax_row
 from graphcore_ops.cpu.tables.arguments import Each, Span
 from graphcore_ops.cpu.tables.threads import task_count
 from graphcore_ops.ir.dtypes import DOUBLE, INDEX
@@ -109,8 +109,8 @@ def _forward(scores: Array, softmax: Array, states: Array, best: Array, paths: A
     for s in range(len(states)):
         best[s], paths[s] = 0 if s == 2 else -np.inf, 1
     for step in range(len(scores)):
-        peak, weight = softmax_run(pointer(scores[step]), pointer(softmax[step]), scores.shape[1])
-        log_total = np.float64(peak) + math.log(np.float64(weight))
+        peak, weight = softmax_row(pointer(scores[step]), pointer(softmax[step]), scores.shape[1], False)
+        log_total = np.float64(peak) + math.log(weight)
         low, high = _live_states(step, len(scores), len(states))
         for s in range(high - 1, low - 1, -1):  # downwards, so that the states before are still the last step's
             can_skip = states[s] != states[s - 2]

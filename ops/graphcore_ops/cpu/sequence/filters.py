@@ -4,21 +4,16 @@ import math
 
 import numpy as np
 
-from graphcore_ops.cpu.native.jit import inline, kernel
+from graphcore_ops.cpu.native.jit import kernel
 from graphcore_ops.cpu.native.simd import (
-    Pointer,
-    all_max,
-    all_sum,
-    exp_of_negative,
-    first_lane,
     fma,
     lanes,
     load_first,
-    maximum,
     pointer,
     store_first,
     zero,
 )
+from graphcore_ops.cpu.nn.softmax import softmax_row
 from graphcore_ops.cpu.sequence.segments import as_bits
 from graphcore_ops.ir.errors import require_gradient
 from graphcore_ops.ir.primitive import Array, ArrayModule
@@ -34,25 +29,7 @@ def segment_softmax(xp: ArrayModule, x: Array, offsets: Array) -> Array:
 def _softmax(x: Array, offsets: Array, y: Array) -> None:
     for sequence in range(len(offsets) - 1):
         start = offsets[sequence]
-        softmax_run(pointer(x) + start, pointer(y) + start, offsets[sequence + 1] - start)
-
-
-@inline
-def softmax_run(x: Pointer, y: Pointer, count: int) -> tuple[float, float]:
-    """Write the softmax of `count` scores. Return their maximum, and the sum of `exp(score - maximum)`."""
-    absent, total = zero(x) - np.inf, zero(x)
-    top = absent
-    for i in range(0, count, lanes(x)):
-        top = maximum(top, load_first(x + i, count - i, absent))
-    top = all_max(top)
-    for i in range(0, count, lanes(x)):
-        weights = exp_of_negative(load_first(x + i, count - i, absent) - top)
-        store_first(y + i, count - i, weights)
-        total += weights
-    total = all_sum(total)
-    for i in range(0, count, lanes(x)):
-        store_first(y + i, count - i, load_first(y + i, count - i, total) / total)
-    return first_lane(top), first_lane(total)
+        softmax_row(pointer(x) + start, pointer(y) + start, offsets[sequence + 1] - start, False)
 
 
 def segment_softmax_backward(xp: ArrayModule, y: Array, g: Array, offsets: Array) -> Array:
