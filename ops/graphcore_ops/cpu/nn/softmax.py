@@ -9,7 +9,6 @@ from graphcore_ops.cpu.elementwise import lanes as scalar
 from graphcore_ops.cpu.native.generating import Code, Pointer, generated, unravel
 from graphcore_ops.cpu.native.jit import inline, kernel
 from graphcore_ops.cpu.native.simd import (
-    Pointer,
     all_sum,
     exp_of_negative,
     first_lane,
@@ -117,7 +116,7 @@ def _across_planes(code: Code, x: Pointer, y: Pointer, rows: Pointer, *, logarit
 
 
 @inline
-def softmax_row(source: Pointer, target: Pointer, width: int, logarithm: bool) -> tuple[float, float]:
+def softmax_row(source: Any, target: Any, width: int, logarithm: bool) -> tuple[float, float]:
     """Gives the largest score, and the sum of `exp(score - largest)`."""
     step, lowest, top, total = lanes(source), zero(source) - math.inf, row_maximum(source, width), 0.0
     for start in range(0, width, 256 * step):
