@@ -51,6 +51,7 @@ def read(tokens, trained=None):
         ({"a": np.float32(0.5), "b": np.True_, "c": np.int64(2)}, {"a": 0.5, "b": 1, "c": 2}),
         ({np.str_("a"): np.str_("x"), "b": np.uint8(2), "c": 2**70}, {"a:x": 1, "b": 2, "c": 2**70}),
         ({"a": {"b": "x", "c": 2}, "d": ["p", "q"], "e": {"r"}}, {"a:b:x": 1, "a:c": 2, "d:p": 1, "d:q": 1, "e:r": 1}),
+        (["w=a", "BOS"], {"w=a": 1, "BOS": 1}),
         (["w=a", "BOS", "BOS"], {"w=a": 1, "BOS": 2}),
         (collections.Counter("aab"), {"a": 2, "b": 1}),
         (types.MappingProxyType({"a": "x"}), {"a:x": 1}),

@@ -81,6 +81,9 @@ def _signed(sentences: Sentences) -> tuple[list[dict[str, Any]], Bags]:
         return sentences.tokens, bags
     flat: list[dict[str, str | float]] = [{} for _ in sentences.tokens]
     for index, token in enumerate(sentences.tokens):
+        if type(token) is list and _are_different_names(token):
+            flat[index] = dict.fromkeys(token, 1.0)
+            continue
         if not isinstance(token, Mapping | list | Set):
             raise sentences.error(index, "this tagger reads a dict or a list of features for each token")
         try:
@@ -90,6 +93,11 @@ def _signed(sentences: Sentences) -> tuple[list[dict[str, Any]], Bags]:
     bags = sign(flat)
     assert bags is not None
     return flat, bags
+
+
+def _are_different_names(features: list[Any]) -> bool:
+    """Most lists are, and then need no flattening. A name that is repeated counts each time."""
+    return set(map(type, features)) == {str} and len(set(features)) == len(features)
 
 
 def _flatten(features: Any, prefix: str, flat: dict[str, str | float], depth: int) -> None:
