@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from support import put, started
-from support.tables import declined, without_tables
+from support.tables import declined, fenced, without_tables
 
 from graphcore import fluid
 from graphcore.fluid import layers
@@ -34,7 +34,7 @@ def steps_of(y, feeds):
         put(each.name, normal(*each.shape) / 3)
     found = [exe.run(program, feed, [y])[0] for feed in feeds]
     source = exe.plan_source(program, feeds[0], [y]).partition("def run")[2]
-    with without_tables():
+    with without_tables(), fenced():
         stepped = [exe.run(program.clone(), feed, [y])[0] for feed in feeds]
     portable = dataclasses.replace(fluid.CPUPlace.backend, kernels={}, passes=("simplify",), table_builder=None)
     with pytest.MonkeyPatch.context() as patch:
@@ -165,3 +165,10 @@ def test_softmax_across_planes(normalize):
     x, feeds = fluid.data("x", [-1, 5, -1, -1]), [{"x": normal(*shape)} for shape in [(2, 5, 7, 9), (1, 5, 1, 2)]]
     feeds[0]["x"][0, 1, 2, 3], feeds[0]["x"][1, 2, 3, 4] = np.nan, 100
     steps_of(normalize(x, axis=1), feeds)
+
+
+def test_a_failed_concatenation_names_the_shapes_that_the_user_knows():
+    x = layers.conv2d(fluid.data("x", [-1, 3, -1, -1]), 16, 1)
+    y = layers.concat([x, layers.resize_nearest(layers.pool2d(x, 2, pool_stride=2), scale=2)], 1)
+    with pytest.raises(ValueError, match=re.escape("cannot join [2, 16, 5, 6] and [2, 16, 4, 6] on axis 1")):
+        started().run(feed={"x": normal(2, 3, 5, 6)}, fetch_list=[y])

@@ -1,12 +1,18 @@
 """Watching call tables, and doing without them."""
 
 import contextlib
+import ctypes
+import math
+import mmap
 import re
+import sys
 
+import numpy as np
 import pytest
 
 from graphcore_ops.cpu.tables.table import Table
 from graphcore_runtime.execute import tables
+from graphcore_runtime.places import CPUPlace
 
 
 @contextlib.contextmanager
@@ -14,6 +20,26 @@ def without_tables():
     """Plans that are compiled in the block run every region step by step."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Table, "run", lambda table, *arguments: table._step_by_step(*arguments))
+        yield
+
+
+def _fenced(shape, dtype):
+    """An array of NaNs or -1s that ends where a forbidden page starts."""
+    count = math.prod(shape)
+    size = count * np.dtype(dtype).itemsize
+    room = size + -size % mmap.PAGESIZE
+    raw = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
+    raw[:room] = 255
+    assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(raw.ctypes.data + room), mmap.PAGESIZE, 0)
+    return raw[room - size : room].view(dtype).reshape(shape)
+
+
+@contextlib.contextmanager
+def fenced():
+    """In the block, a kernel that reads or writes past the end of an array of its own crashes."""
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform != "win32":
+            patch.setattr(CPUPlace().xp, "empty", _fenced)
         yield
 
 

@@ -40,7 +40,7 @@ class StateGuard:
     def arrays(self, state: Tensors, derive: Callable[..., Sequence[Array]] | None = None) -> Sequence[Array] | None:
         """With `derive`, it gives what that makes of the state and the arrays. A commit outdates that too."""
         contents, latest = list(map(_contents, self._tensors(state))), state.gate.checked.get(self)
-        commits = derive and state.gate.commits
+        commits = state.gate.commits if derive else None  # arrays that are updated in place still fit
         if not (latest and latest[0] == commits and all(map(operator.is_, latest[1], contents))):
             if [(type(x), x.dtype, x.shape, len(lod)) for x, lod in contents] != self._layouts:
                 return None

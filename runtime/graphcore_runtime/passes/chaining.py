@@ -1,12 +1,11 @@
 """Runs a depthwise convolution together with the one before it, so that the image between them stays in the cache."""
 
-from typing import Any
-
 from graphcore_ops.backend import Backend
 from graphcore_ops.ir.graph import Node, substitute
 from graphcore_ops.ir.primitive import made_by
 from graphcore_ops.primitives.convolution.channels_last import (
     WIDEST_UNROLLED,
+    Link,
     convolve_last,
     convolve_then_depthwise,
     pack_filters,
@@ -55,7 +54,9 @@ class _Chainer(Simplifier):
         if node not in self._seconds:
             return super().visit(node)
         pair = node.args[0].node, node
-        parts: Any = [(*each.args[1:], *map(each.attrs.get, ("strides", "dilations", "before"))) for each in pair]
+        parts = [
+            Link._make([*each.args[1:], *map(each.attrs.get, ("strides", "dilations", "before"))]) for each in pair
+        ]
         self.origin, epilogues = pair[0].origin, tuple(each.attrs["epilogue"] for each in pair)
         arguments = substitute((pair[0].args[0], *parts), self.rebuilt)
         self.rebuilt[node.outputs[0]] = convolve_then_depthwise(*arguments, epilogues=epilogues)

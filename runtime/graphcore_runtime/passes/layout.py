@@ -238,11 +238,12 @@ class _Mover(Simplifier):
         y = primitive(*[moved[x] if isinstance(x, Value) else x for x in args])
         return _Twin(reshape(y, (y.shape[0], *shape[1:-1], y.shape[-1])))
 
-    def _concatenate(self, parts: tuple[Value, ...], axis: int) -> _Twin | None:
+    def _concatenate(self, parts: tuple[Value, ...], axis: int, **_: Any) -> _Twin | None:
         twin = next((self._twins[part] for part in parts if part in self._twins), None)
         if twin is None:
             return None
-        return _Twin(concatenate(tuple(self._last(part, twin.cut) for part in parts), self._axis(twin, axis)), twin.cut)
+        twins, moved = tuple(self._last(part, twin.cut) for part in parts), rotation(twin.value.ndim, twin.cut)
+        return _Twin(concatenate(twins, self._axis(twin, axis), moved=moved), twin.cut)
 
     @staticmethod
     def _axis(x: _Twin, axis: int) -> int:

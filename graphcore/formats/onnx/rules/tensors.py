@@ -138,7 +138,7 @@ def embed(g: Translator, x: Tensor, spans: Sequence[Span], shape: Shape, *, fill
 
 
 @rule
-def concatenate(g: Translator, parts: Sequence[Tensor], axis: int) -> Tensor:
+def concatenate(g: Translator, parts: Sequence[Tensor], axis: int, *, moved: object = ()) -> Tensor:
     return g.Concat(*parts, axis=axis)
 
 

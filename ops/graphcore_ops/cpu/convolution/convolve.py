@@ -19,7 +19,7 @@ from graphcore_ops.cpu.native.generating import lanes_for
 from graphcore_ops.cpu.tables.integers import key_of
 from graphcore_ops.ir.dtypes import DType
 from graphcore_ops.ir.primitive import Array, ArrayModule
-from graphcore_ops.primitives.convolution.channels_last import FEW_CHANNELS, Epilogue, rotation
+from graphcore_ops.primitives.convolution.channels_last import FEW_CHANNELS, Epilogue, Link, rotation
 from graphcore_ops.primitives.convolution.convolve import Ints, convolved_shape, filters_shape, transposed_shape
 from graphcore_ops.primitives.convolution.windows import Sweep, require_positions
 
@@ -139,18 +139,26 @@ def convolve_last(
 def convolve_then_depthwise(
     xp: ArrayModule, x: Array, first: Any, second: Any, *, epilogues: tuple[Epilogue, Epilogue], into: Into = None
 ) -> Any:
-    (w, shape, middle, operands, *window), (v, own_shape, size, own_operands, *own_window) = first, second
-    convolved_shape(_channels_first(x), np.broadcast_to(0, shape), middle, 1)
-    require_positions(middle, own_shape[2:], size)
-    y = result_array(xp, (x.shape[0], *size, shape[0]), x, into)
+    a, b = Link(*first), Link(*second)
+    convolved_shape(_channels_first(x), np.broadcast_to(0, a.shape), a.size, 1)
+    require_positions(a.size, b.shape[2:], b.size)
+    y = result_array(xp, (x.shape[0], *b.size, a.shape[0]), x, into)
     if y.size:
-        bank, own_bank = _bank(shape, x.dtype, *window[:2], 1), _bank(own_shape, x.dtype, *own_window[:2], shape[0])
-        panels, sweep = w.reshape(bank.packed_shape), Sweep(x.shape[1:-1], shape[2:], middle, *window)
-        product = product_of(xp, _with_channels(x, shape[1]), panels, sweep, Output.filling(xp, y, operands).operands)
-        filters, sweep = v.reshape(own_bank.packed_shape), Sweep(middle, own_shape[2:], size, *own_window)
-        output = Output.filling(xp, y, own_operands)
-        convolve_product(xp, product, bank.tile, epilogues[0], filters, sweep, output, epilogues[1])
+        (panels, bank, sweep), (filters, _, own_sweep) = (
+            _prepared(a, x.shape[1:-1], 1),
+            _prepared(b, a.size, b.shape[0]),
+        )
+        assert not bank.side
+        operands, output = Output.filling(xp, y, a.operands).operands, Output.filling(xp, y, b.operands)
+        product = product_of(xp, _with_channels(x, a.shape[1]), panels, sweep, operands)
+        convolve_product(xp, product, bank.tile, epilogues[0], filters, own_sweep, output, epilogues[1])
     return y
+
+
+def _prepared(link: Link, image: Ints, groups: int) -> tuple[Any, _Bank, Sweep]:
+    bank = _bank(link.shape, link.w.dtype, link.strides, link.dilations, groups)
+    sweep = Sweep(image, link.shape[2:], link.size, link.strides, link.dilations, link.before)
+    return link.w.reshape(bank.packed_shape), bank, sweep
 
 
 def _phases(size: int, window: int, stride: int, dilation: int, before: int) -> Iterator[tuple[Any, ...]]:
@@ -172,6 +180,7 @@ def convolve_transposed_last(
     forward, ones = _bank(w.shape, w.dtype, strides, dilations, groups), (1,) * len(size)
     if len(forward.filters) == 1 and len(forward.channels) < FEW_CHANNELS < forward.filters.size and w.size and y.size:
         # So few channels would not fill a vector, but a whole window's do.
+        assert not epilogue.terms
         bank = _Bank(forward.rows[None], forward.filters[0], np.zeros(ones, int), w.dtype, False)
         patches, positions = xp.empty((*y.shape[:-1], len(forward.rows)), y.dtype), y.shape[1:-1]
         pointwise = Sweep(positions, ones, positions, ones, ones, (0,) * len(size))

@@ -106,17 +106,17 @@ def _multiply(
 ) -> None:
     (count, rows, columns), panel, itemsize = out.shape, _PANEL * lanes, VECTOR_BYTES // lanes
     x_transposed, y_transposed, copies = x.turns.equals(1), y.turns.equals(1), sums + _BLOCK * pitch
-    left_copy, by_rows = copies + (code.smaller(depth, _SLAB) + 1) * pitch, (rows <= _FEW_ROWS) & ~y_transposed
+    left_copy, is_few = copies + (code.smaller(depth, _SLAB) + 1) * pitch, (rows <= _FEW_ROWS) & ~y_transposed
     is_far = (
         code.choose(rows < _ROWS_WORTH_PACKING, _SECOND_LEVEL_BYTES, _FIRST_LEVEL_BYTES) < depth * columns * itemsize
     )
-    packs = ~by_rows & (is_far | y_transposed | ~(columns % lanes).equals(0))
+    packs = ~is_few & (is_far | y_transposed | ~(columns % lanes).equals(0))
     packs_left = x_transposed & ~(rows * depth * itemsize <= _FIRST_LEVEL_BYTES) & ~(rows <= _BLOCK)
     panels, slabs = (columns + (panel - 1)) // panel, (depth + (_SLAB - 1)) // _SLAB
     chunks, first, last, top, bottom = _share(
-        code, count, rows, columns, panels, code.choose(by_rows, _LONG_CHUNK, _CHUNK)
+        code, count, rows, columns, panels, code.choose(is_few, _LONG_CHUNK, _CHUNK)
     )
-    pitch = code.choose(by_rows, code.smaller(panels * panel, _LONG_CHUNK), pitch)
+    pitch = code.choose(is_few, code.smaller(panels * panel, _LONG_CHUNK), pitch)
     x_run, y_run = (count // each.matrices.shape[0] for each in (x, y))
     blocks = (bottom - top + (_BLOCK - 1)) // _BLOCK
     a_row, a_column = code.choose(x_transposed, 1, depth), code.choose(x_transposed, rows, 1)
@@ -131,7 +131,7 @@ def _multiply(
         with code.when(packs & ~is_packed):
             pack(code, copies, b, y, length, thickness, panel)
         row_step = code.choose(slab.equals(slabs - 1), bias.row_step, -1)
-        is_direct = slab.equals(0) & (row_step < 0) & ~by_rows & (length % lanes).equals(0)
+        is_direct = slab.equals(0) & (row_step < 0) & ~is_few & (length % lanes).equals(0)
         source, b_row, stride = (code.choose(packs, *pair) for pair in [(copies, b), (panel, columns), (panel, length)])
         for block in code.loop(0, blocks):
             row = top + (bottom - top) * block // blocks
@@ -144,9 +144,9 @@ def _multiply(
             a, a_step = code.choose(packs_left, left_copy, a), code.choose(packs_left, _BLOCK, a_column)
             target = out + ((matrix * rows + row) * columns + left)
             c, c_row = code.choose(is_direct, target, sums), code.choose(is_direct, columns, pitch)
-            for i in code.loop(0, code.choose(by_rows, height, 0)):
+            for i in code.loop(0, code.choose(is_few, height, 0)):
                 _multiply_row(code, sums + i * pitch, a + i * a_row, a_step, b, columns, length, thickness, lanes)
-            for j in code.loop(0, code.choose(by_rows, 0, length), stride):
+            for j in code.loop(0, code.choose(is_few, 0, length), stride):
                 right, width = source + j * (thickness + 1), code.smaller(length - j, stride)
                 code.call(multiply_matrices, c + j, c_row, a, a_row, a_step, right, b_row, height, width, thickness)
             for i in code.loop(0, code.choose(is_direct, 0, height)):

@@ -30,7 +30,7 @@ from graphcore_ops.primitives.nn import softmax as portable
 from graphcore_ops.primitives.tensor.rows import check_indices
 
 _WORK_PER_ELEMENT = 60
-# A softmax across planes takes so many pixels at a time.
+# A softmax across planes takes up to so many pixels at a time.
 _PIXELS = 32
 
 
@@ -49,12 +49,13 @@ def _along(xp: ArrayModule, x: Array, axis: int, logarithm: bool, out: Array | N
     out = xp.empty(x.shape, x.dtype) if out is None else out
     if not all(map(is_one, inner := x.shape[axis:][1:])):
         planes = xp.ascontiguousarray(x).reshape(-1, x.shape[axis], math.prod(inner))
-        tasks = task_count(_WORK_PER_ELEMENT * x.size, x.size)
+        tasks, length = task_count(_WORK_PER_ELEMENT * x.size, x.size), planes.shape[2]
+        width = min(_PIXELS, 1 << (length - 1).bit_length()) if isinstance(length, int) else _PIXELS
         xp.launch(
-            _across_planes(logarithm=logarithm),
+            _across_planes(logarithm=logarithm, width=width),
             planes,
             out.reshape(planes.shape),
-            Each(xp.empty((tasks, x.shape[axis], _PIXELS), x.dtype)),
+            Each(xp.empty((tasks, x.shape[axis], width), x.dtype)),
             tasks=tasks,
         )
         return out
@@ -94,9 +95,9 @@ def softmax_loss_slope(
 
 
 @generated
-def _across_planes(code: Code, x: Pointer, y: Pointer, rows: Pointer, *, logarithm: bool) -> None:
+def _across_planes(code: Code, x: Pointer, y: Pointer, rows: Pointer, *, logarithm: bool, width: int) -> None:
     """Along the middle axis, as of each pixel's classes. It works on a copy, since planes may share cache sets."""
-    (count, classes, length), width = x.shape, _PIXELS
+    count, classes, length = x.shape
     vectors = (length + (width - 1)) // width
     for unit in code.loop(*code.share(count * vectors)):
         image, vector = unravel(unit, [vectors])

@@ -4,16 +4,18 @@ import itertools
 from typing import Any
 
 from graphcore_ops.cpu.tables.arrays import StagedArray
-from graphcore_ops.ir.errors import OperandError
 from graphcore_ops.ir.primitive import Array, ArrayModule
+from graphcore_ops.primitives.tensor.shaping import cannot_join
 
 
-def concatenate(xp: ArrayModule, parts: tuple[Array, ...], axis: int, *, out: Array | None = None) -> Any:
+def concatenate(
+    xp: ArrayModule, parts: tuple[Array, ...], axis: int, *, moved: tuple[int, ...] = (), out: Array | None = None
+) -> Any:
     axis %= parts[0].ndim
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     for part in parts[1:]:
         if part.shape[:axis] != before or part.shape[axis + 1 :] != after:
-            raise OperandError(f"cannot join {list(parts[0].shape)} and {list(part.shape)} on axis {axis}")
+            raise cannot_join(parts[0].shape, part.shape, axis, moved)
     edges = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
     out = xp.empty((*before, edges[-1], *after), parts[0].dtype) if out is None else out
     for part, span in zip(parts, itertools.pairwise(edges), strict=True):

@@ -5,7 +5,7 @@ keep their usual layout, unless the device has packed them.
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphcore_ops.ir.graph import Shape, TensorType, Value
 from graphcore_ops.ir.primitive import Array, ArrayModule, Primitive, primitive
@@ -65,13 +65,25 @@ def convolve_last(
     """`w` has this `shape`, or is the vector that `pack_filters` made of it. The `operands` are the epilogue's."""
 
 
+class Link(NamedTuple):
+    """One of two chained convolutions: `convolve_last`'s arguments, with packed filters."""
+
+    w: Any
+    shape: Ints
+    size: Any
+    operands: Any
+    strides: Ints
+    dilations: Ints
+    before: Any
+
+
 def _convolved_twice(x: Value, first: Any, second: Any, **_: Any) -> TensorType:
     return _convolved(x, *second)
 
 
 @primitive(infer=_convolved_twice, abstract=True)
 def convolve_then_depthwise(xp: ArrayModule, x: Array, first: Any, second: Any, *, epilogues: Any) -> None:
-    """Each has `convolve_last`'s other operands, with packed filters, and then its strides, dilations and padding."""
+    """`first` and `second` have the fields of a `Link`."""
 
 
 def _transposed(y: Value, w: Value, size: Shape, operands: Any, *, groups: Any, **_: Any) -> TensorType:

@@ -223,13 +223,19 @@ def split(x: Value, axis: int, lengths: Sequence[Dim]) -> tuple[Value, ...]:
     return _pieces(x, positive_axis(axis, x.ndim), tuple(lengths))
 
 
-def _joined(parts: tuple[Value, ...], axis: int) -> TensorType:
+def cannot_join(first: Shape, second: Shape, axis: int, moved: tuple[int, ...]) -> OperandError:
+    order = [*map(moved.index, range(len(moved)))]
+    first, second = (tuple(shape[k] for k in order) or shape for shape in (first, second))
+    return OperandError(f"cannot join {list(first)} and {list(second)} on axis {moved[axis] if moved else axis}")
+
+
+def _joined(parts: tuple[Value, ...], axis: int, moved: tuple[int, ...] = ()) -> TensorType:
     require_dtype("", *parts)
     axis = positive_axis(axis, parts[0].ndim)
     shape = list(parts[0].shape)
     for part in parts[1:]:
         if not may_match(part.shape[:axis] + part.shape[axis + 1 :], shape[:axis] + shape[axis + 1 :]):
-            raise OperandError(f"cannot join {list(parts[0].shape)} and {list(part.shape)} on axis {axis}")
+            raise cannot_join(parts[0].shape, part.shape, axis, moved)
         total = shape[axis] + part.shape[axis]
         shape = [new if isinstance(new, int) else old for old, new in zip(shape, part.shape, strict=True)]
         shape[axis] = total
@@ -237,14 +243,19 @@ def _joined(parts: tuple[Value, ...], axis: int) -> TensorType:
 
 
 @primitive(infer=_joined)
-def concatenate(xp: ArrayModule, parts: tuple[Array, ...], axis: int, *, out: Array | None = None) -> Any:
+def concatenate(
+    xp: ArrayModule, parts: tuple[Array, ...], axis: int, *, moved: tuple[int, ...] = (), out: Array | None = None
+) -> Any:
+    """If a pass has reordered the axes, `moved` says which of the user's each one is, for errors."""
     return xp.concatenate(parts, axis, out=out)
 
 
 @concatenate.joint_gradient
-def _concatenate_gradient(g: Value, y: Value, parts: tuple[Value, ...], axis: int) -> tuple[tuple[Value, ...]]:
+def _concatenate_gradient(
+    g: Value, y: Value, parts: tuple[Value, ...], axis: int, **_: Any
+) -> tuple[tuple[Value, ...]]:
     pieces = split(g, axis, [part.shape[axis] for part in parts])
     return (tuple(reshape(piece, part.shape) for piece, part in zip(pieces, parts, strict=True)),)
 
 
-concatenate.rewrite(lambda parts, axis: parts[0] if len(parts) == 1 else None)
+concatenate.rewrite(lambda parts, axis, **_: parts[0] if len(parts) == 1 else None)
