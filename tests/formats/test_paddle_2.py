@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import get
+from support import PLACE, get
 from support.paddle_2 import load, recorded
 
 from graphcore import fluid, summary
@@ -22,30 +22,32 @@ REFUSED = {
     "P.linalg.det(m[:, :3])": "determinant",
 }
 
-pytestmark = pytest.mark.cpu_only
-
 
 def results(exe, program, feed, outputs):
     return [np.array(each) for each in exe.run(program, feed, outputs, return_numpy=False)]
 
 
-@pytest.mark.parametrize("call", [call for call in CALLS if call not in REFUSED])
+# Only a CPU leaves ties in Paddle's order.
+@pytest.mark.parametrize(
+    "call",
+    [pytest.param(call, marks=[pytest.mark.cpu_only] * ("ties" in call)) for call in CALLS if call not in REFUSED],
+)
 def test_a_call_gives_paddles_results(call):
-    exe = fluid.Executor()
+    exe = fluid.Executor(PLACE)
     for got, wanted in zip(results(exe, *load(call, exe)), CALLS[call][2], strict=True):
         np.testing.assert_allclose(got, wanted, 1e-4, 1e-5, strict=True)
 
 
 @pytest.mark.parametrize(("call", "reason"), REFUSED.items())
 def test_what_we_lack_is_named(call, reason):
-    exe = fluid.Executor()
+    exe = fluid.Executor(PLACE)
     with pytest.raises(ProgramError, match=reason):
         results(exe, *load(call, exe))
 
 
 @pytest.mark.parametrize("call", ["F.softmax(P.stack([v[0], v[2]]))", "[s.sum(), s.mean(), s.max(0)]", "i % j"])
 def test_an_upgraded_model_is_saved_whole(call):
-    exe = fluid.Executor()
+    exe = fluid.Executor(PLACE)
     program, feed, _ = load(call, exe)
     again, _, outputs = fluid.io.load_inference_model(None, exe, program.desc.serialize_to_string(), b"")
     for got, wanted in zip(results(exe, again, feed, outputs), CALLS[call][2], strict=True):
@@ -73,7 +75,7 @@ def edited(call, edit):
 
 def test_the_files_version_decides_how_a_quotient_is_rounded():
     old = edited("i // j", lambda message: setattr(message.version, "version", 2_004_002))
-    program, names, outputs = fluid.io.load_inference_model(None, exe := fluid.Executor(), old, b"")
+    program, names, outputs = fluid.io.load_inference_model(None, exe := fluid.Executor(PLACE), old, b"")
     (got,) = exe.run(program, {name: INPUTS[name] for name in names}, outputs)
     np.testing.assert_array_equal(got, np.trunc(INPUTS["i"] / INPUTS["j"]))
 
@@ -92,7 +94,7 @@ def add_attribute(message):
 )
 def test_an_unknown_version_or_attribute_is_refused(edit, problem):
     with pytest.raises(ProgramError, match=problem):
-        fluid.io.load_inference_model(None, fluid.Executor(), edited("F.gelu(x, approximate=True)", edit), b"")
+        fluid.io.load_inference_model(None, fluid.Executor(PLACE), edited("F.gelu(x, approximate=True)", edit), b"")
 
 
 def test_inspect_finds_the_weights_and_lists_unknown_attributes(tmp_path):
@@ -114,7 +116,7 @@ def test_inspect_finds_the_weights_and_lists_unknown_attributes(tmp_path):
     ],
 )
 def test_a_loaded_model_can_be_fine_tuned(call):
-    exe, startup = fluid.Executor(), fluid.Program()
+    exe, startup = fluid.Executor(PLACE), fluid.Program()
     program, feed, (first, *_) = load(call, exe)
     before = {each.name: get(each.name) for each in program.all_parameters()}
     with fluid.program_guard(program, startup):

@@ -8,8 +8,6 @@ from graphcore import fluid
 from graphcore.fluid import layers
 from graphcore.optypes.registry import OP_TYPES
 
-pytestmark = pytest.mark.cpu_only
-
 X, Y = np.random.default_rng(0).uniform(0.1, 0.9, (2, 2, 3, 4)) * [1, -1, 1, -1]
 
 

@@ -52,6 +52,16 @@ def test_a_nan_of_either_sign_sorts_as_the_largest(dtype):
     assert [each.tolist() for each in found] == [[2, 4, 0, 1, 3], [1, 3, 0, 4, 2]]
 
 
+def test_a_nan_also_comes_last_where_ties_have_no_order():
+    def build(x):
+        block = fluid.default_main_program().global_block()
+        outputs = {"Out": block.create_var(), "Indices": block.create_var()}
+        block.append_op("argsort", {"X": x}, outputs, {"algorithm": "sort"})
+        return outputs["Indices"]
+
+    assert evaluate(build, x=np.array([2, -np.nan, -np.inf, 1], "float32")).tolist() == [2, 3, 0, 1]
+
+
 def test_floats_wrap_around_in_narrow_integers():
     assert evaluate(lambda x: layers.cast(x, "uint8"), x=np.array([[-1, 300, 7]], "float32")).tolist() == [[255, 44, 7]]
 

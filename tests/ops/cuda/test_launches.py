@@ -8,7 +8,7 @@ from support import fresh, sequences, started
 
 from graphcore import fluid
 from graphcore.fluid import layers
-from graphcore.tagging.models import BiLSTM
+from graphcore.tagging.models import BiLSTM, Inputs
 from graphcore_runtime import cuda
 from graphcore_runtime.places import overriding
 
@@ -54,11 +54,15 @@ def words(*lengths):
 
 def test_the_tagger_whatever_the_lengths():
     def build():
-        ids = fluid.data("ids", [None, 1], "int64", lod_level=1)
-        inputs = types.SimpleNamespace(summed=lambda width, _: layers.embedding(ids, [50, width], is_sparse=True))
-        return layers.linear_chain_crf(BiLSTM().scores(inputs, 23), ids, "w")
+        inputs = Inputs(fluid.data("features", [None], "int64", lod_level=2), None, 50)
+        return layers.linear_chain_crf(BiLSTM().scores(inputs, 23), fluid.data("ids", [None, 1], "int64", 1), "w")
 
-    short, long = calls(build, words(2, 3), words(*range(30)), optimizer=BiLSTM().optimizer(0.01))
+    def sentences(*lengths):
+        tokens = sum(lengths)
+        features = fluid.create_lod_tensor(np.zeros(6 * tokens, "int64"), [lengths, [6] * tokens], fluid.CPUPlace())
+        return words(*lengths) | {"features": features}
+
+    short, long = calls(build, sentences(2, 3), sentences(*range(30)), optimizer=BiLSTM().optimizer(0.01))
     assert short == long <= 120
 
 

@@ -243,11 +243,6 @@ def sorted_positions(g: Translator, x: Tensor, count: Dim, *, descending: bool) 
 
 
 @rule
-def unstable_positions(g: Translator, x: Tensor, count: Dim, *, descending: bool, algorithm: str) -> Tensor:
-    return sorted_positions(g, x, count, descending=descending)
-
-
-@rule
 def true_coordinates(g: Translator, x: Tensor) -> Tensor:
     return g.Transpose(g.NonZero(x.astype(bool)))
 

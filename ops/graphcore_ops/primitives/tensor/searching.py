@@ -55,14 +55,14 @@ def _only_the_largest(x: Value, count: Dim, descending: bool) -> Value | None:
     return extreme_position(x, -1) if descending and count == 1 else None
 
 
-@primitive(infer=_leading_positions)
-def unstable_positions(xp: ArrayModule, x: Array, count: int, *, descending: bool, algorithm: str) -> Any:
+@primitive(infer=_leading_positions, composite=True)
+def unstable_positions(x: Value, count: Dim, *, descending: bool, algorithm: str) -> Value:
     """`sorted_positions`, with ties in any order. On a CPU, that is the one that this algorithm of Paddle's gives:
 
     "sort" sorts all; "heap" keeps the first in a heap; "select" partitions, and then sorts the first part;
     and "partition" may leave that part unsorted.
     """
-    return sorted_positions.function(xp, x, count, descending=descending)
+    return sorted_positions(x, count, descending=descending)
 
 
 def take_positions(x: Value, positions: Value) -> Value:
