@@ -67,6 +67,20 @@ def test_multinomial_draws_in_proportion_to_the_weights(replacement):
         exe.run(feed={"weights": np.zeros((1, 4), "float32")}, fetch_list=[drawn])
 
 
+def test_a_slice_of_an_array_passes_gradients_to_its_own_items():
+    x = layers.create_parameter([3], "float32")
+    array, block = layers.create_array("float32"), x.block
+    start, end = (layers.fill_constant([1], "int64", bound) for bound in (1, -1))
+    for k in range(3):
+        layers.array_write(x[k : k + 1] * (k + 1), layers.fill_constant([1], "int64", k), array)
+    block.append_op(
+        "slice_array", {"X": array, "Start": start, "End": end}, {"Out": (part := layers.create_array("float32"))}
+    )
+    gradient = fluid.gradients(layers.concat(part), x)
+    (exe := fluid.Executor()).run(fluid.default_startup_program())
+    assert exe.run(fetch_list=gradient)[0].tolist() == [0, 2, 0]
+
+
 def edited(call, edit):
     message = parse_message("Program", CALLS[call][0])
     edit(message)

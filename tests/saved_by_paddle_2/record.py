@@ -79,7 +79,7 @@ def detector(x):
             scores, order = paddle.topk(scores, 3)
             start += order[:1] * 0 + 1
         kept.append(scores + start)
-    return kept[0], kept[-1], paddle.concat(kept)
+    return kept[0], kept[-1], paddle.concat(kept), paddle.concat(kept[1:]), paddle.concat(kept[-9:-1])
 
 
 def export(call):

@@ -12,6 +12,7 @@ from graphcore_ops.primitives.control.lists import (
     item_offsets,
     join_items,
     list_length,
+    moved_items,
     put_item,
 )
 from graphcore_ops.primitives.elementwise.basic import cast
@@ -52,9 +53,19 @@ def _write_to_array(X: LoDValue, I: Value, Old: LoDValue) -> LoDValue:  # noqa: 
 @fluid_op("read_from_array", arrays=True)
 def _read_from_array(X: LoDValue, I: Value, *, from_end: bool = False) -> LoDValue:  # noqa: E741
     """With `from_end`, a negative index counts from the end."""
-    require_array(X.value)
-    index = position(I)
-    return read_item(X, index - larger(smaller(index, 0), -1) * list_length(X.value) if from_end else index)
+    return read_item(X, _from_either_end(X.value, I) if from_end else position(I))
+
+
+@fluid_op("slice_array", arrays=True)
+def _slice_array(X: Value, Start: Value, End: Value) -> Value:
+    start, end = (smaller(larger(_from_either_end(X, bound), 0), list_length(X)) for bound in (Start, End))
+    return moved_items(X, start, larger(end - start, 0), 0)
+
+
+def _from_either_end(array: Value, index: Value) -> Dim:
+    require_array(array)
+    given = position(index)
+    return given - larger(smaller(given, 0), -1) * list_length(array)
 
 
 @fluid_op("lod_array_length", arrays=True)

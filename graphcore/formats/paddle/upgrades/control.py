@@ -55,9 +55,15 @@ def _select_input(op: StatedOp) -> None:
 @upgrade("slice")
 def _slice(op: StatedOp) -> None:
     """A Python list has become an array, and indexing it a slice."""
-    if op.input("Input").layout.is_list:
-        if not op.attrs.get("decrease_axis"):
-            raise op.refuse("for a range of an array")
-        index = op.inputs.get("StartsTensorList") or op.inputs.get("StartsTensor")
-        index = index or op.computed("fill_constant", {}, shape=[1], value=op.attrs["starts"][0], dtype=VarType.INT64)
-        op.type, op.inputs, op.attrs = "read_from_array", {"X": op.inputs["Input"], "I": index}, {"from_end": True}
+    if not op.input("Input").layout.is_list:
+        return
+    array, start = op.inputs["Input"], _bound(op, "Starts")
+    if op.attrs.get("decrease_axis"):
+        op.type, op.inputs, op.attrs = "read_from_array", {"X": array, "I": start}, {"from_end": True}
+    else:
+        op.type, op.inputs, op.attrs = "slice_array", {"X": array, "Start": start, "End": _bound(op, "Ends")}, {}
+
+
+def _bound(op: StatedOp, side: str) -> list[str]:
+    given = op.inputs.get(f"{side}Tensor") or op.inputs.get(f"{side}TensorList")
+    return given or op.computed("fill_constant", {}, shape=[1], value=op.attrs[side.lower()][0], dtype=VarType.INT64)

@@ -146,6 +146,15 @@ add_lists.gradient(a=lambda g, y, a, b: g, b=lambda g, y, a, b: g)
 add_lists.rewrite(lambda a, b: a if made_by(b, empty_list) else b if made_by(a, empty_list) else None)
 
 
+@primitive(infer=lambda items, start, count, to: items.type, container=True)
+def moved_items(xp: ArrayModule, items: Items, start: int, count: int, to: int) -> Items:
+    """A list of just the `count` items from `start` on, which begin at index `to` there."""
+    return Items.of([None] * to + [items.get(start + k) for k in range(count)])
+
+
+moved_items.gradient(items=lambda g, y, items, start, count, to: moved_items(g, to, count, start))
+
+
 def list_of(*tensors: Value) -> Value:
     items = empty_list(ListType(lasting_type(tensors[0])))
     for index, tensor in enumerate(tensors):
