@@ -152,17 +152,20 @@ def _filters(
         first, pixels = number * _SLAB, x.pixels + group * channels * x.channel_step
         length, positions = code.smaller(count - first, _SLAB), x.positions + first
         columns = [y + (group * filters + tile.column(code, panel, j, filters)) for j in range(tile.vectors)]
-        for p in code.loop(0, length):
+        # A panel that has all the filters is read where it is.
+        is_whole = (groups * filters - tile.width).is_index_of(1)
+        for p in code.loop(0, code.choose(is_whole, 0, length)):
             for j, column in enumerate(columns):
                 gradient = (column + (first + p) * (groups * filters)).load(tile.lanes)
                 (slab + (p * tile.width + j * tile.lanes)).store(gradient)
-        ahead = columns[0] + (first + _SLAB) * (groups * filters)
-
-        def offset(p: Int, ahead: Pointer = ahead, positions: Pointer = positions) -> Int:
-            (ahead + p * (groups * filters)).prefetch(level=2)  # the next slab arrives while this one is multiplied
-            return positions[p]
-
+        source = code.choose(is_whole, y + first * tile.width, slab)
         for row in code.loop(0, depth, tile.rows):
+            ahead = columns[0] + (first + _SLAB) * (groups * filters) + row // tile.rows % tile.vectors * tile.lanes
+
+            def offset(p: Int, ahead: Pointer = ahead, positions: Pointer = positions) -> Int:
+                (ahead + p * (groups * filters)).prefetch(level=2)  # the next slab arrives while this one is multiplied
+                return positions[p]
+
             starts = [pixels + x.taps[code.smaller(row + i, last)] for i in range(tile.rows)]
-            sums = multiply_tile(code, tile, starts, offset, slab, length)
+            sums = multiply_tile(code, tile, starts, offset, source, length)
             add_to(w + ((group * panels + panel) * depth + row) * tile.width, sums, tile.lanes)
