@@ -22,7 +22,7 @@ def offsets(draw, n):
 
 def overwritten(x):
     items = lists.put_item(lists.list_of(x, sin(x), x * x), 0, cos(x))
-    return lists.get_item(items, 1) * lists.get_item(items, 2), lists.join_items(items, 0)
+    return lists.get_item(items, 1) * lists.get_item(lists.moved_items(items, 1, 2, 0), 1), lists.join_items(items, 0)
 
 
 def recurrence(x, w, backwards=False):
