@@ -72,6 +72,8 @@ class Pipeline:
             raise fail("the tags must be all strings or all integers")
         tags, first = sorted(found), train.tokens[0]
         features: Features
+        if isinstance(first, list | tuple | np.ndarray) and len(first) and isinstance(first[0], float | np.floating):
+            raise train.error(0, "numbers need names: give each token as a dict, such as {'x': 0.5, 'y': 9.8}")
         if isinstance(first, str | tuple | np.ndarray):
             width = 1 if isinstance(first, str) else max(len(first), 1)
             features = TemplateFeatures.learn(MODELS[model].templates(width), train)

@@ -157,6 +157,26 @@ def test_numbers_count_by_their_size():
     assert len(tagger.predict_single([{}, {"new": "x"}])) == 2
 
 
+@pytest.mark.parametrize(("offset", "unit"), [(9.8, 1), (-1000, 1), (0, 1e-4)])
+def test_readings_need_no_centring_or_scaling(offset, unit):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=(40, 20))
+    readings = offset + unit * (y - 0.5 + random.normal(0, 0.1, y.shape))
+    X = [[{"level": reading} for reading in row] for row in readings]
+    tagger = pickle.loads(pickle.dumps(Tagger().fit(X[:30], y[:30])))
+    assert tagger.score(X[30:], y[30:]) == 1
+    if offset:  # zero is then a reading like any other
+        assert tagger.predict_single([{"level": 0}] * 5) == [int(offset < 0)] * 5
+    with pytest.raises(ValueError, match="numbers need names"):
+        Tagger().fit(readings[..., None], y)
+
+
+def test_a_centred_number_still_differs_from_none():
+    y = np.random.default_rng(0).integers(2, size=(20, 20))
+    X = [[{"match": 0.9 + at / 200} if tag else {} for at, tag in enumerate(row)] for row in y]
+    assert Tagger().fit(X, y).predict_single([{}, {"match": 0.95}, {"match": 0}, {"match": 0.9}]) == [0, 1, 0, 1]
+
+
 def test_empty_sentences_and_other_containers(tagger):
     assert tagger.predict(iter([[], tuple(WORDS[1]), np.array(WORDS[2])])) == [[], *TAGS[1:]]
     assert tagger.predict_nbest([[]]) == [[([], 1.0)]] and tagger.predict_marginals([[]]) == [[]]
