@@ -20,6 +20,10 @@ REFUSED = {
     "P.cummax(x, 1)": "cummax",
     "x.squeeze(0)": r"expected shape \[1, 3, 4\]",
     "P.linalg.det(m[:, :3])": "determinant",
+    "P.gather(x, ids, -1)": "negative axis",
+    "P.take_along_axis(m, ids[:, None] - 1, 1)": "negative index -1",
+    "P.heaviside(s, v)": "fewer axes",
+    "F.affine_grid(x[:, :2, :3], [2, 1, 1, 5])": "one pixel",
 }
 
 

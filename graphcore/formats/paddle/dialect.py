@@ -73,7 +73,7 @@ _OURS_ALONE = " (graphcore only)"
 
 def imported_attributes(op_type: str, attrs: dict[str, Any], operands: list[Variable]) -> dict[str, Any]:
     if "op_role_var" in attrs:  # Fluid writes this on every op, and we on none
-        attrs = attrs | _as_fluid_computes(op_type, attrs, operands)
+        attrs = attrs | as_fluid_computes(op_type, attrs, operands)
     elif op_type == "lstmp" and "proj_activation" in attrs:
         attrs = attrs | {"proj_activation": attrs["proj_activation"].removesuffix(_OURS_ALONE)}
     taken = OP_TYPES[op_type].attributes
@@ -84,7 +84,7 @@ def imported_attributes(op_type: str, attrs: dict[str, Any], operands: list[Vari
     }
 
 
-def _as_fluid_computes(op_type: str, attrs: dict[str, Any], operands: list[Variable]) -> dict[str, Any]:
+def as_fluid_computes(op_type: str, attrs: dict[str, Any], operands: list[Variable]) -> dict[str, Any]:
     """The attributes with which our op gives what Fluid's kernel gives."""
     match op_type:
         case "lstmp" if attrs.get("proj_activation") != "identity":

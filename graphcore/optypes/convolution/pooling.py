@@ -36,9 +36,17 @@ def _window_sums(x: Value, size: Shape, window: Shape, strides: Shape, before: S
     return convolve(x, filters, size, strides=strides, dilations=ones, before=before, groups=channels)
 
 
-def _pixels_covered(x: Value, size: Shape, window: Shape, strides: Shape, before: Shape) -> Value:
-    """How many of each window's pixels are not padding."""
-    return _window_sums(full((1, 1, *x.shape[2:]), 1, x.dtype), size, window, strides, before)
+def _clipped_areas(x: Value, size: Shape, window: Shape, strides: Shape, before: Shape, exclusive: bool) -> Value:
+    """Each window's area within the image, and unless `exclusive` its padding. Outside those, the sum is zero anyway.
+
+    As in Paddle 2, the padding after an axis is taken to be like that before it.
+    """
+    areas = full((1,) * x.ndim, 1, x.dtype)
+    for axis, (count, k, stride, padding) in enumerate(zip(size, window, strides, before, strict=True), 2):
+        starts, margin = arange(count, INDEX) * stride - padding, 0 if exclusive else padding
+        lengths = minimum(starts + k, x.shape[axis] + margin) - maximum(starts, 0 - margin)
+        areas = areas * reshape(cast(lengths, x.dtype), (count, *[1] * (x.ndim - 1 - axis)))
+    return areas
 
 
 def _tile_maxima(x: Value, size: Shape, window: Shape) -> tuple[Value, ...]:
@@ -133,11 +141,11 @@ def _define(rank: int) -> None:
             overhangs = ceil_mode or any(side != 0 for side in before + after)
             if pooling_type == "avg":
                 area = product(map(smaller, window, x.shape[2:]) if exclusive or divisor_ends_with_padding else window)
-                count = maximum(_pixels_covered(x, *sweep), 1) if exclusive and overhangs else area
-                if divisor_ends_with_padding and overhangs and not exclusive:
-                    # Paddle 2 takes the padding after an axis to be like that before it.
-                    frame = full((1, 1, *[n + 2 * b for n, b in zip(x.shape[2:], before, strict=True)]), 1, x.dtype)
-                    count = maximum(_pixels_covered(frame, *sweep[:3], (0,) * rank), 1)
+                count: Value | Dim = area
+                if overhangs and divisor_ends_with_padding:
+                    count = _clipped_areas(x, *sweep, exclusive)
+                elif overhangs and exclusive:
+                    count = maximum(_clipped_areas(x, *sweep, exclusive), 1)
                 y, choice = _window_sums(x, *sweep) / count, []
             else:
                 y, *choice = max_pool(x, size, window=window, strides=tuple(strides), before=before)

@@ -13,7 +13,7 @@ from graphcore_ops.ir.graph import Dim, Value
 from graphcore_ops.ir.sizes import may_equal, product, require_dtype, smaller
 from graphcore_ops.primitives.detection.boxes import centres_and_sizes, clip, columns, decode, from_columns
 from graphcore_ops.primitives.detection.grouping import rows_at, rows_where, sort_into_groups, split_by_level
-from graphcore_ops.primitives.detection.suppression import best_in_groups, suppress_overlaps
+from graphcore_ops.primitives.detection.suppression import best_in_groups, suppress_overlaps, unstable_best_in_groups
 from graphcore_ops.primitives.elementwise.basic import cast, equal, floor_divide, fmod, keep, minimum, sqrt, where
 from graphcore_ops.primitives.sequence.offsets import even_offsets, row_owners, sequence_count, sequence_lengths
 from graphcore_ops.primitives.tensor.creation import arange, constant, full
@@ -30,6 +30,8 @@ from graphcore_ops.primitives.tensor.shaping import (
     reshape,
     split,
     stop_gradient,
+    transpose,
+    window,
 )
 from graphcore_runtime.computation import LoDValue
 
@@ -100,14 +102,21 @@ def _generate_proposals(
     eta: float = 1.0,
     pixel_offset: bool = True,
     never_empty: bool = False,
+    stable: bool = True,
 ) -> dict[str, Value | LoDValue]:
-    """With `pixel_offset`, both ends are inside a box. With `never_empty`, an image with no proposal gets zeros."""
+    """With `pixel_offset`, both ends are inside a box. With `never_empty`, an image with no proposal gets zeros.
+
+    Unless `stable`, equal scores come in Paddle's order.
+    """
     require(Scores.ndim == 4, f"the scores must be [N, anchors, H, W], not {Scores}")
     require_dtype("f", Scores, BboxDeltas, Anchors, Variances)
     count, kinds, cells = *Scores.shape[:2], product(Scores.shape[2:])
     scores, deltas = flatten(Scores), flatten(expect_shape(BboxDeltas, (count, 4 * kinds, *Scores.shape[2:])))
     limit = pre_nms_topN if pre_nms_topN > 0 else -1
-    ranked, bounds = best_in_groups(scores, even_offsets(count, kinds * cells), limit=limit)
+    if stable:
+        ranked, bounds = best_in_groups(scores, even_offsets(count, kinds * cells), limit=limit)
+    else:
+        ranked, bounds = _best_by_cell(Scores, limit)
 
     # Only the best are decoded. Scores and deltas go plane by plane, one for each kind of anchor. Anchors go by cell.
     plane, cell = floor_divide(ranked, cells), fmod(ranked, cells)
@@ -127,6 +136,9 @@ def _generate_proposals(
     rows, bounds = rows_where(large & centred if pixel_offset else large, bounds)
     boxes = stop_gradient(from_columns(corners))
     if nms_thresh > 0:
+        if not stable:
+            order, bounds = _later_first(take_rows(scores, rows_at(ranked, rows)), bounds)
+            rows = rows_at(rows, order)
         limit = post_nms_topN if post_nms_topN > 0 else -1
         kept, bounds = suppress_overlaps(
             rows_at(boxes, rows), bounds, threshold=nms_thresh, eta=eta, normalized=normalized, limit=limit
@@ -141,6 +153,22 @@ def _generate_proposals(
         "RpnRoisLod": narrow(bounds, 0, 1, count),
         "RpnRoisNum": cast(sequence_lengths(bounds), INT32),
     }
+
+
+def _best_by_cell(scores: Value, limit: int) -> tuple[Value, Value]:
+    """Positions in the flat scores. Paddle partitions them with each cell's anchors side by side."""
+    count, kinds, cells = *scores.shape[:2], product(scores.shape[2:])
+    by_cell, images = flatten(transpose(scores, (0, 2, 3, 1))), even_offsets(count, kinds * cells)
+    best, bounds = unstable_best_in_groups(by_cell, images, algorithm="partition", limit=limit)
+    planes = floor_divide(best, kinds * cells) * kinds + fmod(best, kinds)
+    return planes * cells + fmod(floor_divide(best, kinds), cells), bounds
+
+
+def _later_first(scores: Value, bounds: Value) -> tuple[Value, Value]:
+    """Each image's rows, best first. Of equal ones, the later comes first."""
+    order = window(sorted_positions(scores, scores.shape[0]), ((None, None, -1),))
+    rows, bounds = sort_into_groups(rows_at(row_owners(bounds, scores.shape[0]), order), sequence_count(bounds))
+    return rows_at(order, rows), bounds
 
 
 def _zeros_where_empty(boxes: Value, scores: Value, bounds: Value) -> tuple[Value, Value, Value]:

@@ -3,6 +3,8 @@
 Each kind ranks the candidates of each class of each image, thins those, and keeps each image's best.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from graphcore_ops.primitives.detection.suppression import (
     merge_neighbours,
     score_decay,
     suppress_overlaps,
+    unstable_best_in_groups,
 )
 from graphcore_ops.primitives.elementwise.basic import cast, equal, floor_divide, fmod, where
 from graphcore_ops.primitives.sequence.offsets import even_offsets, sequence_lengths
@@ -60,9 +63,9 @@ class _Candidates:
             scores = where(expand_dims(equal(arange(self.classes, INDEX), background), 1), -np.inf, scores)
         self.scores = flatten(stop_gradient(scores))
 
-    def ranked(self, above: float, limit: int) -> tuple[Value, Value]:
+    def ranked(self, above: float, limit: int, best: Callable[..., Any] = best_in_groups) -> tuple[Value, Value]:
         groups = even_offsets(self.images * self.classes, self.count)
-        chosen, groups = best_in_groups(self.scores, groups, above=above, limit=limit)
+        chosen, groups = best(self.scores, groups, above=above, limit=limit)
         return chosen, groups
 
     def by_image(self, groups: Value) -> Value:
@@ -189,12 +192,14 @@ def _matrix_nms(
     gaussian_sigma: float = 2.0,
     normalized: bool = True,
     background_label: int = 0,
+    stable: bool = True,
 ) -> dict[str, LoDValue]:
     require_rank(3, "[images, classes, boxes]", Scores=Scores)
+    rank = best_in_groups if stable else functools.partial(unstable_best_in_groups, algorithm="heap")
     found = _Candidates(BBoxes, Scores, background_label)
-    chosen, groups = found.ranked(score_threshold, nms_top_k)
+    chosen, groups = found.ranked(score_threshold, nms_top_k, rank)
     boxes = expect_shape(take_rows(found.boxes, found.box_rows(chosen)), (chosen.shape[0], 4))
     decay = score_decay(boxes, groups, sigma=gaussian_sigma if use_gaussian else None, normalized=normalized)
     scores = take_rows(found.scores, chosen) * decay
-    best, images = best_in_groups(scores, found.by_image(groups), above=post_threshold, limit=keep_top_k)
+    best, images = rank(scores, found.by_image(groups), above=post_threshold, limit=keep_top_k)
     return found.detections(take_rows(chosen, best), take_rows(scores, best), images)

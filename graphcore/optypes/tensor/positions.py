@@ -39,10 +39,12 @@ def _flat_positions(shape: Shape, coordinates: Sequence[Value]) -> Value:
     return flat
 
 
-def _along(x: Value, index: Value, axis: int) -> Value:
+def _along(x: Value, index: Value, axis: int, from_end: bool) -> Value:
     """The flat positions that `index` names on one axis of `x`. On the others, each keeps its own place."""
     require(index.ndim == x.ndim, "the index must have as many axes as the input")
     own = [reshape(arange(n, INDEX), (n, *[1] * (x.ndim - 1 - k))) for k, n in enumerate(index.shape)]
+    if not from_end:
+        index = validated(index, index >= 0, problem="the negative index {} is not supported in a file of Paddle 2")
     own[positive_axis(axis, x.ndim)] = index
     return reshape(_flat_positions(x.shape, own), index.shape)
 
@@ -55,14 +57,16 @@ def _written(x: Value, positions: Value, updates: Value, adds: bool, cut: int) -
 
 
 @fluid_op("take_along_axis")
-def _take_along_axis(X: Value, Index: Value, *, axis: int) -> Value:
-    return reshape(take_rows(flatten(X), flatten(_along(X, Index, axis))), Index.shape)
+def _take_along_axis(X: Value, Index: Value, *, axis: int, from_end: bool = True) -> Value:
+    return reshape(take_rows(flatten(X), flatten(_along(X, Index, axis, from_end))), Index.shape)
 
 
 @fluid_op("put_along_axis")
-def _put_along_axis(X: Value, Index: Value, Updates: Value, *, axis: int, reduce: str = "assign") -> Value:
+def _put_along_axis(
+    X: Value, Index: Value, Updates: Value, *, axis: int, reduce: str = "assign", from_end: bool = True
+) -> Value:
     require(reduce in ("assign", "add"), f"reduce={reduce!r} is not supported")
-    return _written(X, _along(X, Index, axis), Updates, reduce == "add", X.ndim)
+    return _written(X, _along(X, Index, axis, from_end), Updates, reduce == "add", X.ndim)
 
 
 @fluid_op("index_put")

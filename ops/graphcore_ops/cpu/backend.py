@@ -55,7 +55,7 @@ _KERNELS = {
     "tensor.runs": "take_runs spread_runs",
     "tensor.scan": "running_sum product_before",
     "tensor.searching": "trace_beams sorted_positions first_appearances shuffled_positions",
-    "tensor.unstable_sorting": "unstable_positions",
+    "tensor.unstable_sorting": "unstable_positions unstable_best_in_groups",
 }
 
 # These have the sizes of their results from their operands' shapes, and touch data only through `xp.launch`.

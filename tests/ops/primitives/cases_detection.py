@@ -29,6 +29,12 @@ case(
     order=0,
 )
 case(
+    "unstable_best_in_groups",
+    lambda *operands: suppression.unstable_best_in_groups(*operands, algorithm="heap", above=-0.5, limit=3),
+    lambda draw, n: [draw.normal(4 * n), halves(4 * n)],
+    order=0,
+)
+case(
     "suppress_overlaps",
     lambda *operands: suppression.suppress_overlaps(*operands, threshold=0.2),
     lambda draw, n: [boxes(draw, 4 * n), halves(4 * n)],

@@ -36,9 +36,14 @@ def _generate_proposals(op: StatedOp) -> None:
     """It is told only each image's size, and not the factor by which that was scaled."""
     op.before("ImShape", "pad", paddings=[0, 0, 0, 1], pad_value=1.0)
     op.rename("generate_proposals", ImShape="ImInfo")
-    _never_empty(op)
+    _proposals(op)
 
 
 @upgrade("generate_proposals")
-def _never_empty(op: StatedOp) -> None:
-    op.attrs["never_empty"] = True
+def _proposals(op: StatedOp) -> None:
+    op.attrs |= {"never_empty": True, "stable": False}
+
+
+@upgrade("matrix_nms")
+def _matrix_nms(op: StatedOp) -> None:
+    op.attrs["stable"] = False

@@ -21,6 +21,12 @@ def _quotient(op: StatedOp) -> None:
         op.rename("floored_quotient")
 
 
+@upgrade("elementwise_heaviside")
+def _heaviside(op: StatedOp) -> None:
+    if op.rank("X") < op.rank("Y"):
+        raise op.refuse("if X has fewer axes than Y, since Paddle then swaps them")
+
+
 @upgrade("scale", "clip")
 def _with_numbers(op: StatedOp) -> None:
     """Paddle converts the attributes to the tensor's type."""

@@ -61,6 +61,12 @@ def _resize(op: StatedOp) -> None:
         op.after("Out", "cast", out_dtype=VarType.UINT8)
 
 
+@upgrade("affine_grid")
+def _affine_grid(op: StatedOp) -> None:
+    if op.attrs.get("align_corners", True) and 1 in op.attrs.get("output_shape", ())[2:]:
+        raise op.refuse("with aligned corners on an axis of one pixel, for which Paddle gives NaN")
+
+
 @upgrade("pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "temporal_shift", "prelu")
 def _in_either_layout(op: StatedOp) -> None:
     is_last, last = op.attrs.pop("data_format", "NCHW").endswith("C"), op.rank("X") - 1

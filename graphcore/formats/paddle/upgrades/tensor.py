@@ -3,14 +3,13 @@
 import numpy as np
 
 from graphcore.dtypes import VarType, numpy_type
+from graphcore.formats.paddle.dialect import as_fluid_computes
 from graphcore.formats.paddle.upgrades.stated import StatedOp, renamed, upgrade
 from graphcore.formats.paddle.upgrades.versions import PADDLE_3
 
 renamed("empty", "fill_constant")
 renamed("flip", axis="dims")
 renamed("roll", axis="dims")
-renamed("trace", axis1="dim1", axis2="dim2")
-renamed("take_along_axis", Input="X", Result="Out", Axis="axis")
 renamed("expand_as_v2", "expand_v2", target_shape="shape", Y="Like", target_tensor="Like")
 renamed("masked_select", Y="Out")
 renamed("tril_indices", out="Out")
@@ -23,6 +22,18 @@ def _take_values(op: StatedOp) -> np.ndarray:
     """The elements that the op holds, in whichever attribute this version of Paddle keeps them."""
     given = [op.attrs.pop(name, None) for name in _VALUES]
     return np.array(next(filter(None, given), []), numpy_type(op.attrs["dtype"]))
+
+
+@upgrade("cross", "hierarchical_sigmoid", "im2sequence", "lod_reset", "lstmp")
+def _as_in_fluid(op: StatedOp) -> None:
+    """These kept the quirks of Fluid's kernels."""
+    op.attrs |= as_fluid_computes(op.type, op.attrs, [op.input(slot) for slot in op.inputs])
+
+
+@upgrade("trace")
+def _trace(op: StatedOp) -> None:
+    op.rename(axis1="dim1", axis2="dim2")
+    _as_in_fluid(op)
 
 
 @upgrade("assign_value")
@@ -96,14 +107,18 @@ def _scatter(op: StatedOp) -> None:
 def _gather(op: StatedOp) -> None:
     op.as_attribute("Axis", "axis")
     op.attrs.pop("overwrite", None)
+    if op.version < PADDLE_3 and op.attrs.get("axis", 0) < 0:
+        raise op.refuse("with a negative axis, for which Paddle 2 reads outside the tensor")
     op.rename("index_select", axis="dim")
     if not op.rank("Index"):
         op.before("Index", "reshape2", shape=[1])
         op.after("Out", "squeeze2", axes=[op.attrs.get("dim", 0)])
 
 
-@upgrade("put_along_axis")
-def _put_along_axis(op: StatedOp) -> None:
+@upgrade("put_along_axis", "take_along_axis")
+def _along_axis(op: StatedOp) -> None:
+    """For a negative index, Paddle 2 goes into the row before, or outside the tensor."""
+    op.attrs["from_end"] = op.version >= PADDLE_3
     op.drop(Include_self=True)
     op.rename(Input="X", Value="Updates", Result="Out", Axis="axis", Reduce="reduce")
 

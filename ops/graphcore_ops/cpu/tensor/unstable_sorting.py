@@ -54,6 +54,36 @@ def _arrange(
             out[i, j] = order[j]
 
 
+def unstable_best_in_groups(
+    xp: ArrayModule, scores: Array, offsets: Array, *, algorithm: str, above: float = -float("inf"), limit: int = -1
+) -> tuple[Array, Array]:
+    rows, bounds = xp.empty(scores.shape, INDEX), xp.empty(offsets.shape, INDEX)
+    pending = xp.empty((2 * len(scores).bit_length(), 3), INDEX)
+    method = algorithm == "heap", scores.dtype.type(above), len(scores) if limit < 0 else limit
+    xp.launch(_arrange_groups, *map(xp.ascontiguousarray, (scores, offsets)), *method, pending, rows, bounds)
+    return rows[: bounds[-1]].copy(), bounds
+
+
+@kernel
+def _arrange_groups(
+    scores: Array, offsets: Array, by_heap: bool, above: float, limit: int, pending: Array, rows: Array, bounds: Array
+) -> None:
+    keys, bounds[0] = (scores, True), 0
+    for group in range(len(offsets) - 1):
+        start = stop = bounds[group]
+        for row in range(offsets[group], offsets[group + 1]):
+            if scores[row] > above:
+                rows[stop], stop = row, stop + 1
+        order, count = rows[start:stop], min(stop - start, limit)
+        if count and by_heap:
+            _heapsort(keys, order, count)
+        elif count < len(order):
+            _introselect(keys, order, count)
+        elif count:
+            _introsort(keys, order, pending)
+        bounds[group + 1] = start + count
+
+
 Keys = tuple[Array, bool]  # a row, and whether its largest elements come first
 
 

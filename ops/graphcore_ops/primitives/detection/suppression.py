@@ -50,6 +50,18 @@ def best_in_groups(
     return _unpadded(*rank_groups(scores, offsets, _room(scores, offsets, limit), limits, above))
 
 
+@primitive(infer=_chosen_rows, several=True, composite=True)
+def unstable_best_in_groups(
+    scores: Value, offsets: Value, *, algorithm: str, above: float = -float("inf"), limit: int = -1
+) -> tuple[Value, Value]:
+    """`best_in_groups`, with ties in any order. On a CPU, that is the one that this algorithm of Paddle's gives:
+
+    "heap" keeps the best in a heap; "partition" may leave them unsorted, unless they are all that there are.
+    """
+    rows, bounds = best_in_groups(scores, offsets, above=above, limit=limit)
+    return rows, bounds
+
+
 @primitive(infer=_padded_rows, several=True, host=True, abstract=True)
 def rank_groups(xp: ArrayModule, scores: Array, offsets: Array, room: int, limits: Array, above: float) -> None:
     """`best_in_groups`, padded to `room` rows, since a call table must know its results' sizes beforehand."""
