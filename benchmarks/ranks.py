@@ -34,6 +34,8 @@ def as_rank(script: str, *arguments: str) -> None:
     sys.path.insert(0, str(EXAMPLES))
     sys.argv = [script, *arguments]
     runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+    if len(times) < 2:
+        sys.exit("the first epoch is not timed, so give --epochs 2 or more")
     if distributed.rank() == 0:
         print(json.dumps(statistics.median(b - a for a, b in zip(times, times[1:]))))
 

@@ -113,13 +113,18 @@ def main():
             if values and not max(values) - min(values) <= 1e-3 * abs(max(values)):
                 print("  results differ: %s" % values)
                 ours = None
+        row = "%-26s" % name + "".join("%24s" % c for c in cells)
+        if ours and engines == ["graphcore"]:
+            print(row, flush=True)
+            continue
         ratio = min(r["step"] for r in peers) / ours["step"] if ours and peers else 0.0
-        print("%-26s" % name + "".join("%24s" % c for c in cells) + "%8.2fx (target %g)" % (ratio, target), flush=True)
+        print(row + "%8.2fx (target %g)" % (ratio, target), flush=True)
         if not ratio or ratio < target:
             missed.append("%s %.2fx" % (name, ratio))
     if args.json:
         Path(args.json).write_text(json.dumps(figures))
-    print("below target: " + ", ".join(missed) if missed else "every job is at its target")
+    if missed or engines != ["graphcore"]:
+        print("below target: " + ", ".join(missed) if missed else "every job is at its target")
     return int(bool(missed))
 
 
