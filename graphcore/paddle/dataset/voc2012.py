@@ -1,6 +1,7 @@
 """PASCAL VOC 2012, for segmentation. A sample is an RGB image and each pixel's class, in uint8. Needs Pillow."""
 
 import importlib
+import io
 import tarfile
 from collections.abc import Iterator
 from typing import IO
@@ -28,7 +29,7 @@ def reader_creator(filename: str, sub_name: str) -> Reader:
             def file(name: str) -> IO[bytes]:
                 contents = tar.extractfile(entries[f"VOCdevkit/VOC2012/{name}"])
                 assert contents
-                return contents
+                return io.BytesIO(contents.read())  # Pillow 13 asks for a fileno, which a tar's member lacks
 
             for name in file(f"ImageSets/Segmentation/{sub_name}.txt").read().decode().split():
                 image, classes = file(f"JPEGImages/{name}.jpg"), file(f"SegmentationClass/{name}.png")
