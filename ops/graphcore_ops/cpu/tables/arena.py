@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from graphcore_ops.cpu.native.machine_code import Code
 from graphcore_ops.cpu.tables.arrays import Memory, StagedArray
-from graphcore_ops.cpu.tables.integers import Integer, typical
+from graphcore_ops.cpu.tables.integers import Integer, is_known, typical
 
 # A slot is reused for an array of up to this many times its size, or that many times smaller.
 _MISMATCH = 2.5
@@ -41,7 +41,9 @@ def assign_slots(calls: list[Call]) -> list[list[Memory]]:
     for time, memories in enumerate(used):
         for memory in (each for each in memories if each not in homes):
             size = max(typical(memory.size), 1)
-            fitting = [slot for slot in free if 1 / _MISMATCH <= sizes[slot] / size <= _MISMATCH]
+            # Or a small gradient that waits for the commit could hold a slot that grows with the batch.
+            alike = (slot for slot in free if is_known(slots[slot][0].size) == is_known(memory.size))
+            fitting = [slot for slot in alike if 1 / _MISMATCH <= sizes[slot] / size <= _MISMATCH]
             home = homes[memory] = min(
                 fitting, key=lambda slot: (sizes[slot] < size, abs(sizes[slot] - size)), default=len(slots)
             )
